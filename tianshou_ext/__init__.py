@@ -1,0 +1,59 @@
+"""Sample-efficient reinforcement learning from what you already have, as Tianshou policies."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+if TYPE_CHECKING:
+    from tianshou_ext.data.episodes import Episode, Episodes
+    from tianshou_ext.data.load import load_episodes
+    from tianshou_ext.envs.skills import SkillVectorEnv
+    from tianshou_ext.errors import InputError
+    from tianshou_ext.host.buffer import UniformVectorReplayBuffer
+    from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy
+    from tianshou_ext.policies.skills.vae import SkillVAEPolicy
+    from tianshou_ext.runs.agent import Agent
+    from tianshou_ext.runs.load import load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Agent",
+    "Episode",
+    "Episodes",
+    "InputError",
+    "SkillPriorSACPolicy",
+    "SkillVAEPolicy",
+    "SkillVectorEnv",
+    "UniformVectorReplayBuffer",
+    "load",
+    "load_episodes",
+]
+
+# Imported on first use, so that `--help` does not wait for torch.
+_HOMES = {
+    "Agent": "runs.agent",
+    "Episode": "data.episodes",
+    "Episodes": "data.episodes",
+    "InputError": "errors",
+    "SkillPriorSACPolicy": "policies.skills.sac",
+    "SkillVAEPolicy": "policies.skills.vae",
+    "SkillVectorEnv": "envs.skills",
+    "UniformVectorReplayBuffer": "host.buffer",
+    "load": "runs.load",
+    "load_episodes": "data.load",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+gymnasium.register("TianshouExt/Maze-v0", "tianshou_ext.envs.maze:Maze", max_episode_steps=800)

@@ -1,0 +1,3 @@
+from tianshou_ext.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Recorded episodes: reading them, and drawing training samples from them."""

@@ -1,0 +1,192 @@
+"""Cutting arrays that hold many episodes back to back, or stacked as [episodes, steps, ...]."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tianshou_ext.data.episodes import Episode
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.observations import leaves
+
+Columns = dict[str, Any]
+FLAGS = ("starts", "terminated", "truncated", "done")
+PER_STEP = ("act", "rew", "obs_next", "episode", "step", *FLAGS)
+
+
+def split_episodes(columns: Columns, episode_length: int | None = None) -> list[Episode]:
+    """Episodes from arrays by role (see `find_columns`). One long episode is never assumed."""
+    if "splits" in columns:  # the `imitation` library, whose flag is one an episode and says nothing more
+        columns = {role: column for role, column in columns.items() if role not in FLAGS}
+    elif _is_stacked(columns):
+        return _unstack(columns)
+    columns = {role: _as_vector(role, column) for role, column in columns.items()}
+    rows = {role: _rows(columns[role]) for role in PER_STEP if role in columns}
+    require(len(set(rows.values())) <= 1, f"these arrays should have one row a step, but have {rows}")
+    n_obs = _rows(columns["obs"])
+    n_steps = next(iter(rows.values()), n_obs)
+    require(n_steps, "the data holds no episodes")
+    if "episode" in columns:
+        columns = _group_by_episode(columns, n_obs)
+    ends = _find_ends(columns, n_steps, episode_length)
+    final = int(n_obs != ends[-1])  # whether each episode has one more observation than steps
+    require(
+        n_obs == ends[-1] + final * len(ends) and (not rows or n_steps == ends[-1]),
+        f"{len(ends)} episodes of {ends[-1]} steps in all need {ends[-1]} or {ends[-1] + len(ends)} "
+        f"observations, but the rows are {rows | {'obs': n_obs}}",
+    )
+    episodes = []
+    for number, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True)):
+        part = {role: _take(columns[role], slice(start, end)) for role in rows}
+        part["obs"] = _take(columns["obs"], slice(start + final * number, end + final * (number + 1)))
+        episodes.append(one_episode(part))
+    return episodes
+
+
+def one_episode(columns: Columns) -> Episode:
+    """The episode whose arrays, by role, are `columns`."""
+    obs, rew = columns["obs"], columns.get("rew")
+    if "obs_next" in columns and _rows(columns["obs_next"]) == _rows(obs):
+        last = dict(_pairs(columns))
+        parts = {path: np.concatenate([part, last[path][-1:]]) for path, part in leaves(obs).items()}
+        obs = parts.get("", parts)
+    # Without rewards, "terminals" is how OGBench marks the end of a recording.
+    terminated = rew is not None and bool(np.any(columns.get("terminated", [])[-1:]))
+    return Episode(obs, columns.get("act"), None if rew is None else _as_vector("rew", rew), terminated)
+
+
+def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np.ndarray:
+    """The row after each episode's last, by the first rule that applies."""
+    if "episode" in columns:
+        return _ends_after(columns["episode"][1:] != columns["episode"][:-1])
+    if "lengths" in columns:
+        return _checked(np.cumsum(columns["lengths"]), "lengths")
+    if "ends" in columns:
+        return _checked(columns["ends"], "end offsets")
+    if "splits" in columns:
+        require("act" in columns, "`indices` are split points of the actions, which are missing")
+        return _checked(np.append(columns["splits"], n_steps), "split points")
+    if "starts" in columns and columns["starts"].any():
+        return _ends_after(columns["starts"][1:] != 0)
+
+    # Each of the other signs can miss an ending, such as a time limit or a reset: they are pooled.
+    last = np.zeros(n_steps, dtype=bool)
+    for role in ("terminated", "truncated", "done"):
+        last |= columns.get(role, 0) != 0
+    complete = last.any() and ("truncated" in columns or "done" in columns or "rew" not in columns)
+    if "step" in columns:
+        last[:-1] |= columns["step"][1:] <= columns["step"][:-1]
+        complete |= last.any()
+    if "obs_next" in columns and _rows(columns["obs"]) == n_steps:
+        for path, obs_next in _pairs(columns):
+            jumps = _differ(obs_next[:-1], leaves(columns["obs"])[path][1:])
+            last[:-1] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
+        complete = True
+    require(
+        complete or episode_length,
+        "the data does not say where all its episodes end: give episode_length, or name an array with keys, "
+        "as 'episode', 'lengths', 'ends', 'starts', 'done' or 'step'",
+    )
+    ends = _ends_after(last[:-1])
+    if episode_length is None:
+        return ends
+    spans = zip([0, *ends[:-1]], ends, strict=True)
+    return np.concatenate([[*range(a + episode_length, b, episode_length), b] for a, b in spans])
+
+
+def _ends_after(is_last: np.ndarray) -> np.ndarray:
+    """From a flag for every row but the final one, which always ends an episode."""
+    return np.append(np.flatnonzero(is_last), len(is_last)) + 1
+
+
+def _checked(ends: np.ndarray, name: str) -> np.ndarray:
+    sound = len(ends) and (np.diff(ends, prepend=0) > 0).all() and (ends % 1 == 0).all()
+    require(sound, f"the episodes' {name} must give each episode a positive, whole number of steps")
+    return ends.astype(int)
+
+
+def _differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.dtype != b.dtype and a.dtype.kind == b.dtype.kind == "f":
+        a, b = a.astype(np.float32), b.astype(np.float32)
+    return (a != b) & (a == a) & (b == b)  # a NaN is reported later, not taken for an ending
+
+
+def _group_by_episode(columns: Columns, n_obs: int) -> Columns:
+    """Bring together the rows of parallel environments, in order of first appearance."""
+    _, first, inverse = np.unique(columns["episode"], return_index=True, return_inverse=True)
+    order = np.argsort(first[inverse], kind="stable")
+    if (np.diff(order) > 0).all():
+        return columns
+    same = np.diff(inverse[order]) == 0
+    if "step" not in columns or n_obs != len(order) or (np.diff(columns["step"][order])[same] != 1).any():
+        raise InputError(
+            "an episode id comes back after another: if the rows are interleaved, add a 'step' array that "
+            "counts within each episode; if ids are reused, make them unique"
+        )
+    return {role: _take(columns[role], order) for role in ("obs", *PER_STEP) if role in columns}
+
+
+def _is_stacked(columns: Columns) -> bool:
+    """Whether the arrays are [episodes, steps, ...]: a scalar a step has two axes, or lengths fit that."""
+    scalars = [columns[role] for role in ("rew", "step", *FLAGS) if role in columns]
+    if scalars:
+        return scalars[0].ndim > 1 and scalars[0].shape[1] > 1
+    lengths = columns.get("lengths", ())
+    return len(lengths) == _rows(columns["obs"]) > 0 and max(lengths) > 1
+
+
+def _unstack(columns: Columns) -> list[Episode]:
+    shapes = {role: _first(columns[role]).shape[:2] for role in ("obs", *PER_STEP) if role in columns}
+    count, width = min(shapes.values())
+    require(
+        all(shape == (count, width) for role, shape in shapes.items() if role != "obs")
+        and shapes["obs"] in ((count, width), (count, width + 1)),
+        f"stacked arrays should all begin with [episodes, steps], but begin with {shapes}",
+    )
+    require(
+        "lengths" in columns,
+        f"the arrays look like {count} episodes stacked to {width} steps, which may be padded: "
+        "add 'lengths', the steps of each episode",
+    )
+    lengths = np.diff(_checked(np.cumsum(columns["lengths"]), "lengths"), prepend=0)
+    require(len(lengths) == count and lengths.max() <= width, f"lengths must be {count} numbers to {width}")
+    return [
+        one_episode({role: _take(columns[role], (i, slice(n + shapes[role][1] - width))) for role in shapes})
+        for i, n in enumerate(lengths)
+    ]
+
+
+def _as_vector(role: str, column: Any) -> Any:
+    if role in ("obs", "obs_next", "act"):
+        return column
+    require(column.size == len(column), f"{role} should be one number a row, not {column.shape[1:]}")
+    require(role == "episode" or column.dtype.kind in "biuf", f"{role} must hold numbers")
+    require(role not in FLAGS or np.isin(column, (0, 1)).all(), f"the {role} flags must be 0 or 1")
+    return column.reshape(-1)
+
+
+def _pairs(columns: Columns) -> list[tuple[str, np.ndarray]]:
+    """The parts of the next observations, checked against those of the observations."""
+    obs, obs_next = leaves(columns["obs"]), leaves(columns["obs_next"])
+    alike = all(path in obs_next and obs_next[path].shape == part.shape for path, part in obs.items())
+    require(alike, "the next observations must have the keys and shapes of the observations")
+    return [(path, obs_next[path]) for path in obs]
+
+
+def _map(column: Any, function: Callable[[np.ndarray], Any]) -> Any:
+    return {k: function(part) for k, part in column.items()} if isinstance(column, dict) else function(column)
+
+
+def _take(column: Any, index: Any) -> Any:
+    return _map(column, lambda part: part[index])
+
+
+def _first(column: Any) -> np.ndarray:
+    return next(iter(leaves(column).values()))
+
+
+def _rows(column: Any) -> int:
+    rows = {len(part) for part in leaves(column).values()}
+    if len(rows) > 1:
+        raise InputError(f"the parts of the observations differ in length: {_map(column, len)}")
+    return rows.pop()

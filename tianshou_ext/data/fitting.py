@@ -1,0 +1,97 @@
+"""Checking recorded episodes against the spaces of an environment."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+
+from tianshou_ext.data.episodes import Episode, Episodes
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.observations import Observations, leaves
+
+
+def observation_space_of(episodes: Episodes) -> gym.Space:
+    """For data without an environment."""
+    boxes: dict[str, gym.Space] = {}
+    for path, part in leaves(episodes[0].obs).items():
+        if part.dtype == np.uint8:
+            boxes[path] = gym.spaces.Box(0, 255, part.shape[1:], np.uint8)
+        elif part.dtype.kind in "biuf":
+            boxes[path] = gym.spaces.Box(-np.inf, np.inf, part.shape[1:])
+    return boxes[""] if "" in boxes else gym.spaces.Dict(boxes)
+
+
+def action_space_of(episodes: Episodes) -> gym.spaces.Box:
+    """For data without an environment: unbounded, so that `bounded` takes the data's range."""
+    act = _actions(episodes)[0]
+    require(act.dtype.kind == "f", "the data's actions are integers: discrete actions are not supported")
+    bound = 1.0 if episodes.action_units == "unit" else np.inf
+    return gym.spaces.Box(-bound, bound, act.shape[1:] or (1,))
+
+
+def select_observations(episodes: Episodes, observations: Observations) -> Episodes:
+    """The episodes with only the chosen parts of their observations, which must fit the spaces."""
+    selected = []
+    for episode in episodes:
+        obs, lone = episode.obs, next(iter(observations.spaces.values()))
+        if isinstance(obs, np.ndarray) and obs.ndim == 1 and lone.shape == (1,):
+            obs = obs[:, None]
+        try:
+            parts = observations.select(obs)
+        except InputError as error:
+            raise InputError(f"the data does not fit the environment: {error}") from None
+        for path, part in parts.items():
+            space = observations.spaces[path]
+            require(
+                part.shape[1:] == space.shape and (path not in observations.images or part.dtype == np.uint8),
+                f"the data does not fit the environment: it has {part.dtype} observations of shape "
+                f"{part.shape[1:]}, not {space.dtype} of shape {space.shape}",
+            )
+        selected.append(replace(episode, obs=parts.get("", parts)))
+    return Episodes(selected, episodes.action_units)
+
+
+def bounded(space: gym.spaces.Box, episodes: Episodes) -> gym.spaces.Box:
+    """`space` with each infinite bound replaced by the extreme of the data, whose shape must fit."""
+    act = np.concatenate(_actions(episodes))
+    require(
+        act.shape[1:] == space.shape or (act.ndim <= 2 and math.prod(act.shape[1:]) == space.low.size),
+        f"the data does not fit the environment: its actions have shape {act.shape[1:]}, not {space.shape}",
+    )
+    if space.is_bounded():
+        return space
+    require(episodes.action_units != "unit", "actions in [-1, 1] cannot be scaled to an unbounded space")
+    act = act.reshape(-1, *space.shape).astype(np.float32)
+    low = np.where(np.isfinite(space.low), space.low, act.min(0)).astype(np.float32)
+    return gym.spaces.Box(low, np.where(np.isfinite(space.high), space.high, act.max(0)).astype(np.float32))
+
+
+def with_unit_actions(episodes: Episodes, space: gym.spaces.Box) -> list[Episode]:
+    """The episodes with flat float32 actions, scaled from the bounds of `space` to [-1, 1] and clipped."""
+    low, high = space.low.ravel(), space.high.ravel()
+    require(
+        episodes.action_units or ((low == -1).all() and (high == 1).all()),
+        "a Tianshou buffer holds actions as the policy gave them, in [-1, 1] or in the environment's units: "
+        "pass load_episodes(buffer, action_units='unit') or action_units='env'",
+    )
+    actions = [act.reshape(len(act), low.size).astype(np.float32) for act in _actions(episodes)]
+    if episodes.action_units == "env":
+        half_range = np.where(high > low, (high - low) / 2, 1)
+        actions = [((act - (low + high) / 2) / half_range).astype(np.float32) for act in actions]
+    outside = (np.abs(np.concatenate(actions)) > 1.001).mean(0)
+    worst = outside.argmax()
+    finding = (
+        f"{outside[worst]:.1%} of the data's values of action {worst} lie outside the environment's bounds "
+        f"[{low[worst]:g}, {high[worst]:g}]"
+    )
+    require(outside[worst] <= 0.25, f"{finding}: rescale them, or clip them if the environment does")
+    if outside[worst]:
+        warnings.warn(f"{finding} and are clipped", stacklevel=2)
+    return [replace(one, act=act.clip(-1, 1)) for one, act in zip(episodes, actions, strict=True)]
+
+
+def _actions(episodes: Episodes) -> list[np.ndarray]:
+    require(episodes[0].act is not None, "the data has no actions; name them with keys={'act': NAME}")
+    return [np.asarray(episode.act) for episode in episodes]

@@ -1,0 +1,73 @@
+"""Buffers over recorded episodes, for Tianshou's offline trainer."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tianshou.data import Batch, ReplayBuffer
+
+from tianshou_ext.data.episodes import Episode
+from tianshou_ext.nn.observations import Observations, leaves
+
+
+class EpisodeBuffer(ReplayBuffer):
+    """Episodes back to back, one row an observation. A subclass says what a sample is.
+
+    It is read-only, and seeded from NumPy's global generator.
+    """
+
+    def __init__(self, episodes: Sequence[Episode]) -> None:
+        super().__init__(size=0)
+        self.rng = np.random.default_rng(np.random.randint(2**31))
+        self.lengths = np.array([episode.n_observations for episode in episodes])
+        self.first_rows = np.cumsum(self.lengths) - self.lengths
+        parts = [leaves(episode.obs) for episode in episodes]
+        joined = {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
+        self.observations: Any = joined[""] if "" in joined else Batch(joined)
+
+    def __len__(self) -> int:
+        return int(self.lengths.sum())
+
+    def view(self, rows: np.ndarray) -> Any:
+        """The observations at `rows`, as a policy sees them."""
+        return self.observations[rows]
+
+    def fit(self, observations: Observations) -> None:
+        """Fit the standardiser to every row, a few megabytes at a time."""
+        n_chunks = min(len(self), len(self) * observations.size // 2**22 + 1)
+        for rows in np.array_split(np.arange(len(self)), n_chunks):
+            observations.observe(observations.flatten(self.view(rows)))
+
+    @abstractmethod
+    def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]: ...
+
+
+class WindowBuffer(EpisodeBuffer):
+    """Draws `length` consecutive (obs, act) pairs: an episode uniformly, then a start that fits in it.
+
+    Every episode must have `length` actions or more. With two `frames`, each observation is the pair
+    `previous` and `current`, and an episode's first is doubled.
+    """
+
+    def __init__(self, episodes: Sequence[Episode], length: int, frames: int = 1) -> None:
+        super().__init__(episodes)
+        actions = [np.asarray(episode.act) for episode in episodes]
+        self.length, self.frames = length, frames
+        self.n_starts = np.array([len(act) - length + 1 for act in actions])
+        self.actions = np.zeros((len(self), *actions[0].shape[1:]), np.float32)
+        for first, act in zip(self.first_rows, actions, strict=True):
+            self.actions[first : first + len(act)] = act
+
+    def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]:
+        """Windows, with `obs` and `act` of shape [B, length, ...], and their first rows."""
+        episode = self.rng.integers(len(self.lengths), size=batch_size or len(self))
+        starts = self.first_rows[episode] + self.rng.integers(self.n_starts[episode])
+        rows = starts[:, None] + np.arange(self.length)
+        return Batch(obs=self.view(rows), act=self.actions[rows]), starts
+
+    def view(self, rows: np.ndarray) -> Any:
+        if self.frames == 1:
+            return self.observations[rows]
+        previous = rows - ~np.isin(rows, self.first_rows)
+        return Batch(previous=self.observations[previous], current=self.observations[rows])

@@ -1,0 +1,1 @@
+"""Environment wrappers and bundled tasks."""

@@ -1,0 +1,33 @@
+"""Environments by the name that a command line gives."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from tianshou_ext.errors import InputError, require
+
+
+def make_env(name: str, options: dict[str, Any] | None = None) -> gym.Env:
+    """From a Gymnasium id, "module:id" (the module registers the id) or "module:factory"."""
+    module, _, attribute = name.rpartition(":")
+    if module and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # an installed command does not look there by itself
+    try:
+        factory = getattr(import_module(module), attribute, None) if module else None
+        env = factory(**options or {}) if factory else gym.make(attribute, **options or {})
+    except (gym.error.Error, ImportError, TypeError) as error:
+        raise InputError(f"cannot make the environment {name!r}: {error}") from None
+    require(isinstance(env, gym.Env), f"{name} gave {type(env).__name__}, not a Gymnasium environment")
+    return env
+
+
+def step_limit(env: gym.Env) -> int | None:
+    """The steps after which an episode is cut, if the environment says."""
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None

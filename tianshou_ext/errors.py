@@ -1,0 +1,38 @@
+"""The error that bad input raises, and the checks that raise it."""
+
+import math
+from importlib import import_module
+from types import ModuleType
+from typing import Literal, get_args, get_origin, get_type_hints
+
+
+class InputError(ValueError):
+    """Something the user can mend. The message is one line and names the cause."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def check_options(options: object, *, positive: str = "", non_negative: str = "", fraction: str = "") -> None:
+    """Check a dataclass: its `Literal` fields, and the ranges of the fields named (None always passes)."""
+    for name, hint in get_type_hints(type(options)).items():
+        if get_origin(hint) is Literal:
+            value, choices = getattr(options, name), get_args(hint)
+            require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    for names, wanted, holds in (
+        (positive, "positive", lambda x: 0 < x < math.inf),
+        (non_negative, "0 or more", lambda x: 0 <= x < math.inf),
+        (fraction, "between 0 and 1", lambda x: 0 <= x <= 1),
+    ):
+        for name in names.split():
+            value = getattr(options, name)
+            require(value is None or holds(value), f"{name} must be {wanted}, not {value}")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{error.name} is not installed: pip install 'tianshou-ext[{extra}]'") from None

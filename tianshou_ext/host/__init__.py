@@ -1,0 +1,16 @@
+"""The only code that knows which Tianshou is installed.
+
+Each version's module gives three bases that follow 1.2's `BasePolicy` protocol (`forward`,
+`process_fn`, `learn`), the `TrainingStats` to derive from, and `epochs`, which runs the stock trainer.
+"""
+
+from typing import TYPE_CHECKING
+
+import tianshou
+
+if TYPE_CHECKING or not tianshou.__version__.startswith("1."):
+    from tianshou_ext.host.v2 import OfflineBase, OffPolicyBase, OnPolicyBase, TrainingStats, epochs
+else:
+    from tianshou_ext.host.v1 import OfflineBase, OffPolicyBase, OnPolicyBase, TrainingStats, epochs
+
+__all__ = ["OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]

@@ -1,0 +1,35 @@
+"""A vector replay buffer without the stock one's two costly habits."""
+
+from typing import Any
+
+import numpy as np
+from tianshou.data import VectorReplayBuffer
+
+
+class UniformVectorReplayBuffer(VectorReplayBuffer):
+    """A `VectorReplayBuffer` that draws rows independently and is never scanned for nulls.
+
+    The stock buffer gives every environment's ring a generator with the same seed, so a batch repeats the
+    same few time offsets; and the online trainers of Tianshou 2.x copy all of it after every collect.
+    Without `random_seed`, the seed comes from NumPy's global generator.
+    """
+
+    def __init__(self, total_size: int, buffer_num: int, random_seed: int | None = None, **options: Any):
+        super().__init__(total_size, buffer_num, **options)
+        self._random_state = np.random.RandomState(
+            np.random.randint(2**31) if random_seed is None else random_seed
+        )
+
+    def _compile(self) -> None:
+        """Leave numba's five seconds to the first call of `prev` or `next`, if there is one."""
+
+    def hasnull(self) -> bool:
+        return False
+
+    def sample_indices(self, batch_size: int | None) -> np.ndarray:
+        if batch_size is None or batch_size <= 0 or self.options["sample_avail"]:
+            return super().sample_indices(batch_size)
+        ends = np.cumsum(self._lengths)
+        draws = self._random_state.randint(ends[-1], size=batch_size)
+        ring = np.searchsorted(ends, draws, side="right")
+        return self.subbuffer_edges[ring] + draws - (ends - self._lengths)[ring]

@@ -1,0 +1,159 @@
+"""Tianshou 2.x, which split `BasePolicy` in two: here one object is both `Policy` and `Algorithm`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from tianshou import trainer as stock
+from tianshou.algorithm.algorithm_base import (
+    Algorithm,
+    OfflineAlgorithm,
+    OffPolicyAlgorithm,
+    OnPolicyAlgorithm,
+    Policy,
+    TrainingStats,
+)
+from tianshou.data import Batch, ReplayBuffer
+from torch import nn
+from tqdm import tqdm
+
+__all__ = ["OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+
+
+class _OwnPolicy(Algorithm):
+    """An algorithm that is its own policy. It sits between the two stock constructors, so both run."""
+
+    def __init__(self) -> None:
+        super().__init__(policy=None)
+
+    # As a plain attribute it would be a sub-module of itself, and `train` would never return.
+    policy = property(lambda self: self, lambda self, _: None)
+    # The stock pair mixes in optimisers, alters the caller's dict and fails inside a parent module.
+    state_dict = nn.Module.state_dict
+    load_state_dict = nn.Module.load_state_dict
+
+
+class _Bridge(Policy, _OwnPolicy):
+    """Forwards the hooks of 2.x to their names in 1.2."""
+
+    def __init__(self, *, lr_scheduler: Any = None, **spaces_and_scaling: Any) -> None:
+        super().__init__(**spaces_and_scaling)
+        self.lr_scheduler = lr_scheduler
+
+    @property
+    def lr_scheduler(self) -> Any:
+        return next(iter(self.lr_schedulers), None)
+
+    @lr_scheduler.setter
+    def lr_scheduler(self, scheduler: Any) -> None:
+        self.lr_schedulers = [] if scheduler is None else [scheduler]
+
+    @abstractmethod
+    def forward(self, batch: Batch, state: Batch | None = None, **kwargs: Any) -> Batch: ...
+
+    @abstractmethod
+    def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TrainingStats: ...
+
+    def process_buffer(self, buffer: ReplayBuffer) -> ReplayBuffer:
+        return buffer
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        return batch
+
+    def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
+        Algorithm._postprocess_batch(self, batch, buffer, indices)
+
+    def exploration_noise(self, act: np.ndarray, batch: Batch) -> np.ndarray:
+        return act
+
+    def add_exploration_noise(self, act: np.ndarray, batch: Batch) -> np.ndarray:
+        return self.exploration_noise(act, batch)
+
+    def _preprocess_batch(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        return self.process_fn(batch, buffer, indices)
+
+    def _postprocess_batch(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
+        self.post_process_fn(batch, buffer, indices)
+
+    def _update_with_batch(self, batch: Batch, **on_policy: Any) -> TrainingStats:
+        return self.learn(batch, **on_policy)
+
+
+class _OnlineTrainer(stock.OnlineTrainer):
+    def _collect_training_data(self) -> Any:
+        """Skip the copy and scan of the whole buffer after every collect, unless the collector asks."""
+        collector = self.params.training_collector
+        if collector.raise_on_nan_in_buffer:
+            return super()._collect_training_data()
+        collector.buffer.hasnull = lambda: False
+        try:
+            return super()._collect_training_data()
+        finally:
+            del collector.buffer.hasnull  # so that the buffer still pickles
+
+    @property
+    def _pbar(self) -> Callable[..., tqdm]:
+        """The stock trainer draws a bar for 20 or more updates in spite of `show_progress=False`."""
+        if self.params.show_progress:
+            return super()._pbar
+        return lambda *args, **kwargs: tqdm(*args, **{**kwargs, "disable": True})
+
+
+class _OnPolicyTrainer(_OnlineTrainer, stock.OnPolicyTrainer):
+    pass
+
+
+class _OffPolicyTrainer(_OnlineTrainer, stock.OffPolicyTrainer):
+    pass
+
+
+class OnPolicyBase(_Bridge, OnPolicyAlgorithm):
+    def create_trainer(self, params: stock.OnPolicyTrainerParams) -> stock.OnPolicyTrainer:
+        return _OnPolicyTrainer(self, params)
+
+
+class OffPolicyBase(_Bridge, OffPolicyAlgorithm):
+    def create_trainer(self, params: stock.OffPolicyTrainerParams) -> stock.OffPolicyTrainer:
+        return _OffPolicyTrainer(self, params)
+
+
+class OfflineBase(_Bridge, OfflineAlgorithm):
+    pass
+
+
+def epochs(
+    policy: _Bridge,
+    source: Any,
+    *,
+    steps: int,
+    batch_size: int,
+    updates_per_step: float = 1.0,
+    repeat: int = 1,
+    logger: Any = None,
+) -> Iterator[Any]:
+    """The epochs of the stock trainer that suits `policy`, without end.
+
+    Offline, `source` is a buffer and an epoch is `steps` updates. Online, it is a collector that has been
+    reset, and an epoch is one collect of `steps` rows with its updates. The collector is not reset again:
+    that would join each open episode in its buffer to the next one.
+    """
+    shared = {
+        "epoch_num_steps": steps,
+        "batch_size": batch_size,
+        "logger": logger,
+        "verbose": False,
+        "show_progress": False,
+    }
+    online = {"training_collector": source, "collection_step_num_env_steps": steps}
+    if isinstance(policy, OfflineBase):
+        params = stock.OfflineTrainerParams(buffer=source, **shared)
+    elif isinstance(policy, OffPolicyBase):
+        params = stock.OffPolicyTrainerParams(
+            update_step_num_gradient_steps_per_sample=updates_per_step, **online, **shared
+        )
+    else:
+        params = stock.OnPolicyTrainerParams(update_step_num_repetitions=repeat, **online, **shared)
+    trainer = policy.create_trainer(params)
+    trainer.reset(reset_collectors=False)
+    return iter(trainer.execute_epoch, None)

@@ -1,0 +1,43 @@
+"""Diagonal Gaussians. Densities and divergences are per dimension: the caller sums or averages."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Gaussian(NamedTuple):
+    mean: Tensor
+    log_std: Tensor
+
+    @classmethod
+    def from_head(cls, output: Tensor) -> "Gaussian":
+        """From a network's output [..., 2D]: the mean, then log σ, which is clamped to [-10, 2]."""
+        mean, log_std = output.chunk(2, dim=-1)
+        return cls(mean, log_std.clamp(-10, 2))
+
+    def detach(self) -> "Gaussian":
+        return Gaussian(self.mean.detach(), self.log_std.detach())
+
+    def sample(self, noise: Tensor | None = None) -> Tensor:
+        """A reparameterised draw; `noise` may have more leading axes than the mean."""
+        noise = torch.randn_like(self.mean) if noise is None else noise
+        return torch.addcmul(self.mean, self.log_std.exp(), noise)
+
+    def nll(self, x: Tensor) -> Tensor:
+        return 0.5 * ((x - self.mean) / self.log_std.exp()).square() + self.log_std + HALF_LOG_2PI
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        """KL(self ‖ other)."""
+        log_ratio = self.log_std - other.log_std
+        gap = (self.mean - other.mean) / other.log_std.exp()
+        return 0.5 * ((2 * log_ratio).exp() + gap.square() - 1) - log_ratio
+
+    def squash(self, u: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+        """For a draw u [..., D]: scale·tanh(u) and its log density [...], which stays finite for large u."""
+        log_slope = math.log(scale) + 2 * (math.log(2) - u - softplus(-2 * u))
+        return scale * u.tanh(), -(self.nll(u) + log_slope).sum(-1)

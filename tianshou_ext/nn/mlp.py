@@ -1,0 +1,69 @@
+"""MLPs, alone or as an ensemble that costs one batched product a layer."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "leaky_relu": partial(nn.LeakyReLU, 0.2, inplace=True),
+    "silu": nn.SiLU,
+    "elu": nn.ELU,
+}
+
+
+class EnsembleLinear(nn.Module):
+    """K independent linear layers: [B, in] or [K, B, in] to [K, B, out]."""
+
+    def __init__(self, n_in: int, n_out: int, members: int) -> None:
+        super().__init__()
+        layers = [nn.Linear(n_in, n_out) for _ in range(members)]
+        self.weight = nn.Parameter(torch.stack([layer.weight.T for layer in layers]))
+        self.bias = nn.Parameter(torch.stack([layer.bias[None] for layer in layers]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x.expand(len(self.weight), -1, -1), self.weight)
+
+
+def linear(n_in: int, n_out: int, members: int | None = None) -> nn.Module:
+    return nn.Linear(n_in, n_out) if members is None else EnsembleLinear(n_in, n_out, members)
+
+
+def layer_norm(width: int, eps: float = 1e-5) -> nn.Module:
+    """Without scale and shift, so that one module serves all members of an ensemble."""
+    return nn.LayerNorm(width, eps, elementwise_affine=False)
+
+
+def mlp(
+    n_in: int,
+    hidden: Sequence[int],
+    n_out: int,
+    *,
+    activation: str = "relu",
+    norm: str = "none",
+    members: int | None = None,
+) -> nn.Sequential:
+    """`norm` is "none", "layer" (in every hidden layer) or "batch" (in all but the first)."""
+    layers: list[nn.Module] = []
+    for width in hidden:
+        if norm == "batch" and layers:
+            layers += [nn.Linear(n_in, width, bias=False), nn.BatchNorm1d(width)]
+        else:
+            layers += [linear(n_in, width, members), *([layer_norm(width)] if norm == "layer" else [])]
+        layers.append(ACTIVATIONS[activation]())
+        n_in = width
+    return nn.Sequential(*layers, linear(n_in, n_out, members))
+
+
+@torch.no_grad()
+def initialize(network: nn.Module, fill: Callable[[Tensor], Tensor]) -> nn.Module:
+    """Zero the bias of every linear layer, and `fill` each member's weight matrix [out, in]."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | EnsembleLinear):
+            for weight in [layer.weight] if isinstance(layer, nn.Linear) else layer.weight.mT:
+                weight.copy_(fill(torch.empty(weight.shape)))
+            if layer.bias is not None:
+                layer.bias.zero_()
+    return network

@@ -1,0 +1,135 @@
+"""From observations as environments give them (arrays, dicts, images) to one flat tensor."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch
+from torch import Tensor, nn
+
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.normalizers import Standardizer
+
+
+def leaves(tree: Any, path: str = "") -> dict[str, Any]:
+    """The parts of an observation or space by path, such as "arm/joints". A bare one has the path ""."""
+    if isinstance(tree, np.ndarray) and tree.dtype == object and tree.size and isinstance(tree.flat[0], dict):
+        tree = Batch(tree)  # how vector environments return dict observations
+    if not isinstance(tree, Mapping | Batch):
+        return {path: tree}
+    parts = {}
+    for key, branch in tree.items():
+        parts |= leaves(branch, f"{path}/{key}" if path else key)
+    return parts
+
+
+def _channels_first(image: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """[..., *shape] to [..., C, H, W], for grey, channels-first and channels-last images and stacks."""
+    if len(shape) == 2:
+        return image.unsqueeze(-3)
+    if shape[-1] < shape[-3] or shape[-1] <= 4:
+        image = image.movedim(-1, -3)
+    return image.flatten(-len(shape), -3)
+
+
+def _is_image(space: gym.spaces.Box) -> bool:
+    return space.dtype == np.uint8 and len(space.shape) >= 2 and sorted(space.shape)[-2] >= 8
+
+
+def _name(path: str) -> str:
+    return f"observation {path!r}" if path else "the observation"
+
+
+class Observations(nn.Module):
+    """Turns observations with any leading axes into [..., size]: the pixels, then the standardised rest.
+
+    `keys` chooses and orders the parts of a dict (default: all, in the space's order). Images (uint8) are
+    joined along their channels and keep the range 0 to 255.
+    """
+
+    def __init__(self, space: gym.Space, keys: Sequence[str] | None = None) -> None:
+        super().__init__()
+        available = leaves(space)
+        self.spaces: dict[str, gym.spaces.Box] = {} if keys else available
+        for key in keys or ():
+            chosen = {path: part for path, part in available.items() if f"{path}/".startswith(f"{key}/")}
+            known = ", ".join(available) or "none, as it is not a dict"
+            require(chosen, f"the observation has no key {key!r}; its keys are: {known}")
+            self.spaces |= chosen
+        for path, part in self.spaces.items():
+            hint = "; leave it out with obs_keys" if path else ""
+            require(isinstance(part, gym.spaces.Box), f"{_name(path)} must be a Box, not {part}{hint}")
+            require(
+                _is_image(part) or len(part.shape) < 3 or sorted(part.shape)[-2] < 8,
+                f"{_name(path)} looks like an image but is {part.dtype}: images must be uint8, 0 to 255",
+            )
+        self.images = [path for path, part in self.spaces.items() if _is_image(part)]
+        self.vectors = [path for path in self.spaces if path not in self.images]
+        self.image_shape = self._joined_image_shape()
+        self.n_pixels = math.prod(self.image_shape)
+        self.size = sum(math.prod(part.shape) for part in self.spaces.values())
+        self.standardizer = Standardizer(self.size - self.n_pixels)
+
+    def _joined_image_shape(self) -> tuple[int, int, int]:
+        given = [self.spaces[path].shape for path in self.images]
+        shapes = [_channels_first(torch.empty(shape), shape).shape for shape in given]
+        require(len({shape[1:] for shape in shapes}) <= 1, f"images must be of one size, not {given}")
+        return (sum(shape[0] for shape in shapes), shapes[0][1], shapes[0][2]) if shapes else (0, 0, 0)
+
+    @property
+    def keys(self) -> list[str] | None:
+        return None if "" in self.spaces else list(self.spaces)
+
+    def check_space(self, space: gym.Space) -> None:
+        """Raise unless observations from `space` can be read."""
+        shapes = {path: part.shape for path, part in leaves(space).items()}
+        if "" in shapes and len(self.spaces) == 1:
+            shapes = dict.fromkeys(self.spaces, shapes[""])
+        for path, part in self.spaces.items():
+            found = f"has shape {shapes[path]}" if path in shapes else f"is missing from {space}"
+            require(
+                shapes.get(path) == part.shape, f"{_name(path)} should have shape {part.shape} but {found}"
+            )
+
+    def select(self, obs: Any) -> dict[str, Any]:
+        """The chosen parts by path, checked against their spaces. A bare array may stand for a lone key."""
+        given = leaves(obs)
+        if "" in given and len(self.spaces) == 1:
+            given = dict.fromkeys(self.spaces, given[""])
+        parts = {}
+        for path, space in self.spaces.items():
+            if path not in given:
+                wanted, found = (", ".join(paths) or "an array" for paths in (self.spaces, given))
+                raise InputError(f"observations should hold {wanted}, but hold {found}")
+            part = parts[path] = given[path] if isinstance(given[path], Tensor) else np.asarray(given[path])
+            if space.shape and part.shape[-len(space.shape) :] != space.shape:
+                raise InputError(f"{_name(path)} should have shape {space.shape}, not {part.shape[1:]}")
+        return parts
+
+    def flatten(self, obs: Any) -> Tensor:
+        """As `forward`, without standardising."""
+        parts, columns = self.select(obs), []
+        for path in self.images + self.vectors:
+            part, shape = parts[path], self.spaces[path].shape
+            x = part if isinstance(part, Tensor) else torch.from_numpy(np.ascontiguousarray(part))
+            leading = x.shape[: x.ndim - len(shape)]
+            x = _channels_first(x, shape) if path in self.images else x
+            columns.append(x.reshape(*leading, -1).to(self.standardizer.mean))
+        return torch.cat(columns, -1) if len(columns) > 1 else columns[0]
+
+    def observe(self, flat: Tensor) -> None:
+        """Fit the standardiser further, to rows from `flatten`."""
+        if self.vectors:
+            self.standardizer.observe(flat.flatten(0, -2)[:, self.n_pixels :])
+
+    def standardize(self, flat: Tensor) -> Tensor:
+        if not self.vectors:
+            return flat
+        vector = self.standardizer(flat[..., self.n_pixels :])
+        return torch.cat([flat[..., : self.n_pixels], vector], -1) if self.images else vector
+
+    def forward(self, obs: Any) -> Tensor:
+        return self.standardize(self.flatten(obs))

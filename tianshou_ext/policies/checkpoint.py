@@ -1,0 +1,70 @@
+"""The checkpoint file: tensors and plain data in torch's zip format, with a format version."""
+
+import os
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from tianshou_ext.errors import InputError, require
+
+FORMAT_VERSION = 1
+
+
+def write_checkpoint(path: Path, contents: dict[str, Any]) -> None:
+    """An interrupted write leaves the file that was there."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("wb") as file:
+            torch.save(_plain({"format_version": FORMAT_VERSION, **contents}), file)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    require(path.is_file(), f"{path}: no such checkpoint")
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch stores checksums but does not check them
+            intact = archive.testzip() is None
+        contents = torch.load(path, map_location="cpu", weights_only=True) if intact else None
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, OSError, EOFError):
+        contents = None
+    if not isinstance(contents, dict) or not isinstance(contents.get("format_version"), int):
+        raise InputError(f"{path} is damaged, or is not a tianshou-ext checkpoint")
+    require(
+        contents["format_version"] <= FORMAT_VERSION,
+        f"{path} has format version {contents['format_version']}, newer than this tianshou-ext: upgrade it",
+    )
+    return contents
+
+
+def _plain(value: Any) -> Any:
+    """NumPy scalars, as options from a grid often are, would be pickled and then refused at load."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def space_to_data(space: gym.Space) -> dict[str, Any]:
+    """A Box, or the Boxes of a Dict: no policy reads the other parts."""
+    if isinstance(space, gym.spaces.Box):
+        low, high = (torch.tensor(bound.astype(np.float64)) for bound in (space.low, space.high))
+        return {"low": low, "high": high, "dtype": str(space.dtype)}
+    assert isinstance(space, gym.spaces.Dict)
+    kept = (gym.spaces.Box, gym.spaces.Dict)
+    return {"parts": {key: space_to_data(part) for key, part in space.items() if isinstance(part, kept)}}
+
+
+def space_from_data(data: dict[str, Any]) -> gym.Space:
+    if "parts" in data:
+        return gym.spaces.Dict([(key, space_from_data(part)) for key, part in data["parts"].items()])
+    low, high = (data[bound].numpy().astype(data["dtype"]) for bound in ("low", "high"))
+    return gym.spaces.Box(low, high, dtype=data["dtype"])

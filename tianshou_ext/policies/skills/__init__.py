@@ -1,0 +1,1 @@
+"""SPiRL: skills and a prior over them from demonstrations, then SAC over those skills."""

@@ -1,0 +1,127 @@
+"""The options of the skill policies. They are the constructors' keywords and the recipes' `--policy.*`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tianshou_ext.errors import check_options, require
+
+
+@dataclass(kw_only=True)
+class SkillVAEConfig:
+    """The skill model."""
+
+    horizon: int = 10
+    """Steps in a skill."""
+    skill_size: int = 10
+    """Numbers in a skill."""
+    skill_range: float = 3.0
+    """Skills lie within this bound."""
+    obs_keys: list[str] | None = None
+    """The parts of a dict observation to use, in order. Default: all."""
+    frames: int | None = None
+    """1, or 2 to see the previous observation too. Default: 2 with images, else 1."""
+    normalize_obs: bool = True
+    """Standardise observations by the data's mean and deviation."""
+    decoding: Literal["closed", "open", "open-conditioned"] = "closed"
+    """Decode each action from its own observation, or all at once from the skill (and the first one)."""
+    bound_actions: Literal["clip", "tanh"] = "clip"
+    """How decoded actions are bounded. tanh is the original's way, and shrinks what was learned."""
+    posterior_type: Literal["mlp", "lstm"] = "mlp"
+    """How the posterior reads a window."""
+    width: int = 128
+    """Width of every hidden layer."""
+    decoder_depth: int = 2
+    """Hidden layers of the closed-loop decoder."""
+    prior_depth: int = 2
+    """Hidden layers of the prior."""
+    norm: Literal["layer", "batch", "none"] = "layer"
+    """Normalisation in the hidden layers."""
+    beta: float = 1e-2
+    """Weight of the posterior's KL to N(0, I); its first value if target_kl is set."""
+    target_kl: float | None = None
+    """Tune beta towards this KL per dimension."""
+    reconstruction_weight: float = 1.0
+    """Weight of the actions' negative log-likelihood."""
+    prior_loss: Literal["kl", "nll"] = "kl"
+    """Fit the prior to the posterior itself, or to draws from it."""
+    optimizer: Literal["adam", "radam"] = "adam"
+    """One optimiser trains all three networks."""
+    lr: float = 1e-3
+    """Learning rate."""
+    clipped_updates: int = 0
+    """For this many first updates the gradient norm is clipped to 1e-3."""
+    validation: float = 0.1
+    """Share of the episodes held out."""
+    deterministic_eval: bool = False
+    """Act with the prior's mean instead of a draw."""
+
+    def __post_init__(self) -> None:
+        check_options(
+            self,
+            positive="horizon skill_size skill_range width decoder_depth prior_depth target_kl lr",
+            non_negative="beta reconstruction_weight clipped_updates",
+            fraction="validation",
+        )
+        require(self.frames in (None, 1, 2), f"frames must be 1 or 2, not {self.frames}")
+        require(self.validation < 1, "validation must leave some episodes to train on")
+        require(self.beta or self.target_kl is None, "a tuned beta cannot start at 0")
+
+
+@dataclass(kw_only=True)
+class SkillPriorSACConfig:
+    """SAC over skills."""
+
+    gamma: float | None = None
+    """Discount per skill. Default: from the episode limit in a recipe, else 0.97."""
+    reward_scale: float | None = None
+    """Factor on rewards. Default: such that the largest reward of a skill is 10."""
+    alpha: float = 0.05
+    """Weight of the divergence from the prior: its first value, or its only one."""
+    tune_alpha: bool = True
+    """Move alpha so that the divergence meets target_kl."""
+    alpha_min: float = 0.0
+    """Floor of a tuned alpha."""
+    alpha_lr: float = 3e-3
+    """Learning rate of log alpha."""
+    target_kl: float = 1.0
+    """The divergence to aim at, in nats."""
+    final_target_kl: float | None = None
+    """If set, the target moves linearly to this value."""
+    target_kl_updates: int = 10_000
+    """Updates that this move takes."""
+    target_kl_delay: int = 0
+    """Updates before it starts."""
+    kl_samples: int = 0
+    """Draws in a Monte-Carlo estimate of the divergence; 0 for the closed form."""
+    reverse_kl: bool = False
+    """Use KL(prior, policy) in place of KL(policy, prior)."""
+    max_kl: float = 100.0
+    """Each state's divergence is clamped to this size."""
+    squash: bool = False
+    """Bound skills with skill_range * tanh instead of clipping them."""
+    critic_width: int = 128
+    """Width of the critics' hidden layers."""
+    critic_depth: int = 2
+    """Hidden layers of a critic."""
+    critic_norm: Literal["layer", "none"] = "layer"
+    """Normalisation in the critics' hidden layers."""
+    clip_q_target: bool = False
+    """Clamp the critics' targets to 1 / (1 - gamma) in size."""
+    actor_lr: float = 3e-4
+    """Learning rate of the actor."""
+    critic_lr: float = 1e-3
+    """Learning rate of the critics."""
+    tau: float = 0.01
+    """Share by which the target critics move at each update."""
+    deterministic_eval: bool = False
+    """Outside training, act with the actor's mean instead of a draw."""
+
+    def __post_init__(self) -> None:
+        check_options(
+            self,
+            positive="reward_scale alpha_lr max_kl critic_width critic_depth actor_lr critic_lr tau",
+            non_negative="alpha alpha_min target_kl final_target_kl target_kl_updates target_kl_delay kl_samples",
+            fraction="gamma tau",
+        )
+        require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
+        require(self.gamma != 1 or not self.clip_q_target, "clip_q_target needs a gamma below 1")

@@ -1,0 +1,69 @@
+"""The family's formulas. B batch, H skill length, A action size, D skill size."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
+
+
+class SkillLoss(NamedTuple):
+    total: Tensor
+    reconstruction: Tensor
+    kl: Tensor
+    prior: Tensor
+
+
+def skill_loss(
+    decoded: Tensor,
+    act: Tensor,
+    posterior: Gaussian,
+    skill: Tensor,
+    prior: Gaussian,
+    *,
+    beta: float,
+    reconstruction_weight: float,
+    prior_loss: str,
+) -> SkillLoss:
+    """The skill model's loss, from actions [B, H, A] and the `skill` [B, D] drawn from `posterior`.
+
+    The posterior is pulled towards N(0, I), never towards the prior: the prior's term stops its gradient.
+    """
+    reconstruction = 0.5 * (decoded - act).square().mean() + HALF_LOG_2PI
+    zero = skill.new_zeros(())
+    kl = posterior.kl(Gaussian(zero, zero)).mean()
+    if prior_loss == "nll":
+        prior_term = prior.nll(skill.detach()).sum(-1).mean()
+    else:
+        prior_term = posterior.detach().kl(prior).mean()
+    total = reconstruction_weight * reconstruction + beta * kl + prior_term
+    return SkillLoss(total, reconstruction, kl, prior_term)
+
+
+def divergence(q: Gaussian, p: Gaussian, limit: float, noise: Tensor | None = None) -> Tensor:
+    """KL(q ‖ p) of shape [B], clamped to ±`limit`: exact, or estimated from `noise` [K, B, D]."""
+    if noise is None:
+        kl = q.kl(p).sum(-1)
+    else:
+        draws = q.sample(noise)
+        kl = (p.nll(draws) - q.nll(draws)).sum(-1).mean(0)
+    return kl.clamp(-limit, limit)
+
+
+def q_target(
+    rew: Tensor, terminated: Tensor, q_next: Tensor, kl_next: Tensor, alpha: float, gamma: float, clip: bool
+) -> Tensor:
+    """r + γ·(1 − terminated)·(min Q̄ − α·KL), of shape [B], from the target critics' `q_next` [2, B]."""
+    target = rew + gamma * (1 - terminated) * (q_next.amin(0) - alpha * kl_next)
+    return target.clamp(-1 / (1 - gamma), 1 / (1 - gamma)) if clip else target
+
+
+def critic_losses(q: Tensor, target: Tensor, weight: Tensor | float = 1.0) -> Tensor:
+    """Half the mean squared error of each critic, [2], from `q` [2, B] and replay weights [B]."""
+    return 0.5 * (weight * (q - target).square()).mean(-1)
+
+
+def actor_loss(q: Tensor, kl: Tensor, alpha: float) -> Tensor:
+    """The mean of α·KL − min Q, from the critics' values `q` [2, B] at the actor's own skills."""
+    return torch.mean(alpha * kl - q.amin(0))

@@ -1,0 +1,1 @@
+"""Recipes: from a config dataclass to environments, a policy and a finished run folder."""

@@ -1,0 +1,70 @@
+"""The demo's picture: paths through the maze, beside the learning curve."""
+
+import csv
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tianshou_ext.envs.maze import GOAL, START, Maze
+from tianshou_ext.runs.agent import Agent
+from tianshou_ext.runs.folder import RunFolder
+
+EPISODES, STEP_LIMIT = 8, 800
+
+
+def draw_demo(skills: RunFolder, policy: RunFolder, out: Path, seed: int) -> None:
+    maze = Maze()
+    maze.reset(seed=seed)
+    maze.action_space.seed(seed)
+    torch.manual_seed(seed)
+    figure = Figure(figsize=(15, 3.1), layout="constrained")
+    *panels, curve = figure.subplots(1, 4)
+    prior, trained = Agent.load(skills.path), Agent.load(policy.path)
+    actors = {
+        "Random actions": (lambda obs: maze.action_space.sample(), lambda: None, "tab:red"),
+        "Skill prior": (prior.act, prior.reset, "tab:orange"),
+        "Trained policy": (trained.act, trained.reset, "tab:blue"),
+    }
+    for axes, (title, (act, reset, colour)) in zip(panels, actors.items(), strict=True):
+        _draw_maze(axes, maze, title)
+        for _ in range(EPISODES):
+            reset()
+            axes.plot(*_path(maze, act).T, color=colour, alpha=0.6, linewidth=1)
+    _draw_curve(curve, policy)
+    figure.savefig(out, dpi=100)
+    maze.close()
+
+
+def _path(maze: Maze, act: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    observations, reached = [maze.reset()[0]], False
+    while not reached and len(observations) <= STEP_LIMIT:
+        obs, _, reached, _, _ = maze.step(act(observations[-1]))
+        observations.append(obs)
+    return np.array(observations)[:, :2]
+
+
+def _draw_maze(axes: Axes, maze: Maze, title: str) -> None:
+    walls = np.where(maze.walls, 0.75, np.nan)
+    axes.imshow(walls, cmap="Greys", vmin=0, vmax=1, extent=maze.extent, zorder=2)
+    axes.plot(*maze.centre_of(START), "o", color="black", zorder=3)
+    axes.plot(*maze.centre_of(GOAL), "*", color="tab:green", markersize=15, zorder=3)
+    axes.set_title(title)
+    axes.set_axis_off()
+
+
+def _draw_curve(axes: Axes, policy: RunFolder) -> None:
+    with policy.progress.open() as file:
+        rows = list(csv.DictReader(file))
+    for column, label, colour in (
+        ("train/success", "training", "silver"),
+        ("eval/success", "evaluation", "tab:blue"),
+    ):
+        points = [(int(row["env_steps"]) / 1000, float(row[column])) for row in rows if row.get(column)]
+        axes.plot(*zip(*points, strict=True), label=label, color=colour)
+    axes.set(title="Success", xlabel="environment steps (thousands)", ylim=(-0.03, 1.03))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")

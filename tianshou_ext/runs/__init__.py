@@ -1,0 +1,1 @@
+"""The run folder: training into it, evaluating, and loading from it."""

@@ -1,0 +1,90 @@
+"""The options that all recipes share. Nothing here imports torch."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tianshou_ext.errors import check_options, require
+
+
+@dataclass(kw_only=True)
+class RunConfig:
+    """What every run needs."""
+
+    env: str | None = None
+    """A Gymnasium id, or module:factory for your own environment."""
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    """Arguments for the environment, such as '{"g": 9.81}'."""
+    steps: int = 100_000
+    """The budget: environment steps, warm-up included, or updates for an offline recipe."""
+    seed: int = 0
+    """Seeds the networks, the sampling and the environments."""
+    preset: str | None = None
+    """A named set of defaults, such as an original paper's."""
+    batch_size: int = 128
+    """Samples in an update."""
+    eval_every: int | None = None
+    """Steps between evaluations. Default: a tenth of the budget."""
+    final_episodes: int = 50
+    """Episodes in the evaluation of the final policy."""
+    checkpoint_every: int | None = None
+    """Steps between checkpoints. Default: as eval_every."""
+    device: str = "cpu"
+    """The torch device."""
+    threads: int = 1
+    """Torch threads. Networks of the default sizes gain little from more."""
+    progress: bool = True
+    """Show a progress bar."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="steps batch_size eval_every final_episodes checkpoint_every threads")
+        require(0 <= self.seed < 2**32, f"seed must be between 0 and 2**32 - 1, not {self.seed}")
+
+
+@dataclass(kw_only=True)
+class OfflineConfig(RunConfig):
+    """A run that learns from recorded episodes."""
+
+    data: str | None = None
+    """The npz file of episodes."""
+    data_keys: dict[str, str] = field(default_factory=dict)
+    """The arrays' names by role, where they are unusual, such as '{"obs": "qpos"}'."""
+    episode_length: int | None = None
+    """The step limit of the recorded episodes, if the file does not mark every ending."""
+    action_units: Literal["env", "unit"] = "env"
+    """Whether recorded actions are in the environment's units or in [-1, 1]."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.data, "this recipe needs --data")
+
+
+@dataclass(kw_only=True)
+class OffPolicyConfig(RunConfig):
+    """A run that learns from its own replay."""
+
+    n_envs: int = 8
+    """Training environments, stepped together."""
+    updates_per_decision: float = 1.0
+    """Updates for each row collected: a skill, or an action with its repeats."""
+    warmup_steps: int | None = None
+    """Environment steps before the first update. Default: 500 decisions, or a quarter of a small budget."""
+    warmup_updates: int = 0
+    """Updates made at once when the warm-up ends."""
+    buffer_size: int = 1_000_000
+    """Rows of replay, at most."""
+    prioritized: bool = False
+    """Replay rows by their last error (exponent 0.6, correction 0.4)."""
+    eval_episodes: int = 20
+    """Episodes in each evaluation during training."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_options(
+            self,
+            positive="n_envs updates_per_decision buffer_size eval_episodes",
+            non_negative="warmup_steps warmup_updates",
+        )
+        require(
+            (self.warmup_steps or 0) < self.steps,
+            f"warmup_steps ({self.warmup_steps}) leaves none of the {self.steps} steps to learn in",
+        )

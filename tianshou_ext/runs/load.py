@@ -1,0 +1,58 @@
+"""Rebuilding a policy from its checkpoint."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+import tianshou_ext
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.policies.base import Learner
+from tianshou_ext.policies.checkpoint import read_checkpoint, space_from_data
+from tianshou_ext.runs.folder import RunFolder
+
+
+def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **networks: nn.Module) -> Any:
+    """The policy that `policy.save` wrote to `path`, or the final policy of a run folder.
+
+    A file holds no code, so networks of your own are passed again, under the constructor's names; the saved
+    weights are loaded into them.
+    """
+    file = RunFolder(path).checkpoint if Path(path).is_dir() else Path(path)
+    contents = read_checkpoint(file)
+    try:
+        needed = _own_networks(contents["blueprint"])
+        for name in needed - networks.keys():
+            raise InputError(
+                f"it was saved with a network of your own: pass it again, as load(path, {name}=...)"
+            )
+        for name in networks.keys() - needed:
+            raise InputError(f"it was saved without a network of your own as {name!r}")
+        with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
+            policy = _build(contents["blueprint"], networks, device)
+        policy.load_state_dict(contents["weights"])
+        for name, optim in policy.optimizers().items():
+            optim.load_state_dict(contents["optimizers"][name])
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{file} does not fit the policy it describes: {error!r}") from None
+    return policy
+
+
+def _own_networks(blueprint: dict[str, Any]) -> set[str]:
+    return set(blueprint["own_networks"]).union(*map(_own_networks, blueprint.get("policies", {}).values()))
+
+
+def _build(blueprint: dict[str, Any], networks: dict[str, nn.Module], device: str | torch.device) -> Learner:
+    name = blueprint["policy"]
+    require(name in tianshou_ext.__all__ and name.endswith("Policy"), f"this tianshou-ext has no {name}")
+    return getattr(tianshou_ext, name)(
+        **{key: space_from_data(data) for key, data in blueprint.get("spaces", {}).items()},
+        **{key: _build(inner, networks, device) for key, inner in blueprint.get("policies", {}).items()},
+        **{key: networks[key] for key in blueprint["own_networks"]},
+        **blueprint["options"],
+        device=device,
+    )

@@ -1,0 +1,55 @@
+"""`progress.csv`, TensorBoard events and the progress bar."""
+
+import sys
+from typing import Any
+
+from stable_baselines3.common.logger import configure
+from tianshou.utils import LazyLogger
+from tqdm import tqdm
+
+from tianshou_ext.runs.folder import RunFolder
+
+
+class RunLogger(LazyLogger):
+    """A Tianshou logger in front of Stable-Baselines3's. Losses are averaged from one row to the next.
+
+    `unit` names the budget's steps, "env_steps" or "updates", and is the x axis of everything logged.
+    """
+
+    def __init__(self, folder: RunFolder, unit: str, total: int, show_progress: bool) -> None:
+        super().__init__()
+        self.unit = unit
+        self._log = configure(str(folder.path), ["csv", "tensorboard"])
+        self._bar = tqdm(
+            desc=folder.path.name,
+            total=total,
+            unit=" " + unit.replace("_", " "),
+            disable=not show_progress,
+            mininterval=0.5 if sys.stderr.isatty() else 20,
+            maxinterval=60,
+            smoothing=0.05,
+        )
+        self._shown: dict[str, str] = {}
+
+    def log_update_data(self, log_data: dict[str, Any], step: int) -> None:
+        for name, value in log_data.items():
+            if isinstance(value, float) and name != "train_time":
+                self._log.record_mean(f"update/{name}", value)
+
+    def record(self, group: str, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self._log.record(f"{group}/{name}", value)
+        for name in [name for name in ("success", "return", "loss") if name in values][:1]:
+            self._shown[f"{group} {name}"] = f"{values[name]:.2f}"
+
+    def write_row(self, step: int) -> None:
+        self._log.record(self.unit, step, exclude="tensorboard")
+        self._log.dump(step)
+        self._bar.set_postfix(self._shown, refresh=False)
+
+    def advance(self, step: int) -> None:
+        self._bar.update(step - self._bar.n)
+
+    def close(self) -> None:
+        self._bar.close()
+        self._log.close()
