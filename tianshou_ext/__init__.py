@@ -8,13 +8,19 @@ import gymnasium
 if TYPE_CHECKING:
     from tianshou_ext.data.episodes import Episode, Episodes
     from tianshou_ext.data.load import load_episodes
+    from tianshou_ext.envs.features import FeatureVectorEnv
+    from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
     from tianshou_ext.envs.skills import SkillVectorEnv
     from tianshou_ext.errors import InputError
     from tianshou_ext.host.buffer import UniformVectorReplayBuffer
+    from tianshou_ext.policies.icvf.policy import ICVFPolicy
     from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy
     from tianshou_ext.policies.skills.vae import SkillVAEPolicy
+    from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
+    from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy
     from tianshou_ext.runs.agent import Agent
     from tianshou_ext.runs.load import load
+    from tianshou_ext.runs.value_picture import plot_value
 
 __version__ = "0.1.0"
 
@@ -22,13 +28,20 @@ __all__ = [
     "Agent",
     "Episode",
     "Episodes",
+    "FeatureVectorEnv",
+    "GoalPotential",
+    "ICVFPolicy",
     "InputError",
+    "ShapedCollector",
     "SkillPriorSACPolicy",
     "SkillVAEPolicy",
     "SkillVectorEnv",
+    "TDMPCPolicy",
+    "TDMPCPriorPolicy",
     "UniformVectorReplayBuffer",
     "load",
     "load_episodes",
+    "plot_value",
 ]
 
 # Imported on first use, so that `--help` does not wait for torch.
@@ -36,13 +49,20 @@ _HOMES = {
     "Agent": "runs.agent",
     "Episode": "data.episodes",
     "Episodes": "data.episodes",
+    "FeatureVectorEnv": "envs.features",
+    "GoalPotential": "envs.shaping",
+    "ICVFPolicy": "policies.icvf.policy",
     "InputError": "errors",
+    "ShapedCollector": "envs.shaping",
     "SkillPriorSACPolicy": "policies.skills.sac",
     "SkillVAEPolicy": "policies.skills.vae",
     "SkillVectorEnv": "envs.skills",
+    "TDMPCPolicy": "policies.tdmpc.policy",
+    "TDMPCPriorPolicy": "policies.tdmpc.prior",
     "UniformVectorReplayBuffer": "host.buffer",
     "load": "runs.load",
     "load_episodes": "data.load",
+    "plot_value": "runs.value_picture",
 }
 
 

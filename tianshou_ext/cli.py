@@ -20,6 +20,9 @@ from tianshou_ext.runs.folder import RunFolder
 RECIPES: dict[str, tuple[type, str]] = {
     "skills": (configs.SkillsRecipe, "skills:train_skills"),
     "skill-sac": (configs.SkillSACRecipe, "skills:train_skill_sac"),
+    "tdmpc": (configs.TDMPCRecipe, "tdmpc:train_tdmpc"),
+    "skill-tdmpc": (configs.SkillTDMPCRecipe, "tdmpc:train_skill_tdmpc"),
+    "icvf": (configs.ICVFRecipe, "icvf:train_icvf"),
 }
 
 

@@ -50,7 +50,7 @@ def find_columns(source: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str
 
 def _read(source: Mapping[str, Any], stem: str) -> dict[str, np.ndarray]:
     """The array or dict `stem`, or the dict that is spread over names such as "stem/a" and "stem.b"."""
-    parts = {}
+    parts: dict[str, Any] = {}
     for name in source:
         if name == stem or name.startswith((f"{stem}/", f"{stem}.")):
             parts |= leaves(source[name], name[len(stem) + 1 :])

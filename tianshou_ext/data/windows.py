@@ -1,6 +1,5 @@
 """Buffers over recorded episodes, for Tianshou's offline trainer."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,9 +37,6 @@ class EpisodeBuffer(ReplayBuffer):
         n_chunks = min(len(self), len(self) * observations.size // 2**22 + 1)
         for rows in np.array_split(np.arange(len(self)), n_chunks):
             observations.observe(observations.flatten(self.view(rows)))
-
-    @abstractmethod
-    def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]: ...
 
 
 class WindowBuffer(EpisodeBuffer):

@@ -1,5 +1,7 @@
 """Demonstrations for the maze: short trips between random cells, none of which shows the task."""
 
+from pathlib import Path
+
 import numpy as np
 
 from tianshou_ext.envs.maze import Cell, Maze
@@ -8,8 +10,8 @@ LONGEST_TRIP = 10  # cells; the task's start and goal are 15 apart
 TRIP_STEP_LIMIT = 800
 
 
-def maze_demonstrations(steps: int, seed: int) -> dict[str, np.ndarray]:
-    """Whole trips of a noisy waypoint controller, `steps` steps or a few more, for `load_episodes`."""
+def save_demonstrations(path: Path, seed: int, steps: int = 150_000) -> int:
+    """Write whole trips of a noisy waypoint controller, `steps` steps or a few more. Returns their number."""
     maze, rng = Maze(), np.random.default_rng(seed)
     maze.reset(seed=seed)
     distances = {cell: maze.distances_to(cell) for cell in maze.distances_to((1, 1))}
@@ -32,11 +34,9 @@ def maze_demonstrations(steps: int, seed: int) -> dict[str, np.ndarray]:
             length += 1
         lengths.append(length)
     maze.close()
-    return {
-        "obs": np.array(observations, np.float32),
-        "act": np.array(actions, np.float32),
-        "lengths": np.array(lengths),
-    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, obs=np.array(observations, np.float32), act=np.array(actions, np.float32), lengths=lengths)
+    return len(lengths)
 
 
 def _waypoints(maze: Maze, distances: dict[Cell, int]) -> dict[Cell, np.ndarray]:

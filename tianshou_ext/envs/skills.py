@@ -1,5 +1,6 @@
 """Vector environments whose step is a whole skill."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -25,6 +26,24 @@ class Skills(Protocol):
 
     def follow(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
         """The actions, in the environment's units, for step `step` [N] of the skills begun as `plan`."""
+
+
+@dataclass
+class ActionRepeat:
+    """The simplest skills: each is an action, held for `horizon` steps."""
+
+    action_space: gym.spaces.Box
+    horizon: int
+    frames: int = 1
+
+    def __post_init__(self) -> None:
+        self.skill_space = self.action_space
+
+    def begin(self, obs: Any, skill: np.ndarray) -> np.ndarray:
+        return skill
+
+    def follow(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return plan
 
 
 def view(skills: Skills, previous: np.ndarray, current: np.ndarray) -> np.ndarray:

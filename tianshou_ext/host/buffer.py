@@ -21,7 +21,12 @@ class UniformVectorReplayBuffer(VectorReplayBuffer):
         )
 
     def _compile(self) -> None:
-        """Leave numba's five seconds to the first call of `prev` or `next`, if there is one."""
+        """Leave numba's five seconds to the first call of `prev`, if there is one."""
+
+    def next(self, index: np.ndarray) -> np.ndarray:
+        ring = np.searchsorted(self.subbuffer_edges, index, side="right") - 1
+        start, moves = self.subbuffer_edges[ring], ~(self.done[index] | (index == self.last_index[ring]))
+        return start + (index - start + moves) % np.maximum(self._lengths[ring], 1)
 
     def hasnull(self) -> bool:
         return False

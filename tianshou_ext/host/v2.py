@@ -123,7 +123,7 @@ class OfflineBase(_Bridge, OfflineAlgorithm):
 
 
 def epochs(
-    policy: _Bridge,
+    policy: Any,
     source: Any,
     *,
     steps: int,

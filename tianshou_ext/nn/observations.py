@@ -20,7 +20,7 @@ def leaves(tree: Any, path: str = "") -> dict[str, Any]:
         tree = Batch(tree)  # how vector environments return dict observations
     if not isinstance(tree, Mapping | Batch):
         return {path: tree}
-    parts = {}
+    parts: dict[str, Any] = {}
     for key, branch in tree.items():
         parts |= leaves(branch, f"{path}/{key}" if path else key)
     return parts
@@ -106,7 +106,9 @@ class Observations(nn.Module):
                 raise InputError(f"observations should hold {wanted}, but hold {found}")
             part = parts[path] = given[path] if isinstance(given[path], Tensor) else np.asarray(given[path])
             if space.shape and part.shape[-len(space.shape) :] != space.shape:
-                raise InputError(f"{_name(path)} should have shape {space.shape}, not {part.shape[1:]}")
+                raise InputError(
+                    f"{_name(path)} should have shape {space.shape}, but the shape given is {part.shape}"
+                )
         return parts
 
     def flatten(self, obs: Any) -> Tensor:

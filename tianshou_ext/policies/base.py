@@ -125,8 +125,8 @@ class Learner(nn.Module):
     def _require_wrapper(self, wrapped: bool) -> None:
         if not wrapped:
             raise InputError(
-                f"a step of {type(self).__name__} is several steps of the environment, but these environments "
-                "lack the skill wrapper: use SkillVectorEnv(envs, skills), or policy.wrap(envs)"
+                f"a step of {type(self).__name__} is several steps of the environment, but these "
+                "environments lack the skill wrapper: use SkillVectorEnv(envs, skills), or policy.wrap(envs)"
             )
 
     # Saving

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import gymnasium as gym
 
@@ -15,6 +17,8 @@ from tianshou_ext.recipes.configs import OverSkills
 from tianshou_ext.runs.config import OfflineConfig, RunConfig
 from tianshou_ext.runs.folder import environment_for
 from tianshou_ext.runs.load import load
+
+P = TypeVar("P")
 
 
 def env_factory(config: RunConfig) -> Callable[[], gym.Env]:
@@ -31,22 +35,25 @@ def read_data(config: OfflineConfig) -> Episodes:
     )
 
 
-def load_skills(config: OverSkills) -> SkillVAEPolicy:
-    """The run's skills, checked against its environment, which defaults to theirs."""
-    skills = load(str(config.skills), device=config.device)
-    require(
-        isinstance(skills, SkillVAEPolicy), f"{config.skills} holds a {type(skills).__name__}, not skills"
-    )
-    config.env, saved_kwargs = environment_for(str(config.skills), config.env)
-    config.env_kwargs = saved_kwargs | config.env_kwargs
+def load_for_env(path: str, kind: type[P], config: RunConfig) -> P:
+    """The policy saved at `path`, which must be a `kind` made for the spaces of the run's environment."""
+    policy = load(path, device=config.device)
+    require(isinstance(policy, kind), f"{path} holds a {type(policy).__name__}, not a {kind.__name__}")
     with closing(env_factory(config)()) as env:
         try:
-            skills.check_env(env)
+            policy.check_env(env)
         except InputError as error:
-            raise InputError(
-                f"{config.skills} was made for other spaces than {config.env}'s: {error}"
-            ) from None
-    return skills
+            raise InputError(f"{path} was made for other spaces than {config.env}'s: {error}") from None
+    return policy
+
+
+def load_skills(config: OverSkills) -> SkillVAEPolicy:
+    """The run's skills. Its environment defaults to theirs."""
+    path = str(config.skills)
+    require(Path(path).exists(), f"{path}: no such run")
+    config.env, saved_kwargs = environment_for(path, config.env)
+    config.env_kwargs = saved_kwargs | config.env_kwargs
+    return load_for_env(path, SkillVAEPolicy, config)
 
 
 def discount_for(config: RunConfig, horizon: int) -> float | None:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Literal, get_type_hints
 
-from tianshou_ext.errors import require
+from tianshou_ext.errors import check_options, require
+from tianshou_ext.policies.icvf.config import ICVFConfig
 from tianshou_ext.policies.skills.config import SkillPriorSACConfig, SkillVAEConfig
+from tianshou_ext.policies.tdmpc.config import TDMPCConfig, TDMPCPriorConfig
 from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig
 
 
@@ -27,7 +29,56 @@ class SkillsRecipe(OfflineConfig):
 
 
 @dataclass(kw_only=True)
-class OverSkills(OffPolicyConfig):
+class ICVFRecipe(OfflineConfig):
+    """Learn how far states are from each other, from observations alone."""
+
+    recipe: Literal["icvf"] = "icvf"
+    """The recipe that these options are for."""
+    steps: int = 4_000
+    """The budget, in updates."""
+    batch_size: int = 256
+    """Samples in an update."""
+    decay_lr: bool = True
+    """Lower the learning rate linearly to a fiftieth, which settles the values."""
+    goal: list[float] | dict[str, Any] | None = None
+    """The goal of value.png. Default: the environment's, or the first episode's last observation."""
+    picture_dims: tuple[int, int] | None = None
+    """The two dimensions of the observation that value.png shows. Default: the first two."""
+    policy: ICVFConfig = field(default_factory=ICVFConfig)
+
+
+@dataclass(kw_only=True)
+class ShapingConfig:
+    """How --icvf shapes the rewards."""
+
+    goal: list[float] | dict[str, Any] | str = "goal_obs"
+    """The goal observation, or the key under which the environment's info holds it."""
+    scale: float = 5.0
+    """The potential's rise from out of reach to the goal, in the units of the reward."""
+    zero_at: Literal["far", "goal"] = "goal"
+    """Where the potential is 0. It is positive with far, and negative with goal."""
+    discounted: bool = True
+    """Discount the next potential as the learner does, which keeps the best policy as it is."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="scale")
+
+
+@dataclass(kw_only=True)
+class OnlineRecipe(OffPolicyConfig):
+    """A run that learns from rewards."""
+
+    icvf: str | None = None
+    """The run folder or checkpoint of a value function to shape the rewards with."""
+    shaping: ShapingConfig = field(default_factory=ShapingConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.icvf or self.shaping == ShapingConfig(), "the shaping options need --icvf")
+
+
+@dataclass(kw_only=True)
+class OverSkills(OnlineRecipe):
     """A run whose decisions are skills."""
 
     skills: str | None = None
@@ -49,3 +100,33 @@ class SkillSACRecipe(OverSkills):
     updates_per_decision: float = 0.5
     """Updates for each skill collected."""
     policy: SkillPriorSACConfig = field(default_factory=SkillPriorSACConfig)
+
+
+@dataclass(kw_only=True)
+class TDMPCRecipe(OnlineRecipe):
+    """Learn a task from scratch by planning in a learned model."""
+
+    recipe: Literal["tdmpc"] = "tdmpc"
+    """The recipe that these options are for."""
+    steps: int = 20_000
+    """The budget, in environment steps, warm-up and repeats included."""
+    n_envs: int = 4
+    """Training environments, stepped together."""
+    updates_per_decision: float = 0.5
+    """Updates for each action collected, with its repeats."""
+    warmup_updates: int = 500
+    """Updates made at once when the warm-up ends."""
+    eval_episodes: int = 5
+    """Episodes in each evaluation during training."""
+    policy: TDMPCConfig = field(default_factory=TDMPCConfig)
+
+
+@dataclass(kw_only=True)
+class SkillTDMPCRecipe(OverSkills):
+    """Learn a task by planning over skills, held near their prior."""
+
+    recipe: Literal["skill-tdmpc"] = "skill-tdmpc"
+    """The recipe that these options are for."""
+    updates_per_decision: float = 0.5
+    """Updates for each skill collected."""
+    policy: TDMPCPriorConfig = field(default_factory=TDMPCPriorConfig)

@@ -48,6 +48,71 @@ def _skill_sac(target_kl: float, critic_depth: int, batch_size: int, buffer_size
     }
 
 
+_TDMPC: Preset = {
+    "n_envs": 1,
+    "policy.normalize_obs": False,
+    "policy.image_shift": 4,
+    "policy.latent_size": 50,
+    "policy.width": 512,
+    "policy.encoder_width": 256,
+    "policy.activation": "elu",
+    "policy.gamma": 0.99,
+    "policy.reward_scale": 1.0,
+    "policy.tau": 0.01,
+    "policy.target_interval": 2,
+    "policy.plan_from": "previous",
+    "policy.plan_horizon": 5,
+    "policy.iterations": 6,
+    "policy.samples": 512,
+    "policy.actor_samples": 25,
+    "policy.elites": 64,
+    "policy.temperature": 0.5,
+    "policy.exploration": 1.0,
+}
+
+
+def _skill_tdmpc(target_kl: float, reward_scale: float) -> Preset:
+    return _TDMPC | {
+        "steps": 2_000_000,
+        "prioritized": False,
+        "updates_per_decision": 10.0,
+        "warmup_steps": 5_000,
+        "policy.reward_scale": reward_scale,
+        "policy.reward_norm": True,
+        "policy.head_gain": 0.01,
+        "policy.horizon": 4,
+        "policy.adam_eps": 1e-7,
+        "policy.schedule": 2_500,
+        "policy.learn_std": False,
+        "policy.distill_updates": 0,
+        "policy.alpha": 1.0,
+        "policy.tune_alpha": False,
+        "policy.alpha_min": 0.0,
+        "policy.alpha_lr": 3e-4,
+        "policy.target_kl": target_kl,
+    }
+
+
+_ICVF: Preset = {
+    "steps": 1_000_000,
+    "decay_lr": False,
+    "policy.normalize_obs": False,
+    "policy.hidden": [256, 256],
+    "policy.layer_norm": False,
+    "policy.members": 2,
+    "policy.stride": 1,
+    "policy.p_current": 0.2,
+    "policy.p_future": 0.5,
+    "policy.p_random": 0.3,
+    "policy.p_same_goal": 0.5,
+    "policy.final_observations": False,
+    "policy.gamma": 0.99,
+    "policy.expectile": 0.9,
+    "policy.clip_values": False,
+    "policy.tau": 0.005,
+    "policy.lr": 3e-4,
+}
+
 PRESETS: dict[str, dict[str, Preset]] = {
     "skills": {
         "paper-maze": _skills(beta=1e-3, validation=0.1),
@@ -59,4 +124,33 @@ PRESETS: dict[str, dict[str, Preset]] = {
         "paper-kitchen": _skill_sac(target_kl=5.0, critic_depth=6, batch_size=256, buffer_size=1_000_000),
         "paper-calvin": _skill_sac(target_kl=5.0, critic_depth=6, batch_size=256, buffer_size=1_000_000),
     },
+    "tdmpc": {
+        "paper": _TDMPC
+        | {
+            "steps": 500_000,
+            "batch_size": 512,
+            "prioritized": True,
+            "warmup_steps": 20_000,
+            "warmup_updates": 5_000,
+            "policy.action_repeat": 4,
+            "policy.horizon": 5,
+            "policy.schedule": 25_000,
+        },
+    },
+    # The maze and CALVIN pay 100, whose squared error would meet the loss's clamp and never be learned.
+    "skill-tdmpc": {
+        "paper-maze": _skill_tdmpc(target_kl=1.0, reward_scale=0.01),
+        "paper-kitchen": _skill_tdmpc(target_kl=5.0, reward_scale=1.0),
+        "paper-calvin": _skill_tdmpc(target_kl=5.0, reward_scale=0.01),
+    },
+    "icvf": {
+        "paper": _ICVF,
+        "paper-pixels": _ICVF | {"batch_size": 64, "policy.lr": 5e-5, "policy.adam_eps": 3.125e-4},
+    },
 }
+
+
+def policy_options(recipe: str, preset: str) -> dict[str, Any]:
+    """A preset's options for the policy, as its constructor takes them."""
+    options = PRESETS[recipe][preset].items()
+    return {name.removeprefix("policy."): value for name, value in options if name.startswith("policy.")}

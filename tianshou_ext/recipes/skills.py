@@ -9,6 +9,7 @@ from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy
 from tianshou_ext.policies.skills.vae import SkillVAEPolicy
 from tianshou_ext.recipes.common import discount_for, env_factory, load_skills, read_data
 from tianshou_ext.recipes.configs import SkillSACRecipe, SkillsRecipe
+from tianshou_ext.recipes.icvf import collector_for
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.training import start, train_off_policy, train_offline
@@ -42,4 +43,4 @@ def train_skill_sac(config: SkillSACRecipe, folder: RunFolder) -> dict[str, Any]
     if config.policy.gamma is None:
         config.policy.gamma = discount_for(config, skills.horizon)
     policy = SkillPriorSACPolicy(skills=skills, device=config.device, **asdict(config.policy))
-    return train_off_policy(policy, env_factory(config), config, folder)
+    return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))

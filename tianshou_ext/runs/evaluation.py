@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,11 @@ from tianshou.env import DummyVectorEnv
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.monitor import Monitor, summarize
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.host import OfflineBase
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
+from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.policies.base import Learner
+from tianshou_ext.policies.icvf.policy import ICVFPolicy
+from tianshou_ext.policies.skills.vae import SkillVAEPolicy
 from tianshou_ext.runs.folder import environment_for
 from tianshou_ext.runs.load import load
 
@@ -39,45 +42,16 @@ class Evaluator:
         except InputError as error:
             raise InputError(f"{type(policy).__name__} was made for other spaces: {error}") from None
 
-    def __call__(
-        self, episodes: int, seed: int, random: bool = False, on_step: Any = None
-    ) -> dict[str, float]:
-        """Mean `return`, `length` and `success`. With `random`, of uniform actions in place of the policy."""
-        chosen = self._envs[:episodes]
-        monitor = Monitor(DummyVectorEnv([partial(chosen.__getitem__, i) for i in range(len(chosen))]))
+    def __call__(self, episodes: int, seed: int, on_step: Any = None) -> dict[str, float]:
+        """Mean `return`, `length` and `success`. `on_step` is the collector's step hook."""
+        monitor = Monitor(DummyVectorEnv([lambda env=env: env for env in self._envs[:episodes]]))
         envs = self.policy.wrap(monitor)
         envs.seed(seed)
         unused = UniformVectorReplayBuffer(len(envs), len(envs), random_seed=0)
         collector = Collector(self.policy, envs, unused, on_step_hook=on_step)
-        if random:
-            collector._action_space = [env.action_space for env in chosen]  # 2.x reads it below wrappers
-            for i, env in enumerate(chosen):
-                env.action_space.seed(seed + i)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            collector.collect(n_episode=episodes, random=random, reset_before_collect=True)
+        with seeded(seed, self.policy.n_updates.device):
+            collector.collect(n_episode=episodes, reset_before_collect=True)
         return summarize(monitor.outcomes)
-
-    def beside_random(self, episodes: int, seed: int) -> dict[str, Any]:
-        """The results of a policy that learned from data, with those of uniform actions under "random".
-
-        Each gains `spread`: the deviation of the states visited, as a share of the data's. It tells a prior
-        that moves like the demonstrations from one that does not, even where neither earns any reward.
-        """
-        frame, results = self.policy.single_frame, []
-        data = self.policy.examples[:, -frame.size :] if not frame.images else None
-        for random in (False, True) if self._envs[0].action_space.is_bounded() else (False,):
-            visited: list[torch.Tensor] = []
-
-            def visit(_: Any, step: Any, visited: list[torch.Tensor] = visited) -> None:
-                visited.append(frame.flatten(step.obs))
-
-            result = self(episodes, seed, random, None if data is None else visit)
-            if data is not None:
-                shares = torch.cat(visited).std(0) / data.std(0)
-                result["spread"] = float(np.nan_to_num(shares[data.std(0) > 1e-6].mean().item()))
-            results.append(result)
-        return results[0] | {"random": results[1]} if len(results) > 1 else results[0]
 
     def close(self) -> None:
         for env in self._envs:
@@ -92,12 +66,47 @@ def evaluate_run(
     require(seed >= 0, f"seed must be 0 or more, not {seed}")
     torch.set_num_threads(1)
     policy = load(run)
+    require(
+        not isinstance(policy, ICVFPolicy), f"{run} holds a value function, which has no actor to evaluate"
+    )
     if deterministic is not None:
         policy.config.deterministic_eval = deterministic
     name, options = environment_for(run, env)
     require(name, f"{run} names no environment: pass --env")
-    evaluator = Evaluator(policy, partial(make_env, str(name), options), episodes)
-    play = evaluator.beside_random if isinstance(policy, OfflineBase) else evaluator
-    result = {"episodes": episodes, **play(episodes, seed)}
-    evaluator.close()
-    return result
+    new_env = partial(make_env, str(name), options)
+    if isinstance(policy, SkillVAEPolicy):
+        rng = np.random.default_rng(seed)
+        uniform = partial(rng.uniform, policy.action_space.low, policy.action_space.high)
+        random = _explore(policy, lambda: _ActionsFrom(new_env(), uniform), episodes, seed)
+        return {"episodes": episodes, **_explore(policy, new_env, episodes, seed), "random": random}
+    with closing(Evaluator(policy, new_env, episodes)) as evaluate:
+        return {"episodes": episodes, **evaluate(episodes, seed)}
+
+
+class _ActionsFrom(gym.ActionWrapper):
+    """Ignores the policy."""
+
+    def __init__(self, env: gym.Env, source: Callable[[], np.ndarray]) -> None:
+        super().__init__(env)
+        self.source = source
+
+    def action(self, action: np.ndarray) -> np.ndarray:
+        return self.source().astype(action.dtype)
+
+
+def _explore(
+    skills: SkillVAEPolicy, new_env: Callable[[], gym.Env], episodes: int, seed: int
+) -> dict[str, float]:
+    """The prior's results, with `spread`: the deviation of the states it visits, as a share of the data's.
+
+    That tells a prior which moves like the demonstrations from one which does not, even where neither earns
+    any reward. Images have no such measure.
+    """
+    frame, visited = skills.single_frame, []
+    with closing(Evaluator(skills, new_env, episodes)) as evaluate:
+        if frame.images:
+            return evaluate(episodes, seed)
+        result = evaluate(episodes, seed, lambda _, step: visited.append(frame.flatten(step.obs)))
+    demonstrated = skills.examples[:, -frame.size :].std(0)
+    shares = (torch.cat(visited).std(0) / demonstrated)[demonstrated > 1e-6]
+    return result | {"spread": shares.mean().nan_to_num().item()}

@@ -120,7 +120,8 @@ class SkillPriorSACConfig:
         check_options(
             self,
             positive="reward_scale alpha_lr max_kl critic_width critic_depth actor_lr critic_lr tau",
-            non_negative="alpha alpha_min target_kl final_target_kl target_kl_updates target_kl_delay kl_samples",
+            non_negative="alpha alpha_min target_kl final_target_kl target_kl_updates "
+            "target_kl_delay kl_samples",
             fraction="gamma tau",
         )
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")

@@ -1,0 +1,37 @@
+"""The IMPALA encoder (Espeholt et al., ICML 2018)."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+
+class ImpalaEncoder(nn.Module):
+    """Stages of a convolution, a max-pool that halves the image, and two residual blocks; then flattened.
+
+    With the default `widths`, 64 x 64 pixels give 2,048 features.
+    """
+
+    def __init__(self, shape: tuple[int, int, int], widths: Sequence[int] = (16, 32, 32)) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for channels, width in zip([shape[0], *widths], widths, strict=False):
+            pool = nn.MaxPool2d(3, stride=2, padding=1)
+            self.layers.extend([_convolution(channels, width), pool, _Residual(width), _Residual(width)])
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.layers(pixels / 255).relu().flatten(1)
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            nn.ReLU(), _convolution(width, width), nn.ReLU(), _convolution(width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(x)
+
+
+def _convolution(n_in: int, n_out: int) -> nn.Conv2d:
+    return nn.Conv2d(n_in, n_out, 3, padding=1)

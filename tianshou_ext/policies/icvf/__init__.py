@@ -1,0 +1,1 @@
+"""ICVF: values between pairs of states, learned from observations alone."""

@@ -1,0 +1,88 @@
+"""The options of `ICVFPolicy`. They are the constructor's keywords and the recipe's `--policy.*`."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tianshou_ext.errors import check_options, require
+
+
+@dataclass(kw_only=True)
+class ICVFConfig:
+    """The intention-conditioned value function."""
+
+    obs_keys: list[str] | None = None
+    """The parts of a dict observation to use, in order. Default: all."""
+    normalize_obs: bool = True
+    """Standardise observations by the data's mean and deviation."""
+    network_type: Literal["multilinear", "monolithic"] = "multilinear"
+    """Only the multilinear network has features."""
+    hidden: list[int] = field(default_factory=lambda: [64, 64])
+    """Widths of each MLP's layers. The last is the number of a member's features."""
+    activation: Literal["relu", "gelu"] = "relu"
+    """Follows each layer. The original takes gelu with a layer norm, and relu without."""
+    layer_norm: bool = True
+    """Follow each activation with a layer norm."""
+    members: int = 2
+    """Independent networks in the ensemble."""
+
+    stride: int | None = None
+    """Environment steps in one transition. Default: a sixth of the median episode."""
+    p_current: float = 0.1
+    """Probability that a goal is the state itself."""
+    p_future: float = 0.4
+    """Probability that it is a later state of the episode."""
+    p_random: float = 0.5
+    """Probability that it is any state of the data."""
+    p_same_goal: float = 0.8
+    """Probability that the outcome is the intent, and not a goal drawn for itself."""
+    intent_same_episode: bool = False
+    """Draw later states in place of random ones as intents."""
+    max_distance: int | None = None
+    """A later state is at most this many transitions ahead."""
+    final_observations: bool = True
+    """Make each episode's final observation a state too, one that leads to itself."""
+    reward_scale: float = 1.0
+    """The reward is reward_scale at the goal, 0 elsewhere, plus reward_shift."""
+    reward_shift: float = -1.0
+    """See reward_scale."""
+    terminal: bool = True
+    """Stop counting at the goal."""
+
+    gamma: float = 0.98
+    """Discount per transition."""
+    expectile: float = 0.95
+    """Weight of the transitions that serve the intent; the others get 1 - expectile."""
+    min_q: bool = True
+    """Judge a transition by the ensemble's lowest value of the next state, not the mean."""
+    no_intent: bool = False
+    """Ignore intents, and so evaluate the data's own policy."""
+    clip_values: bool = True
+    """Clamp the target network's values to those that the rewards allow."""
+    tau: float = 0.05
+    """Share by which the target network moves at each update."""
+    periodic_target: bool = False
+    """Copy the network to its target every 1 / tau updates instead."""
+    lr: float = 3e-3
+    """Learning rate."""
+    adam_eps: float = 1e-8
+    """Adam's epsilon."""
+
+    @property
+    def value_range(self) -> tuple[float, float]:
+        """The values of a goal that is never reached, and of one that is reached now and for ever."""
+        reward = self.reward_scale + self.reward_shift
+        return self.reward_shift / (1 - self.gamma), reward if self.terminal else reward / (1 - self.gamma)
+
+    def __post_init__(self) -> None:
+        check_options(
+            self,
+            positive="members stride max_distance reward_scale tau lr adam_eps",
+            fraction="p_current p_future p_random p_same_goal gamma expectile tau",
+        )
+        total = self.p_current + self.p_future + self.p_random
+        require(
+            math.isclose(total, 1, abs_tol=1e-6), f"p_current + p_future + p_random must be 1, not {total:g}"
+        )
+        require(self.hidden and min(self.hidden) > 0, f"hidden must be positive widths, not {self.hidden}")
+        require(0 < self.gamma < 1, f"gamma must be above 0 and below 1, not {self.gamma}")

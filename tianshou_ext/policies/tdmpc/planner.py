@@ -1,0 +1,73 @@
+"""MPPI in the latent model, for all environments at once. E environments, H steps, N sequences each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tianshou_ext.policies.tdmpc.config import LatentPlannerConfig
+from tianshou_ext.policies.tdmpc.losses import Refit, refit, trajectory_value
+from tianshou_ext.policies.tdmpc.networks import Actor, LatentModel, precision
+
+MAX_STD = 2.0
+
+
+@dataclass
+class Planner:
+    model: LatentModel
+    actor: Actor
+    config: LatentPlannerConfig
+    gamma: float
+    min_std: float
+    predict_endings: bool
+
+    def search(self, z: Tensor, mean: Tensor) -> Refit:
+        """The last round's elites and Gaussian, from latents [E, L] and a first `mean` [H, E, A]."""
+        config, (horizon, n_envs, n_actions) = self.config, mean.shape
+        std = torch.full_like(mean, MAX_STD)
+        # The actor's sequences compete in every round, but are rolled out and scored once.
+        guides, guide_values = mean.new_empty(horizon, n_envs, 0, n_actions), mean.new_empty(n_envs, 0)
+        if config.actor_samples:
+            guides, guide_values = self.imagine(z, config.actor_samples, horizon, lambda t, z: self.actor(z))
+        if config.plan_from == "actor":
+            mean, std = guides.mean(2), guides.std(2).clamp(min=self.min_std)
+        for _ in range(config.iterations):
+            noise = torch.randn(horizon, n_envs, config.samples, n_actions, device=z.device)
+            draws = torch.addcmul(mean[:, :, None], std[:, :, None], noise).clamp_(-1, 1)
+            fit = refit(
+                torch.cat([draws, guides], 2),
+                torch.cat([self.score(z, draws), guide_values], 1),
+                mean,
+                elites=config.elites,
+                temperature=config.temperature,
+                momentum=config.momentum,
+                min_std=self.min_std,
+                max_std=MAX_STD,
+            )
+            mean, std = fit.mean, fit.std
+        return fit
+
+    def score(self, z: Tensor, actions: Tensor) -> Tensor:
+        """The values [E, N] of sequences [H, E, N, A]."""
+        rows = actions.flatten(1, 2)
+        return self.imagine(z, actions.shape[2], len(actions), lambda t, z: rows[t])[1]
+
+    def imagine(
+        self, z: Tensor, count: int, horizon: int, act_at: Callable[[int, Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Roll `count` sequences out from each latent: their actions [H, E, N, A] and values [E, N]."""
+        n_envs, z = len(z), z.repeat_interleave(count, 0)
+        actions, rewards, endings = [], [], []
+        with precision(self.config, z.device):
+            for t in range(horizon):
+                actions.append(act_at(t, z))
+                inputs = torch.cat([z, actions[-1]], -1)
+                rewards.append(self.model.reward(inputs).squeeze(-1))
+                z = self.model.dynamics(inputs)
+                if self.predict_endings:
+                    endings.append(self.model.termination(z).squeeze(-1))
+            q = self.model.values(z, self.actor(z))
+        ending = torch.stack(endings).sigmoid() if endings else None
+        values = trajectory_value(torch.stack(rewards).float(), q.float(), self.gamma, ending)
+        return torch.stack(actions).view(horizon, n_envs, count, -1), values.nan_to_num(0).view(n_envs, count)

@@ -1,0 +1,47 @@
+"""Windows of consecutive steps from any Tianshou replay buffer."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from tianshou.data import ReplayBuffer
+
+from tianshou_ext.errors import require
+from tianshou_ext.nn.observations import leaves
+
+
+class Windows(NamedTuple):
+    """H steps from each of B rows. All are [H, B, ...] but `obs_next`, which is [H·B, ...]."""
+
+    act: np.ndarray
+    rew: np.ndarray
+    terminated: np.ndarray
+    obs_next: Any
+    valid: np.ndarray
+
+
+def replay_windows(buffer: ReplayBuffer, starts: np.ndarray, horizon: int) -> Windows:
+    """A window stops at its episode's end, at the buffer's write position and at a reset that left no flag.
+
+    Its later steps are padding, where `valid` is False.
+    """
+    require(
+        not buffer.options["ignore_obs_next"],
+        "TD-MPC needs each episode's final observation: make the buffer without ignore_obs_next",
+    )
+    steps = [starts]
+    for _ in range(horizon - 1):
+        steps.append(buffer.next(steps[-1]))
+    rows = np.stack(steps)
+    valid = np.ones(rows.shape, bool)
+    valid[1:] = rows[1:] != rows[:-1]
+    # A trainer resets its collector when it starts, and so joins a warm-up's open episodes to the next.
+    reached = leaves(buffer.obs_next[rows[:-1]])
+    for path, part in leaves(buffer.obs[rows[1:]]).items():
+        valid[1:] &= (part == reached[path]).all(axis=tuple(range(2, part.ndim)))
+    return Windows(
+        buffer.act[rows],
+        buffer.rew[rows],
+        buffer.terminated[rows],
+        buffer.get(rows.ravel(), "obs_next"),
+        np.logical_and.accumulate(valid),
+    )

@@ -1,0 +1,36 @@
+"""The recipes `tdmpc` and `skill-tdmpc`."""
+
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
+from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy
+from tianshou_ext.recipes.common import discount_for, env_factory, load_skills
+from tianshou_ext.recipes.configs import SkillTDMPCRecipe, TDMPCRecipe
+from tianshou_ext.recipes.icvf import collector_for
+from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.training import start, train_off_policy
+
+
+def train_tdmpc(config: TDMPCRecipe, folder: RunFolder) -> dict[str, Any]:
+    start(config, folder)
+    if config.policy.gamma is None:
+        config.policy.gamma = discount_for(config, config.policy.action_repeat)
+    with closing(env_factory(config)()) as env:
+        policy = TDMPCPolicy(
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            device=config.device,
+            **asdict(config.policy),
+        )
+    return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))
+
+
+def train_skill_tdmpc(config: SkillTDMPCRecipe, folder: RunFolder) -> dict[str, Any]:
+    start(config, folder)
+    skills = load_skills(config)
+    if config.policy.gamma is None:
+        config.policy.gamma = discount_for(config, skills.horizon)
+    policy = TDMPCPriorPolicy(skills=skills, device=config.device, **asdict(config.policy))
+    return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))
