@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Another environment is another VENV and HOST, as in .ci/run.
+HOST ?= tianshou
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: install demo test lint bench results
+
+install: $(VENV)/installed
+
+$(VENV)/installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) torch
+	$(PIP) '$(HOST)' --editable '.[robotics,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/tianshou-ext demo
+
+test: install
+	$(BIN)/pytest --quiet --numprocesses 2
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks.tdmpc_speed
+	$(BIN)/python -m benchmarks.icvf_speed
+
+results: install
+	$(PIP) --editable '.[robotics,control]'
+	$(BIN)/python -m benchmarks.learning_runs
+	$(BIN)/python -m benchmarks.report

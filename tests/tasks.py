@@ -1,0 +1,91 @@
+"""Tiny environments with known answers, and demonstrations for them."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete
+
+from tianshou_ext import load_episodes
+
+
+class Line(gym.Env):
+    """A point on [-1, 1] must reach x = 0.8, which pays 1 and ends the episode. Action 2 stands still."""
+
+    observation_space = Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, limit=12, goal=0.8):
+        self.limit, self.goal, self.action_space = limit, goal, Box(1.0, 3.0, (1,))
+
+    def observe(self):
+        return np.array([self.x, 1.0], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.t = self.np_random.uniform(-0.2, 0.2), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert action.shape == (1,)
+        assert 1 - 1e-6 <= action[0] <= 3 + 1e-6
+        self.x, self.t = float(np.clip(self.x + 0.15 * (action[0] - 2), -1, 1)), self.t + 1
+        reached = self.x >= self.goal
+        return self.observe(), float(reached), reached, self.t >= self.limit, {"success": reached}
+
+
+class DictLine(Line):
+    observation_space = Dict(
+        {"arm": Dict({"x": Box(-1, 1, (1,))}), "bias": Box(0, 9, (1, 2)), "label": Discrete(3)}
+    )
+    keys = ("bias", "arm")
+
+    def observe(self):
+        return {"arm": {"x": np.float32([self.x])}, "bias": np.full((1, 2), 5, np.float32), "label": 1}
+
+
+class PixelLine(Line):
+    observation_space = Box(0, 255, (16, 16, 3), np.uint8)
+
+    def observe(self):
+        image = np.zeros((16, 16, 3), np.uint8)
+        image[:, round(7.5 * (self.x + 1))] = 255
+        return image
+
+
+class Constant(gym.Env):
+    """Pays 1 for ever in one state, but each episode ends after one step, in the way given."""
+
+    observation_space, action_space = Line.observation_space, Box(1.0, 3.0, (1,))
+
+    def __init__(self, terminate):
+        self.terminate = terminate
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32([0, 1]), {}
+
+    def step(self, action):
+        return np.float32([0, 1]), 1.0, self.terminate, not self.terminate, {}
+
+
+def line_arrays(kind=Line, episodes=40):
+    """One dict an episode: the point drifts left or right, and keeps to its direction."""
+    env, rng, recorded = kind(), np.random.default_rng(0), []
+    for seed in range(episodes):
+        observations, actions, done = [env.reset(seed=seed)[0]], [], False
+        while not done:
+            actions.append(np.float32([2 + (-1) ** seed * rng.uniform(0.6, 1)]))
+            obs, _, terminated, truncated, _ = env.step(actions[-1])
+            observations.append(obs)
+            done = terminated or truncated
+        recorded.append({"obs": np.array(observations), "act": np.array(actions)})
+    return recorded
+
+
+def line_demonstrations(kind=Line):
+    return load_episodes(line_arrays(kind))
+
+
+def save_line_demonstrations(path, **changes):
+    recorded = line_arrays()
+    arrays = {name: np.concatenate([one[name] for one in recorded]) for name in ("obs", "act")}
+    np.savez(path, **arrays | {"lengths": [len(one["act"]) for one in recorded]} | changes)
+    return path

@@ -1,0 +1,202 @@
+"""The command line, from the options to the files of a run."""
+
+import csv
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import yaml
+
+import tianshou_ext as ext
+from tests.subjects import same, weights
+from tests.tasks import save_line_demonstrations
+from tianshou_ext.cli import main, parse_recipe
+from tianshou_ext.recipes.presets import PRESETS, policy_options
+
+LINE = "--env tests.tasks:Line"
+SHORT = "--final-episodes 4 --progress false"
+ONLINE = f"{LINE} {SHORT} --eval-episodes 2 --eval-every 150 --batch-size 16 --n-envs 2"
+RUNS = {
+    "skills": f"skills {LINE} {SHORT} --data data.npz --steps 25 --policy.horizon 3",
+    "icvf": f"icvf {LINE} {SHORT} --data data.npz --steps 20 --batch-size 16",
+    "skill-sac": f"skill-sac {ONLINE} --skills skills --steps 300",
+    "tdmpc": f"tdmpc {ONLINE} --steps 300 --warmup-updates 6 --policy.action_repeat 3 --prioritized true",
+    "skill-tdmpc": f"skill-tdmpc {ONLINE} --skills skills --steps 300 --policy.distill_updates 3 "
+    "--icvf icvf --shaping.goal [0.8,1]",
+}
+
+
+def run(command):
+    return main(shlex.split(command))
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        save_line_demonstrations("data.npz")
+        for name, command in RUNS.items():
+            assert run(f"train {command} --out {name}") == 0
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def inside(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(trained, tmp_path / "work"))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_folder_is_complete_and_its_config_repeats_it(name, trained):
+    files = {path.name.split(".out.")[0] for path in (trained / name).iterdir()}
+    assert {"config.yaml", "progress.csv", "events", "policy.pt", "result.json"} <= files
+    assert ("value.png" if name == "icvf" else "best.pt") in files
+    assert run(f"train {name} --config {name}/config.yaml --out again") == 0
+    assert same(weights(ext.load(name)), weights(ext.load("again")))
+
+
+@pytest.mark.parametrize("name", ["skill-sac", "tdmpc", "skill-tdmpc"])
+def test_the_budget_is_in_environment_steps_and_returns_are_unshaped(name, trained):
+    result = json.loads((trained / name / "result.json").read_text())
+    with (trained / name / "progress.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert 300 - 2 * 3 < result["env_steps"] == int(rows[-1]["env_steps"]) <= 300
+    assert float(rows[-1]["train/decisions"]) < 150
+    assert sum(bool(row["eval/return"]) for row in rows) == 2
+    assert result["return"] == result["success"]
+    assert rows[-1]["train/return"] == rows[-1]["train/success"]
+
+
+def test_evaluating_more_often_does_not_change_training():
+    assert run(f"train {RUNS['skill-sac']} --eval-every 30 --out often") == 0
+    assert same(weights(ext.load("skill-sac")), weights(ext.load("often")))
+
+
+@pytest.mark.parametrize(
+    "option", ["--icvf null --shaping.goal goal_obs", "--shaping.scale 1", "--shaping.zero_at far"]
+)
+def test_shaping_options_reach_the_learner(option):
+    assert run(f"train {RUNS['skill-tdmpc']} {option} --out other") == 0
+    assert not same(weights(ext.load("skill-tdmpc")), weights(ext.load("other")))
+
+
+def test_checkpoints_follow_their_interval(monkeypatch):
+    saves = []
+    monkeypatch.setattr(
+        ext.SkillVAEPolicy, "save", lambda self, path: saves.append((path.name, int(self.n_updates)))
+    )
+    assert run(f"train {RUNS['skills']} --checkpoint-every 10 --out often") == 0
+    assert [update for name, update in saves if name == "policy.pt"] == [10, 20, 25]
+
+
+def test_eval_sets_a_skill_prior_beside_random_actions(capsys):
+    assert run(f"eval skills {LINE} --episodes 6 --json") == 0
+    result = json.loads(capsys.readouterr().out)
+    assert {"return", "success", "spread"} <= result.keys() & result["random"].keys()
+    assert run(f"eval skill-sac/best.pt {LINE} --episodes 3") == 0
+    assert capsys.readouterr().out.startswith("3 episodes: success")
+
+
+def test_skills_need_no_environment():
+    assert run("train skills --data data.npz --steps 2 --policy.horizon 3 --out free") == 0
+    assert 1 <= ext.Agent.load("free").act(np.zeros(2)) <= 3
+
+
+@pytest.mark.parametrize(
+    ("recipe", "preset"), [(recipe, name) for recipe in PRESETS for name in PRESETS[recipe]]
+)
+def test_a_preset_sets_defaults_that_options_override(recipe, preset):
+    config, _ = parse_recipe(
+        recipe, shlex.split(f"{RUNS[recipe]} --preset {preset} --steps 99999 --out x")[1:]
+    )
+    assert config.steps == 99999
+    for name, value in policy_options(recipe, preset).items():
+        assert getattr(config.policy, name) == value or f"--policy.{name} " in RUNS[recipe]
+
+
+@pytest.mark.parametrize("recipe", RUNS)
+def test_the_papers_settings_train(recipe):
+    online = (
+        "--steps 24 --warmup-steps 12 --updates-per-decision 1" if "--n-envs" in RUNS[recipe] else "--steps 2"
+    )
+    preset = next(iter(PRESETS[recipe]))
+    assert (
+        run(f"train {RUNS[recipe]} --preset {preset} {online} --batch-size 4 --final-episodes 1 --out paper")
+        == 0
+    )
+    assert ext.load("paper").n_updates > 0
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train skills --data data.npz --env Pendulum-v1", "does not fit the environment"),
+        (f"train skills --data nan.npz {LINE}", "nan.npz: obs holds NaN or infinity in episode 0, row 0"),
+        (f"train skills --data data.npz {LINE} --policy.horizon 50", "shorter than a skill"),
+        ("train skills --data data.npz --env CartPole-v1", "discrete"),
+        ("train tdmpc --env CartPole-v1", "discrete"),
+        ("train skills --data missing.npz", "missing.npz: no such file"),
+        ("train skills", "needs --data"),
+        ("train skill-sac --skills skills --env Pendulum-v1", "made for other spaces"),
+        (f"train skill-sac --skills tdmpc {LINE}", "holds a TDMPCPolicy"),
+        (f"train skill-sac --skills damaged {LINE}", "policy.pt is damaged"),
+        (f"train skill-sac --skills skills {LINE} --polcy.gamma 1", "--polcy.gamma"),
+        (f"train skill-sac --skills skills {LINE} --policy.gamma 2", "gamma must be between 0 and 1"),
+        (f"train skill-sac --skills skills {LINE} --steps many", "steps"),
+        (f"train skill-sac --skills skills {LINE} --steps 5", "steps must be at least"),
+        (f"train skill-sac --skills skills {LINE} --preset paper", "no preset 'paper'"),
+        (f"train skill-sac --skills skills {LINE} --icvf icvf", "info has no 'goal_obs'"),
+        (
+            f"train skill-sac --skills skills {LINE} --icvf icvf --shaping.goal [1]",
+            "goal must be an observation",
+        ),
+        (f"train skill-sac --skills skills {LINE} --shaping.scale 2", "need --icvf"),
+        (f"train tdmpc {LINE} --device nowhere", "device"),
+        ("train tdmpc --env Nothing-v0", "Nothing"),
+        ("train tdmpc --config skills/config.yaml", "recipe"),
+        ("train icvf --data data.npz --picture-dims [0,2]", "dimensions below 2"),
+        ("train nothing", "invalid choice"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, tmp_path):
+    with np.load("data.npz") as arrays:
+        save_line_demonstrations("nan.npz", obs=arrays["obs"] * np.nan)
+    shutil.copytree("skills", "damaged")
+    (tmp_path / "work/damaged/policy.pt").write_bytes(b"PK")
+    assert run(f"{command} --out new") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "work/new").exists()
+
+
+@pytest.mark.parametrize("command", [f"train {RUNS['skills']}", "demo"])
+def test_another_run_is_never_overwritten(command, capsys, tmp_path):
+    def contents():
+        return {path: path.read_bytes() for path in (tmp_path / "work/tdmpc").iterdir()}
+
+    before = contents()
+    assert run(f"{command} --out tdmpc") == 2
+    assert "holds another run" in capsys.readouterr().err
+    assert contents() == before
+
+
+def test_a_run_folder_cannot_name_code_to_import(capsys, tmp_path):
+    (tmp_path / "work/planted.py").write_text("raise SystemExit('imported')")
+    (tmp_path / "work/skills/config.yaml").write_text(yaml.safe_dump({"env": "planted:x", "env_kwargs": {}}))
+    assert run("eval skills") == 2
+    assert "pass --env planted:x" in capsys.readouterr().err
+
+
+def test_help_and_typing_errors_do_not_wait_for_torch():
+    script = (
+        "import sys; from tianshou_ext.cli import main;"
+        "main(['train', 'tdmpc', '--out', 'x', '--setps', '1']);"
+        "assert 'torch' not in sys.modules; main(['train', 'skill-tdmpc', '--help'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "--setps" in done.stderr
+    assert "Numbers in a latent state" in done.stdout
