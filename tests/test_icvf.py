@@ -29,7 +29,7 @@ def equal_states(obs, goals):
 def fitted(walks, n_states, updates, **options):
     """An ICVF of one-hot states, and its values for every pair, [state, goal]."""
     states = np.eye(n_states, dtype=np.float32)
-    defaults = {"stride": 1, "same_state": equal_states, "final_observations": False, "hidden": [64, 32]}
+    defaults = {"stride": 1, "same_state": equal_states, "final_observations": False}
     icvf = ext.ICVFPolicy(observation_space=Box(0, 1, (n_states,)), **defaults | options)
     icvf.lr_scheduler = torch.optim.lr_scheduler.LinearLR(icvf.optim, 1.0, 0.02, updates)
     stock.train_offline(
@@ -73,7 +73,7 @@ def test_grid_values_rank_as_the_shortest_paths_do():
     walks = np.random.randint(21, size=(400, 51))
     for t in range(50):
         walks[:, t + 1] = np.array(moves)[walks[:, t], np.random.randint(4, size=400)]
-    _, values = fitted(walks, 21, 2000, gamma=0.95, expectile=0.9, tau=0.1, members=1)
+    _, values = fitted(walks, 21, 1500, gamma=0.95, expectile=0.9, tau=0.1, p_same_goal=1.0)
     distances = shortest_path(np.eye(21)[moves].sum(1) > 0)
     assert spearmanr(-values[distances > 0], distances[distances > 0])[0] >= 0.95
 
@@ -105,7 +105,7 @@ def test_next_states_and_later_goals_stay_in_the_episode(lengths, stride, final)
     [
         {"normalize_obs": False},
         {"activation": "gelu"},
-        {"layer_norm": False},
+        {"layer_norm": True},
         {"clip_values": False},
         {"stride": 3},
     ],

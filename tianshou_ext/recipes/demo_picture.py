@@ -1,4 +1,4 @@
-"""The demo's picture: paths through the maze, beside the learning curve."""
+"""The demo's picture: paths through the maze and the value map, beside the learning curve."""
 
 import csv
 from collections.abc import Callable
@@ -12,28 +12,34 @@ from matplotlib.figure import Figure
 from tianshou_ext.envs.maze import GOAL, START, Maze
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.load import load
+from tianshou_ext.runs.value_picture import draw_value
 
 EPISODES, STEP_LIMIT = 8, 800
 
 
-def draw_demo(skills: RunFolder, policy: RunFolder, out: Path, seed: int) -> None:
+def draw_demo(
+    data: Path, skills: RunFolder, icvf: RunFolder, policy: RunFolder, out: Path, seed: int
+) -> None:
     maze = Maze()
     maze.reset(seed=seed)
     maze.action_space.seed(seed)
     torch.manual_seed(seed)
-    figure = Figure(figsize=(15, 3.1), layout="constrained")
-    *panels, curve = figure.subplots(1, 4)
+    figure = Figure(figsize=(16, 2.9), layout="constrained")
+    first, second, value_map, last, curve = figure.subplots(1, 5)
     prior, trained = Agent.load(skills.path), Agent.load(policy.path)
     actors = {
         "Random actions": (lambda obs: maze.action_space.sample(), lambda: None, "tab:red"),
         "Skill prior": (prior.act, prior.reset, "tab:orange"),
         "Trained policy": (trained.act, trained.reset, "tab:blue"),
     }
-    for axes, (title, (act, reset, colour)) in zip(panels, actors.items(), strict=True):
+    for axes, (title, (act, reset, colour)) in zip((first, second, last), actors.items(), strict=True):
         _draw_maze(axes, maze, title)
         for _ in range(EPISODES):
             reset()
             axes.plot(*_path(maze, act).T, color=colour, alpha=0.6, linewidth=1)
+    draw_value(value_map, load(icvf.path), data, np.append(maze.centre_of(GOAL), [0, 0]), dims=(0, 1))
+    _draw_maze(value_map, maze, "Value learned from the trips")
     _draw_curve(curve, policy)
     figure.savefig(out, dpi=100)
     maze.close()
@@ -64,7 +70,7 @@ def _draw_curve(axes: Axes, policy: RunFolder) -> None:
         ("eval/success", "evaluation", "tab:blue"),
     ):
         points = [(int(row["env_steps"]) / 1000, float(row[column])) for row in rows if row.get(column)]
-        axes.plot(*zip(*points, strict=True), label=label, color=colour)
+        axes.plot(*np.reshape(points, (-1, 2)).T, label=label, color=colour)
     axes.set(title="Success", xlabel="environment steps (thousands)", ylim=(-0.03, 1.03))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")

@@ -1,0 +1,58 @@
+"""The bundled maze, its demonstrations, and the demo from end to end at a tiny size."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import tianshou_ext as ext
+from tianshou_ext.cli import main
+from tianshou_ext.envs.maze import GOAL, START, Maze
+from tianshou_ext.envs.maze_demos import save_demonstrations
+from tianshou_ext.errors import import_extra
+from tianshou_ext.recipes import demo, demo_picture
+
+
+def test_it_is_the_large_point_maze_step_for_step():
+    ours = gym.make("TianshouExt/Maze-v0")
+    if hasattr(robotics := pytest.importorskip("gymnasium_robotics"), "register_robotics_envs"):
+        robotics.register_robotics_envs()
+    theirs = gym.make("PointMaze_Large-v3", continuing_task=False)
+    ours.reset(seed=3)
+    theirs.reset(seed=3, options={"reset_cell": START, "goal_cell": GOAL})
+    for step, act in enumerate(np.random.uniform(-1, 1, (800, 2)), 1):
+        (obs, *rest, _), (their_obs, *their_rest, _) = ours.step(act), theirs.step(act)
+        assert (obs.tolist(), rest) == (their_obs["observation"].tolist(), their_rest)
+        assert rest[-1] == (step == 800)
+
+
+def test_no_demonstration_shows_the_task(tmp_path):
+    trips, maze = save_demonstrations(tmp_path / "trips.npz", seed=0, steps=3000), Maze()
+    episodes = ext.load_episodes(tmp_path / "trips.npz")
+    spans = [maze.distances_to(maze.cell_at(trip.obs[-1]))[maze.cell_at(trip.obs[0])] for trip in episodes]
+    assert len(episodes) == trips
+    assert 1 <= min(spans) <= max(spans) <= 10 < maze.distances_to(GOAL)[START] == 15
+
+
+def test_a_missing_extra_names_the_command_that_installs_it():
+    with pytest.raises(ext.InputError, match=r"pip install 'tianshou-ext\[robotics\]'"):
+        import_extra("not_installed", "robotics")
+
+
+def test_the_demo_runs_every_stage(tmp_path, monkeypatch, capsys):
+    small = {"final_episodes": 1, "progress": False}
+    monkeypatch.setattr(demo, "save_demonstrations", partial(save_demonstrations, steps=600))
+    monkeypatch.setattr(demo, "SkillsRecipe", partial(demo.SkillsRecipe, steps=10, **small))
+    monkeypatch.setattr(demo, "ICVFRecipe", partial(demo.ICVFRecipe, steps=10, **small))
+    monkeypatch.setattr(
+        demo, "SkillTDMPCRecipe", partial(demo.SkillTDMPCRecipe, eval_episodes=1, eval_every=400, **small)
+    )
+    monkeypatch.setattr(demo, "BUDGET", 400)
+    monkeypatch.setattr(demo_picture, "EPISODES", 1)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs/demo").mkdir(parents=True)
+    assert main(["demo"]) == 0
+    assert "400 environment steps" in capsys.readouterr().out
+    assert (tmp_path / "runs/demo-2/demo.png").read_bytes().startswith(b"\x89PNG")
+    assert ext.Agent.load("runs/demo-2/policy").act(np.zeros(4)).shape == (2,)
