@@ -34,4 +34,6 @@ bench: install
 results: install
 	$(PIP) --editable '.[robotics,control]'
 	$(BIN)/python -m benchmarks.learning_runs
+	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report
+	cp runs/results/maze/demo-0/demo.png docs/demo.png

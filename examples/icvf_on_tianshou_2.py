@@ -38,7 +38,7 @@ print("steps from the start to the flag:", icvf.distance(logs[0].obs[0], flag))
 
 # The learner sees the observation followed by frozen features, and the potential reads the first part.
 train_envs, test_envs = (FeatureVectorEnv(DummyVectorEnv([lambda: gym.make(TASK)] * 4), icvf) for _ in "ab")
-to_flag = GoalPotential(icvf, flag, scale=500.0)  # the task pays 100
+to_flag = GoalPotential(icvf, flag, scale=100.0)  # the task pays 100
 
 shape, hidden, adam = train_envs.observation_space[0].shape, [64, 64], AdamOptimizerFactory(lr=1e-3)
 actor = ContinuousActorProbabilistic(

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,11 +78,22 @@ def test_evaluating_more_often_does_not_change_training():
 
 
 @pytest.mark.parametrize(
-    "option", ["--icvf null --shaping.goal goal_obs", "--shaping.scale 1", "--shaping.zero_at far"]
+    "option",
+    [
+        "--icvf null --shaping.goal goal_obs",
+        "--shaping.scale 5",
+        "--shaping.discounted true",
+        "--shaping.zero_at far",
+    ],
 )
 def test_shaping_options_reach_the_learner(option):
     assert run(f"train {RUNS['skill-tdmpc']} {option} --out other") == 0
     assert not same(weights(ext.load("skill-tdmpc")), weights(ext.load("other")))
+
+
+def test_a_run_stops_once_its_return_is_high_enough():
+    assert run(f"train {RUNS['skill-sac']} --stop-return 0 --out early") == 0
+    assert json.loads(Path("early/result.json").read_text())["env_steps"] <= 150
 
 
 def test_checkpoints_follow_their_interval(monkeypatch):
@@ -104,6 +116,21 @@ def test_eval_sets_a_skill_prior_beside_random_actions(capsys):
 def test_skills_need_no_environment():
     assert run("train skills --data data.npz --steps 2 --policy.horizon 3 --out free") == 0
     assert 1 <= ext.Agent.load("free").act(np.zeros(2)) <= 3
+    assert run(f"eval free {LINE} --episodes 2") == 0
+
+
+def test_values_of_a_one_number_observation():
+    np.savez("plain.npz", obs=np.arange(12.0), lengths=[6, 6])
+    assert run("train icvf --data plain.npz --steps 2 --out plain") == 0
+    assert ext.load("plain").value(np.arange(3.0), 5.0).shape == (3,)
+
+
+def test_a_run_that_fails_at_once_leaves_its_folder_free(capsys):
+    command = f"train {RUNS['skills']} --policy.norm batch --out retried"
+    assert run(f"{command} --batch-size 1") == 2
+    assert "batch_size of 2" in capsys.readouterr().err
+    assert list(Path("retried").iterdir()) == []
+    assert run(command) == 0
 
 
 @pytest.mark.parametrize(
@@ -159,6 +186,8 @@ def test_the_papers_settings_train(recipe):
         ("train tdmpc --env Nothing-v0", "Nothing"),
         ("train tdmpc --config skills/config.yaml", "recipe"),
         ("train icvf --data data.npz --picture-dims [0,2]", "dimensions below 2"),
+        (f"train tdmpc {LINE} --steps 1000 --warmup-steps 999", "warmup_steps must be at most 992"),
+        ("train skills --config skills/config.yaml --preset paper-maze", "would override paper-maze"),
         ("train nothing", "invalid choice"),
     ],
 )

@@ -186,3 +186,21 @@ def test_real_files(name, counts):
         pytest.skip("third-party data is not shipped with the project")
     episodes = load_episodes(REAL_DATA / name)
     assert (len(episodes), episodes.n_transitions) == counts
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ({"obs": np.zeros((3, 20, 2)), "act": np.zeros((3, 20, 1))}, "look stacked"),
+        ({"obs": np.zeros((42, 2))}, "give episode_length=21"),
+        ([{"obs": np.zeros((40, 2))}], "past an ending"),
+        ([{"obs": np.zeros((4, 2)), "done": [0, 1, 0, 1]}], "past an ending"),
+    ],
+)
+def test_a_step_limit_does_not_hide_another_layout(source, message):
+    with pytest.raises(InputError, match=message):
+        load_episodes(source, episode_length=20)
+
+
+def test_a_single_number_is_not_taken_for_a_column():
+    assert len(load_episodes({"obs": np.zeros((4, 2)), "lengths": [2, 2], "steps": 4})) == 2

@@ -30,6 +30,7 @@ def fitted(walks, n_states, updates, **options):
     """An ICVF of one-hot states, and its values for every pair, [state, goal]."""
     states = np.eye(n_states, dtype=np.float32)
     defaults = {"stride": 1, "same_state": equal_states, "final_observations": False}
+    defaults |= {"layer_norm": False, "lr": 1e-2}  # one-hot states need no smoothing
     icvf = ext.ICVFPolicy(observation_space=Box(0, 1, (n_states,)), **defaults | options)
     icvf.lr_scheduler = torch.optim.lr_scheduler.LinearLR(icvf.optim, 1.0, 0.02, updates)
     stock.train_offline(
@@ -105,7 +106,7 @@ def test_next_states_and_later_goals_stay_in_the_episode(lengths, stride, final)
     [
         {"normalize_obs": False},
         {"activation": "gelu"},
-        {"layer_norm": True},
+        {"layer_norm": False},
         {"clip_values": False},
         {"stride": 3},
     ],
@@ -137,7 +138,8 @@ def position(obs, info):
 
 
 @pytest.mark.parametrize("new", [new_tdmpc, new_skill_sac])
-def test_stored_rewards_are_shaped_once_a_row_and_reported_returns_are_not(new):
+@pytest.mark.parametrize(("discounted", "gamma"), [(True, 0.9), (False, 1.0)])
+def test_stored_rewards_are_shaped_once_a_row_and_reported_returns_are_not(new, discounted, gamma):
     def collect(kind):
         torch.manual_seed(0)
         collector = kind(
@@ -149,11 +151,11 @@ def test_stored_rewards_are_shaped_once_a_row_and_reported_returns_are_not(new):
     policy = new(gamma=0.9)
     (plain_stats, plain), (stats, shaped) = (
         collect(Collector),
-        collect(partial(ext.ShapedCollector, potential=position)),
+        collect(partial(ext.ShapedCollector, potential=position, discounted=discounted)),
     )
     assert plain.terminated.any()
     assert plain.truncated.any()
-    bonus = 0.9 * ~plain.terminated * plain.obs_next[:, 0] - plain.obs[:, 0]
+    bonus = gamma * ~plain.terminated * plain.obs_next[:, 0] - plain.obs[:, 0]
     np.testing.assert_allclose(shaped.rew, plain.rew + bonus, atol=1e-6)
     assert [(s.returns.tolist(), s.returns_stat) for s in stats] == [
         (s.returns.tolist(), s.returns_stat) for s in plain_stats
@@ -189,7 +191,9 @@ def stock_sac(n_obs, gamma):
 
 def test_tianshous_own_sac_takes_shaping_with_its_own_discount():
     sac, potential = stock_sac(2, gamma=0.7), ext.GoalPotential(train(new_icvf()), goal=[0.8, 1.0])
-    collector = ext.ShapedCollector(sac, stock.vector(Line), VectorReplayBuffer(400, 4), potential=potential)
+    collector = ext.ShapedCollector(
+        sac, stock.vector(Line), VectorReplayBuffer(400, 4), potential=potential, discounted=True
+    )
     stock.train_off_policy(sac, collector, updates=8)
     rows = collector.buffer[:]
     np.testing.assert_allclose(

@@ -32,7 +32,7 @@ def test_no_demonstration_shows_the_task(tmp_path):
     episodes = ext.load_episodes(tmp_path / "trips.npz")
     spans = [maze.distances_to(maze.cell_at(trip.obs[-1]))[maze.cell_at(trip.obs[0])] for trip in episodes]
     assert len(episodes) == trips
-    assert 1 <= min(spans) <= max(spans) <= 10 < maze.distances_to(GOAL)[START] == 15
+    assert 5 < max(spans) <= 10 < maze.distances_to(GOAL)[START] == 15
 
 
 def test_a_missing_extra_names_the_command_that_installs_it():

@@ -65,6 +65,7 @@ def test_sac_over_skills_solves_a_sparse_task_that_the_prior_does_not():
     [
         {"normalize_obs": False},
         {"frames": 2},
+        {"bounds_from_data": True},
         {"target_kl": 0.5},
         {"reconstruction_weight": 2.0},
         {"prior_loss": "nll"},
@@ -89,6 +90,7 @@ def test_skill_model_options_take_effect(option):
         {"reverse_kl": True},
         {"max_kl": 1e-6},
         {"squash": True},
+        {"skill_range": 0.5},
         {"clip_q_target": True},
         {"reward_scale": 3.0},
     ],

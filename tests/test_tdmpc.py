@@ -219,6 +219,8 @@ def test_options_take_effect(option):
         {"tune_alpha": False},
         {"alpha": 0.0, "tune_alpha": False},
         {"target_kl": 1e3},
+        {"skill_range": 0.5},
+        {"prior_samples": 0},
         {"mixed_precision": True},
     ],
     ids=str,
@@ -262,3 +264,13 @@ def test_a_horizon_that_no_episode_fills_and_a_plain_buffer_are_fine():
 def test_a_buffer_without_final_observations_is_refused():
     with pytest.raises(ext.InputError, match="ignore_obs_next"):
         train(new_tdmpc(), buffer=VectorReplayBuffer(100, 4, ignore_obs_next=True))
+
+
+def test_windows_survive_an_environment_whose_reset_has_another_float_type():
+    class Mixed(Endless):
+        def observe(self):
+            return np.array([self.x, 1], np.float64 if self.t else np.float32)
+
+    collector = stock.collector_for(new_tdmpc(), Mixed, count=1)
+    collector.collect(n_step=10)
+    assert replay_windows(collector.buffer, np.arange(7), 3).valid.all()

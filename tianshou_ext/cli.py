@@ -5,10 +5,12 @@ import json
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import jsonargparse
+import yaml
 
 from tianshou_ext import __version__
 from tianshou_ext.errors import InputError, require
@@ -78,7 +80,15 @@ def parse_recipe(name: str, arguments: Sequence[str]) -> tuple[Any, RunFolder]:
     parser.add_class_arguments(kind)
     arguments = [_underscored(argument) for argument in arguments]
     try:
-        if preset := parser.parse_args(arguments).preset:
+        given = parser.parse_args(arguments)
+        if preset := given.preset:
+            for file in (
+                given.config or ()
+            ):  # a run's config.yaml sets every option, and would undo the preset
+                named = yaml.safe_load(Path(file).read_bytes()).get("preset", preset)
+                require(
+                    named == preset, f"{file} has preset {named}, and its options would override {preset}"
+                )
             require(
                 preset in presets, f"{name} has no preset {preset!r}, only: {', '.join(presets) or 'none'}"
             )

@@ -7,7 +7,7 @@ import numpy as np
 
 from tianshou_ext.data.episodes import Episode
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.observations import leaves
+from tianshou_ext.nn.observations import differ, leaves
 
 Columns = dict[str, Any]
 FLAGS = ("starts", "terminated", "truncated", "done")
@@ -39,15 +39,26 @@ def split_episodes(columns: Columns, episode_length: int | None = None) -> list[
     for number, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True)):
         part = {role: _take(columns[role], slice(start, end)) for role in rows}
         part["obs"] = _take(columns["obs"], slice(start + final * number, end + final * (number + 1)))
-        episodes.append(one_episode(part))
+        episodes.append(_one_episode(part))
     return episodes
 
 
-def one_episode(columns: Columns) -> Episode:
+def listed_episode(columns: Columns, episode_length: int | None) -> Episode:
+    """An entry of a list of episodes, which must not hold several."""
+    endings = any(np.any(columns.get(role, [])[:-1]) for role in ("terminated", "truncated", "done"))
+    too_long = episode_length and _rows(columns["obs"]) > episode_length + 1
+    require(
+        not (endings or too_long or np.any(columns.get("starts", [])[1:])),
+        "a list holds one episode an entry, but one goes on past an ending: give its dict alone to split it",
+    )
+    return _one_episode(columns)
+
+
+def _one_episode(columns: Columns) -> Episode:
     """The episode whose arrays, by role, are `columns`."""
     obs, rew = columns["obs"], columns.get("rew")
     if "obs_next" in columns and _rows(columns["obs_next"]) == _rows(obs):
-        last = dict(_pairs(columns))
+        last = _next_parts(columns)
         parts = {path: np.concatenate([part, last[path][-1:]]) for path, part in leaves(obs).items()}
         obs = parts.get("", parts)
     # Without rewards, "terminals" is how OGBench marks the end of a recording.
@@ -78,9 +89,8 @@ def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np
         last[:-1] |= columns["step"][1:] <= columns["step"][:-1]
         complete |= last.any()
     if "obs_next" in columns and _rows(columns["obs"]) == n_steps:
-        for path, obs_next in _pairs(columns):
-            jumps = _differ(obs_next[:-1], leaves(columns["obs"])[path][1:])
-            last[:-1] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
+        obs, obs_next = _take(columns["obs"], slice(1, None)), _take(_next_parts(columns), slice(-1))
+        last[:-1] |= differ(obs, obs_next, leading=1)
         complete = True
     require(
         complete or episode_length,
@@ -90,6 +100,14 @@ def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np
     ends = _ends_after(last[:-1])
     if episode_length is None:
         return ends
+    if len(ends) == 1 and n_steps % episode_length:
+        stacked = _first(columns["obs"]).shape[1:2] in ((episode_length,), (episode_length + 1,))
+        require(not stacked, "the arrays look stacked, as [episodes, steps, ...]: add 'lengths' to say so")
+        require(
+            n_steps % (episode_length + 1),
+            f"{n_steps} rows divide into episodes of {episode_length + 1}, not {episode_length}: if each has "
+            f"its final observation, give episode_length={episode_length + 1}",
+        )
     spans = zip([0, *ends[:-1]], ends, strict=True)
     return np.concatenate([[*range(a + episode_length, b, episode_length), b] for a, b in spans])
 
@@ -103,12 +121,6 @@ def _checked(ends: np.ndarray, name: str) -> np.ndarray:
     sound = len(ends) and (np.diff(ends, prepend=0) > 0).all() and (ends % 1 == 0).all()
     require(sound, f"the episodes' {name} must give each episode a positive, whole number of steps")
     return ends.astype(int)
-
-
-def _differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if a.dtype != b.dtype and a.dtype.kind == b.dtype.kind == "f":
-        a, b = a.astype(np.float32), b.astype(np.float32)
-    return (a != b) & (a == a) & (b == b)  # a NaN is reported later, not taken for an ending
 
 
 def _group_by_episode(columns: Columns, n_obs: int) -> Columns:
@@ -151,7 +163,7 @@ def _unstack(columns: Columns) -> list[Episode]:
     lengths = np.diff(_checked(np.cumsum(columns["lengths"]), "lengths"), prepend=0)
     require(len(lengths) == count and lengths.max() <= width, f"lengths must be {count} numbers to {width}")
     return [
-        one_episode({role: _take(columns[role], (i, slice(n + shapes[role][1] - width))) for role in shapes})
+        _one_episode({role: _take(columns[role], (i, slice(n + shapes[role][1] - width))) for role in shapes})
         for i, n in enumerate(lengths)
     ]
 
@@ -165,12 +177,12 @@ def _as_vector(role: str, column: Any) -> Any:
     return column.reshape(-1)
 
 
-def _pairs(columns: Columns) -> list[tuple[str, np.ndarray]]:
+def _next_parts(columns: Columns) -> dict[str, np.ndarray]:
     """The parts of the next observations, checked against those of the observations."""
     obs, obs_next = leaves(columns["obs"]), leaves(columns["obs_next"])
     alike = all(path in obs_next and obs_next[path].shape == part.shape for path, part in obs.items())
     require(alike, "the next observations must have the keys and shapes of the observations")
-    return [(path, obs_next[path]) for path in obs]
+    return obs_next
 
 
 def _map(column: Any, function: Callable[[np.ndarray], Any]) -> Any:

@@ -42,6 +42,9 @@ def find_columns(source: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str
         if found:
             parts = _read(source, found[0])
             require(parts, f"there is no array {found[0]!r}; found: {names}")
+            if not all(part.ndim for part in parts.values()):
+                require(role not in keys, f"{found[0]!r} must be an array, not a single value")
+                continue  # a note such as steps=1000
             require("" in parts or role.startswith("obs"), f"{found[0]!r} must be one array, not a dict")
             columns[role] = parts.get("", parts)
     require("obs" in columns, f"no observations among: {names}. Name them with keys={{'obs': NAME}}")
@@ -54,6 +57,4 @@ def _read(source: Mapping[str, Any], stem: str) -> dict[str, np.ndarray]:
     for name in source:
         if name == stem or name.startswith((f"{stem}/", f"{stem}.")):
             parts |= leaves(source[name], name[len(stem) + 1 :])
-    parts = {path: np.asarray(part) for path, part in parts.items()}
-    require(all(part.ndim for part in parts.values()), f"{stem!r} must be an array, not a single value")
-    return parts
+    return {path: np.asarray(part) for path, part in parts.items()}

@@ -12,7 +12,7 @@ from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import Observations, leaves
 
 
-def observation_space_of(episodes: Episodes) -> gym.Space:
+def infer_observation_space(episodes: Episodes) -> gym.Space:
     """For data without an environment."""
     boxes: dict[str, gym.Space] = {}
     for path, part in leaves(episodes[0].obs).items():
@@ -23,8 +23,8 @@ def observation_space_of(episodes: Episodes) -> gym.Space:
     return boxes[""] if "" in boxes else gym.spaces.Dict(boxes)
 
 
-def action_space_of(episodes: Episodes) -> gym.spaces.Box:
-    """For data without an environment: unbounded, so that `bounded` takes the data's range."""
+def infer_action_space(episodes: Episodes) -> gym.spaces.Box:
+    """For data without an environment: unbounded, so that a model takes the data's range."""
     act = _actions(episodes)[0]
     require(act.dtype.kind == "f", "the data's actions are integers: discrete actions are not supported")
     bound = 1.0 if episodes.action_units == "unit" else np.inf
@@ -53,19 +53,24 @@ def select_observations(episodes: Episodes, observations: Observations) -> Episo
     return Episodes(selected, episodes.action_units)
 
 
-def bounded(space: gym.spaces.Box, episodes: Episodes) -> gym.spaces.Box:
-    """`space` with each infinite bound replaced by the extreme of the data, whose shape must fit."""
-    act = np.concatenate(_actions(episodes))
+def check_action_shape(episodes: Episodes, space: gym.spaces.Box) -> None:
+    shape = _actions(episodes)[0].shape[1:]
     require(
-        act.shape[1:] == space.shape or (act.ndim <= 2 and math.prod(act.shape[1:]) == space.low.size),
-        f"the data does not fit the environment: its actions have shape {act.shape[1:]}, not {space.shape}",
+        shape == space.shape or (len(shape) <= 1 and math.prod(shape) == space.low.size),
+        f"the data does not fit the environment: its actions have shape {shape}, not {space.shape}",
     )
-    if space.is_bounded():
-        return space
-    require(episodes.action_units != "unit", "actions in [-1, 1] cannot be scaled to an unbounded space")
-    act = act.reshape(-1, *space.shape).astype(np.float32)
-    low = np.where(np.isfinite(space.low), space.low, act.min(0)).astype(np.float32)
-    return gym.spaces.Box(low, np.where(np.isfinite(space.high), space.high, act.max(0)).astype(np.float32))
+
+
+def narrowed(space: gym.spaces.Box, episodes: Episodes) -> gym.spaces.Box:
+    """The part of `space` that the data's actions span."""
+    require(
+        episodes.action_units != "unit", "actions in [-1, 1] need an environment with bounds to scale them to"
+    )
+    act = np.concatenate(_actions(episodes)).reshape(-1, *space.shape)
+    low, high = (
+        extreme.clip(space.low, space.high).astype(np.float32) for extreme in (act.min(0), act.max(0))
+    )
+    return gym.spaces.Box(low, high)
 
 
 def with_unit_actions(episodes: Episodes, space: gym.spaces.Box) -> list[Episode]:

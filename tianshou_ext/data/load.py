@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tianshou.data import Batch, ReplayBuffer
 
-from tianshou_ext.data.arrays import one_episode, split_episodes
+from tianshou_ext.data.arrays import listed_episode, split_episodes
 from tianshou_ext.data.buffers import buffer_arrays
 from tianshou_ext.data.columns import find_columns
 from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes
@@ -50,7 +50,8 @@ def load_episodes(
         episodes = split_episodes(find_columns(dict(source.items()), keys), episode_length)
     elif isinstance(source, list | tuple) and all(isinstance(one, Episode | Mapping) for one in source):
         episodes = [
-            one if isinstance(one, Episode) else one_episode(find_columns(one, keys)) for one in source
+            one if isinstance(one, Episode) else listed_episode(find_columns(one, keys), episode_length)
+            for one in source
         ]
     else:
         raise InputError(

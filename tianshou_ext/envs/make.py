@@ -18,7 +18,7 @@ def make_env(name: str, options: dict[str, Any] | None = None) -> gym.Env:
     try:
         factory = getattr(import_module(module), attribute, None) if module else None
         env = factory(**options or {}) if factory else gym.make(attribute, **options or {})
-    except (gym.error.Error, ImportError, TypeError) as error:
+    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         raise InputError(f"cannot make the environment {name!r}: {error}") from None
     require(isinstance(env, gym.Env), f"{name} gave {type(env).__name__}, not a Gymnasium environment")
     return env

@@ -8,10 +8,9 @@ import numpy as np
 from tianshou.data import Batch, Collector, CollectStats, ReplayBuffer
 from tianshou.env import BaseVectorEnv
 
+from tianshou_ext.envs.shaping_config import GOAL_KEY, ShapingConfig
 from tianshou_ext.envs.skills import SkillVectorEnv
 from tianshou_ext.errors import InputError, check_options, require
-
-GOAL_KEY = "goal_obs"
 
 Potential = Callable[[Any, Batch], np.ndarray]
 """From observations and their `info`, for N environments, to N numbers."""
@@ -32,8 +31,8 @@ class GoalPotential:
 
     model: GoalModel
     goal: Any = GOAL_KEY
-    scale: float = 1.0
-    zero_at: Literal["far", "goal"] = "far"
+    scale: float = ShapingConfig.scale
+    zero_at: Literal["far", "goal"] = ShapingConfig.zero_at
 
     def __post_init__(self) -> None:
         check_options(self, positive="scale")
@@ -58,7 +57,8 @@ class ShapedCollector(Collector):
     """A `Collector` that stores r + γ·Φ(s') − Φ(s), and reports the returns of r alone.
 
     It shapes each row as the learner sees it, so once a skill over a `SkillVectorEnv`, and calls the
-    potential for all environments together. γ is the policy's `gamma` unless it is given.
+    potential for all environments together. If `discounted`, γ is the policy's `gamma` unless it is given,
+    and the best policy provably stays the same. If not, γ is 1, so that standing still earns nothing.
     """
 
     def __init__(
@@ -68,11 +68,14 @@ class ShapedCollector(Collector):
         buffer: ReplayBuffer | None = None,
         *,
         potential: Potential,
+        discounted: bool = ShapingConfig.discounted,
         gamma: float | None = None,
         **options: Any,
     ) -> None:
         super().__init__(policy, env, buffer, **options)
-        gamma = getattr(policy, "gamma", None) if gamma is None else gamma
+        require(discounted or gamma is None, "gamma is used only with discounted=True")
+        if gamma is None:
+            gamma = getattr(policy, "gamma", None) if discounted else 1.0
         if gamma is None:
             raise InputError(f"{type(policy).__name__} has no `gamma`: pass the learner's discount as gamma=")
         self.potential, self.gamma = potential, gamma

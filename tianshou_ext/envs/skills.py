@@ -20,6 +20,7 @@ class Skills(Protocol):
     frames: int
     action_space: gym.spaces.Box
     skill_space: gym.spaces.Box
+    bounds_from_data: bool  # if so, the actions fit any space that encloses `action_space`
 
     def begin(self, obs: Any, skill: np.ndarray) -> np.ndarray:
         """What `follow` needs to know of a skill that starts at `obs`."""
@@ -35,6 +36,7 @@ class ActionRepeat:
     action_space: gym.spaces.Box
     horizon: int
     frames: int = 1
+    bounds_from_data: bool = False
 
     def __post_init__(self) -> None:
         self.skill_space = self.action_space
@@ -57,12 +59,12 @@ def view_space(space: gym.Space, frames: int) -> gym.Space:
     return space if frames == 1 else gym.spaces.Dict({"previous": space, "current": space})
 
 
-def check_action_space(ours: gym.spaces.Box, space: gym.Space) -> None:
+def check_action_space(ours: gym.spaces.Box, space: gym.Space, wider_fits: bool = False) -> None:
     fits = (
         isinstance(space, gym.spaces.Box)
         and space.shape == ours.shape
-        and (np.isclose(space.low, ours.low) | np.isinf(space.low)).all()
-        and (np.isclose(space.high, ours.high) | np.isinf(space.high)).all()
+        and (np.isclose(space.low, ours.low) | (wider_fits & (space.low < ours.low))).all()
+        and (np.isclose(space.high, ours.high) | (wider_fits & (space.high > ours.high))).all()
     )
     require(fits, f"the model gives actions in {ours}, but the environment takes {space}")
 
@@ -78,7 +80,7 @@ class SkillVectorEnv(VectorEnvWrapper):
         require(isinstance(envs, BaseVectorEnv), "SkillVectorEnv wraps a vector env, such as DummyVectorEnv")
         require(not envs.is_async, "skills cannot run on asynchronous environments")
         require(not isinstance(envs, SkillVectorEnv), "these environments are already a SkillVectorEnv")
-        check_action_space(skills.action_space, action_space_of(envs))
+        check_action_space(skills.action_space, action_space_of(envs), skills.bounds_from_data)
         super().__init__(envs)
         self.skills = skills
         self._previous = self._current = np.empty(0)

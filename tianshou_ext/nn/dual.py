@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from tianshou_ext.nn.optim import descend
 
+LOG_CEILING = math.log(1e4)  # under a target that cannot be met, the weight would grow until it overflowed
+
 
 class DualVariable(nn.Module):
     """A weight that grows while a measured value exceeds its target, or is fixed if `optim` is None.
@@ -38,4 +40,4 @@ class DualVariable(nn.Module):
     def step(self, measured: Tensor, target: float) -> None:
         if self.optim is not None:
             descend(self.optim, self.loss(measured, target))
-            self.log_value.detach().clamp_(min=self.log_floor)
+            self.log_value.detach().clamp_(self.log_floor, LOG_CEILING)

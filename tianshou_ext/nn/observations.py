@@ -26,6 +26,18 @@ def leaves(tree: Any, path: str = "") -> dict[str, Any]:
     return parts
 
 
+def differ(a: Any, b: Any, leading: int) -> np.ndarray:
+    """Whether observations differ, for each index of their `leading` axes.
+
+    Floats are compared as float32, as `reset` and `step` do not always agree on the type. NaN equals all.
+    """
+    others, found = leaves(b), []
+    for path, part in leaves(a).items():
+        x, y = (z.astype(np.float32) if z.dtype.kind == "f" else z for z in (part, others[path]))
+        found.append(((x != y) & (x == x) & (y == y)).any(axis=tuple(range(leading, x.ndim))))
+    return np.any(found, axis=0)
+
+
 def _channels_first(image: Tensor, shape: tuple[int, ...]) -> Tensor:
     """[..., *shape] to [..., C, H, W], for grey, channels-first and channels-last images and stacks."""
     if len(shape) == 2:
@@ -85,14 +97,13 @@ class Observations(nn.Module):
 
     def check_space(self, space: gym.Space) -> None:
         """Raise unless observations from `space` can be read."""
-        shapes = {path: part.shape for path, part in leaves(space).items()}
-        if "" in shapes and len(self.spaces) == 1:
-            shapes = dict.fromkeys(self.spaces, shapes[""])
+        given = leaves(space)
+        if "" in given and len(self.spaces) == 1:
+            given = dict.fromkeys(self.spaces, given[""])
         for path, part in self.spaces.items():
-            found = f"has shape {shapes[path]}" if path in shapes else f"is missing from {space}"
-            require(
-                shapes.get(path) == part.shape, f"{_name(path)} should have shape {part.shape} but {found}"
-            )
+            require(path in given, f"{_name(path)} should be {part}, but is missing from {space}")
+            fits = given[path].shape == part.shape and (path not in self.images or _is_image(given[path]))
+            require(fits, f"{_name(path)} should be {part.dtype} of shape {part.shape}, not {given[path]}")
 
     def select(self, obs: Any) -> dict[str, Any]:
         """The chosen parts by path, checked against their spaces. A bare array may stand for a lone key."""
@@ -105,6 +116,8 @@ class Observations(nn.Module):
                 wanted, found = (", ".join(paths) or "an array" for paths in (self.spaces, given))
                 raise InputError(f"observations should hold {wanted}, but hold {found}")
             part = parts[path] = given[path] if isinstance(given[path], Tensor) else np.asarray(given[path])
+            if isinstance(part, np.ndarray) and part.dtype.kind not in "biuf":
+                raise InputError(f"{_name(path)} must hold numbers, not {part.dtype}")
             if space.shape and part.shape[-len(space.shape) :] != space.shape:
                 raise InputError(
                     f"{_name(path)} should have shape {space.shape}, but the shape given is {part.shape}"
@@ -116,7 +129,7 @@ class Observations(nn.Module):
         parts, columns = self.select(obs), []
         for path in self.images + self.vectors:
             part, shape = parts[path], self.spaces[path].shape
-            x = part if isinstance(part, Tensor) else torch.from_numpy(np.ascontiguousarray(part))
+            x = part if isinstance(part, Tensor) else torch.from_numpy(np.asarray(part, order="C"))
             leading = x.shape[: x.ndim - len(shape)]
             x = _channels_first(x, shape) if path in self.images else x
             columns.append(x.reshape(*leading, -1).to(self.standardizer.mean))

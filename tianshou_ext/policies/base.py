@@ -40,6 +40,7 @@ class Learner(nn.Module):
     # Sub-modules that the trainer's `train()` must not reach: frozen parts and target networks.
     always_eval: ClassVar[tuple[str, ...]] = ()
 
+    bounds_from_data = False
     config: Any
     observations: Observations
     observation_space: gym.Space
@@ -83,7 +84,8 @@ class Learner(nn.Module):
     def check_env(self, env: gym.Env) -> None:
         """Raise unless the spaces of `env` are those that this policy was made for."""
         self.single_frame.check_space(env.observation_space)
-        check_action_space((self.low_level or self).action_space, env.action_space)
+        acting = self.low_level or self
+        check_action_space(acting.action_space, env.action_space, acting.bounds_from_data)
 
     def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
         """`envs` as this policy needs them: inside a `SkillVectorEnv` if it has a low level."""

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Literal, get_type_hints
 
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.envs.shaping_config import ShapingConfig
+from tianshou_ext.errors import require
 from tianshou_ext.policies.icvf.config import ICVFConfig
 from tianshou_ext.policies.skills.config import SkillPriorSACConfig, SkillVAEConfig
 from tianshou_ext.policies.tdmpc.config import TDMPCConfig, TDMPCPriorConfig
@@ -23,7 +24,7 @@ class SkillsRecipe(OfflineConfig):
 
     recipe: Literal["skills"] = "skills"
     """The recipe that these options are for."""
-    steps: int = 3_000
+    steps: int = 5_000
     """The budget, in updates."""
     policy: SkillVAEConfig = field(default_factory=SkillVAEConfig)
 
@@ -38,30 +39,11 @@ class ICVFRecipe(OfflineConfig):
     """The budget, in updates."""
     batch_size: int = 256
     """Samples in an update."""
-    decay_lr: bool = True
-    """Lower the learning rate linearly to a fiftieth, which settles the values."""
     goal: list[float] | dict[str, Any] | None = None
     """The goal of value.png. Default: the environment's, or the first episode's last observation."""
     picture_dims: tuple[int, int] | None = None
     """The two dimensions of the observation that value.png shows. Default: the first two."""
     policy: ICVFConfig = field(default_factory=ICVFConfig)
-
-
-@dataclass(kw_only=True)
-class ShapingConfig:
-    """How --icvf shapes the rewards."""
-
-    goal: list[float] | dict[str, Any] | str = "goal_obs"
-    """The goal observation, or the key under which the environment's info holds it."""
-    scale: float = 5.0
-    """The potential's rise from out of reach to the goal, in the units of the reward."""
-    zero_at: Literal["far", "goal"] = "goal"
-    """Where the potential is 0. It is positive with far, and negative with goal."""
-    discounted: bool = True
-    """Discount the next potential as the learner does, which keeps the best policy as it is."""
-
-    def __post_init__(self) -> None:
-        check_options(self, positive="scale")
 
 
 @dataclass(kw_only=True)
@@ -127,6 +109,6 @@ class SkillTDMPCRecipe(OverSkills):
 
     recipe: Literal["skill-tdmpc"] = "skill-tdmpc"
     """The recipe that these options are for."""
-    updates_per_decision: float = 0.5
-    """Updates for each skill collected."""
+    prioritized: bool = True
+    """Replay rows by their last error, so that a rare reward is seen often."""
     policy: TDMPCPriorConfig = field(default_factory=TDMPCPriorConfig)

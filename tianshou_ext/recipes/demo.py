@@ -14,7 +14,7 @@ from tianshou_ext.recipes.tdmpc import train_skill_tdmpc
 from tianshou_ext.runs.folder import RunFolder
 
 MAZE = "TianshouExt/Maze-v0"
-BUDGET = 100_000
+BUDGET = 80_000
 
 
 def run_demo(out: str | None, seed: int) -> str:

@@ -4,15 +4,15 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
-from tianshou_ext.data.fitting import action_space_of, observation_space_of
+from tianshou_ext.data.fitting import infer_action_space, infer_observation_space
 from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy
 from tianshou_ext.policies.skills.vae import SkillVAEPolicy
-from tianshou_ext.recipes.common import discount_for, env_factory, load_skills, read_data
+from tianshou_ext.recipes.common import env_factory, read_data
 from tianshou_ext.recipes.configs import SkillSACRecipe, SkillsRecipe
-from tianshou_ext.recipes.icvf import collector_for
+from tianshou_ext.recipes.online import train_over_skills
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.training import start, train_off_policy, train_offline
+from tianshou_ext.runs.training import start, train_offline
 
 
 def train_skills(config: SkillsRecipe, folder: RunFolder) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def train_skills(config: SkillsRecipe, folder: RunFolder) -> dict[str, Any]:
         with closing(env_factory(config)()) as env:
             observation_space, action_space = env.observation_space, env.action_space
     else:
-        observation_space, action_space = observation_space_of(data), action_space_of(data)
+        observation_space, action_space = infer_observation_space(data), infer_action_space(data)
     policy = SkillVAEPolicy(
         observation_space=observation_space,
         action_space=action_space,
@@ -38,9 +38,4 @@ def train_skills(config: SkillsRecipe, folder: RunFolder) -> dict[str, Any]:
 
 
 def train_skill_sac(config: SkillSACRecipe, folder: RunFolder) -> dict[str, Any]:
-    start(config, folder)
-    skills = load_skills(config)
-    if config.policy.gamma is None:
-        config.policy.gamma = discount_for(config, skills.horizon)
-    policy = SkillPriorSACPolicy(skills=skills, device=config.device, **asdict(config.policy))
-    return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))
+    return train_over_skills(SkillPriorSACPolicy, config, folder)

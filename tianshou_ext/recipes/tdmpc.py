@@ -6,9 +6,9 @@ from typing import Any
 
 from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
 from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy
-from tianshou_ext.recipes.common import discount_for, env_factory, load_skills
+from tianshou_ext.recipes.common import env_factory
 from tianshou_ext.recipes.configs import SkillTDMPCRecipe, TDMPCRecipe
-from tianshou_ext.recipes.icvf import collector_for
+from tianshou_ext.recipes.online import collector_for, discount_for, train_over_skills
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.training import start, train_off_policy
 
@@ -28,9 +28,4 @@ def train_tdmpc(config: TDMPCRecipe, folder: RunFolder) -> dict[str, Any]:
 
 
 def train_skill_tdmpc(config: SkillTDMPCRecipe, folder: RunFolder) -> dict[str, Any]:
-    start(config, folder)
-    skills = load_skills(config)
-    if config.policy.gamma is None:
-        config.policy.gamma = discount_for(config, skills.horizon)
-    policy = TDMPCPriorPolicy(skills=skills, device=config.device, **asdict(config.policy))
-    return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))
+    return train_over_skills(TDMPCPriorPolicy, config, folder)

@@ -46,6 +46,8 @@ class OfflineConfig(RunConfig):
 
     data: str | None = None
     """The npz file of episodes."""
+    decay_lr: bool = True
+    """Lower the learning rate linearly to a fiftieth, which settles the networks."""
     data_keys: dict[str, str] = field(default_factory=dict)
     """The arrays' names by role, where they are unusual, such as '{"obs": "qpos"}'."""
     episode_length: int | None = None
@@ -74,6 +76,8 @@ class OffPolicyConfig(RunConfig):
     """Rows of replay, at most."""
     prioritized: bool = False
     """Replay rows by their last error (exponent 0.6, correction 0.4)."""
+    stop_return: float | None = None
+    """Stop at the first evaluation whose mean return is this high."""
     eval_episodes: int = 20
     """Episodes in each evaluation during training."""
 
@@ -83,8 +87,4 @@ class OffPolicyConfig(RunConfig):
             self,
             positive="n_envs updates_per_decision buffer_size eval_episodes",
             non_negative="warmup_steps warmup_updates",
-        )
-        require(
-            (self.warmup_steps or 0) < self.steps,
-            f"warmup_steps ({self.warmup_steps}) leaves none of the {self.steps} steps to learn in",
         )

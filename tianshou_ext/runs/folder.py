@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,11 @@ class RunFolder:
         self.checkpoint = self.path / "policy.pt"
         self.best = self.path / "best.pt"
         self.result = self.path / "result.json"
+        self.picture = self.path / "value.png"
 
     def require_free(self) -> None:
         require(self.path.is_dir() or not self.path.exists(), f"{self.path} is a file: --out needs a folder")
-        for file in (self.config, self.progress, self.checkpoint, self.best, self.result):
+        for file in (self.config, self.progress, self.checkpoint, self.best, self.result, self.picture):
             require(not file.exists(), f"{self.path} holds another run ({file.name}): choose a new --out")
 
     def create(self, config: dict[str, Any]) -> None:
@@ -30,6 +33,17 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         with self.config.open("x", encoding="utf-8") as file:
             yaml.safe_dump(config, file, sort_keys=False)
+
+    @contextmanager
+    def freed_if_nothing_is_saved(self) -> Iterator[None]:
+        """A run that fails before its first checkpoint must not stand in the way of the corrected command."""
+        try:
+            yield
+        except BaseException:
+            if not self.checkpoint.exists() and not self.best.exists():
+                for file in (self.config, self.progress, *self.path.glob(f"events.*.{os.getpid()}.*")):
+                    file.unlink(missing_ok=True)
+            raise
 
     def finish(self, result: dict[str, Any]) -> dict[str, Any]:
         self.result.write_text(json.dumps(result, indent=2) + "\n")

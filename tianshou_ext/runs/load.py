@@ -35,6 +35,8 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
         policy.load_state_dict(contents["weights"])
         for name, optim in policy.optimizers().items():
             optim.load_state_dict(contents["optimizers"][name])
+            for group in optim.param_groups:  # a scheduler is not saved, so neither is what it did
+                group["lr"] = group.pop("initial_lr", group["lr"])
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     except (KeyError, TypeError, ValueError, RuntimeError) as error:

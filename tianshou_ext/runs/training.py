@@ -63,22 +63,25 @@ def _supervise(
     stride: int,
     assess: Callable[[], float | None],
     report: Callable[[], None] = lambda: None,
+    enough: float | None = None,
 ) -> int:
     """Follow `progress`, whose count grows by `stride` at most, as far as the budget allows.
 
     `assess` logs an evaluation and returns its score; `report` logs what else belongs in a row.
+    A score of `enough` ends the run early.
     """
     eval_every = config.eval_every or config.steps // 10
     evaluation_due, row_due = _Every(eval_every, stride), _Every(config.steps // LOG_ROWS, stride)
     checkpoint_due = _Every(config.checkpoint_every or eval_every, stride)
     best = -math.inf
-    with closing(logger):
+    with folder.freed_if_nothing_is_saved(), closing(logger):
         for step in progress:
             last = step + stride > config.steps
             evaluate = evaluation_due(step) or last
             if evaluate and (score := assess()) is not None and score >= best:
                 best = score
                 policy.save(folder.best)
+                last |= enough is not None and score >= enough
             if row_due(step) or evaluate:
                 report()
                 logger.write_row(step)
@@ -94,6 +97,8 @@ def train_offline(policy: Any, data: Any, config: OfflineConfig, folder: RunFold
     """Make `config.steps` updates. The caller adds to the result and finishes the folder."""
     began = time.monotonic()
     buffer = policy.process_buffer(data)
+    if config.decay_lr:
+        policy.lr_scheduler = torch.optim.lr_scheduler.LinearLR(policy.optim, 1.0, 0.02, config.steps)
     folder.create(asdict(config))
     logger = RunLogger(folder, "updates", config.steps, config.progress)
     validation: dict[str, float] = {}
@@ -119,7 +124,7 @@ def train_off_policy(
     new_collector: Callable[..., Collector] = Collector,
 ) -> dict[str, Any]:
     """Spend at most `config.steps` environment steps, then evaluate the final policy."""
-    began, seed = time.monotonic(), config.seed * SEED_BLOCK
+    began, seed = time.monotonic(), config.seed * SEED_BLOCK % 2**31
     horizon = policy.low_level.horizon if policy.low_level else 1
     # Enough rounds of all environments for one update, or for a whole number of them if that is near.
     per_round = config.n_envs * config.updates_per_decision
@@ -132,12 +137,17 @@ def train_off_policy(
         config.steps >= 2 * stride, f"steps must be at least {2 * stride}, two collects of {rows} decisions"
     )
     warmup = min(500 * horizon, config.steps // 4) if config.warmup_steps is None else config.warmup_steps
+    last_start = config.steps - 2 * stride
+    require(
+        warmup <= max(last_start, stride),
+        f"warmup_steps must be at most {last_start}, to leave steps to learn in",
+    )
 
     evaluator = Evaluator(policy, new_env, max(config.eval_episodes, config.final_episodes))
     monitor = Monitor(DummyVectorEnv([new_env] * config.n_envs))
     envs = policy.wrap(monitor)
     envs.seed(seed)
-    collector = new_collector(policy, envs, _replay(config))
+    collector = new_collector(policy, envs, _replay(config, horizon))
     collector.reset()
     folder.create(asdict(config))
     logger = RunLogger(folder, "env_steps", config.steps, config.progress)
@@ -164,7 +174,9 @@ def train_off_policy(
         logger.record("train", summarize(monitor.outcomes) | {"decisions": collector.collect_step})
 
     with closing(evaluator), closing(envs):
-        env_steps = _supervise(policy, config, folder, logger, progress(), stride, assess, report)
+        env_steps = _supervise(
+            policy, config, folder, logger, progress(), stride, assess, report, config.stop_return
+        )
         final = evaluator(config.final_episodes, seed + FINAL_SEEDS)
     counts = {"env_steps": env_steps, "updates": int(policy.n_updates), "episodes": config.final_episodes}
     return folder.finish(counts | final | {"seconds": time.monotonic() - began})
@@ -174,8 +186,9 @@ def _miss(updates: float) -> float:
     return round(abs(round(updates) / updates - 1), 6)
 
 
-def _replay(config: OffPolicyConfig) -> ReplayBuffer:
-    size = min(config.buffer_size, config.steps)
+def _replay(config: OffPolicyConfig, horizon: int) -> ReplayBuffer:
+    # It is allocated whole. The quarter to spare is for skills that an episode's end cuts short.
+    size = min(config.buffer_size, config.steps, math.ceil(1.25 * config.steps / horizon))
     if config.prioritized:
         return PrioritizedVectorReplayBuffer(size, config.n_envs, alpha=0.6, beta=0.4)
     return UniformVectorReplayBuffer(size, config.n_envs)

@@ -21,7 +21,7 @@ class ICVFConfig:
     """Widths of each MLP's layers. The last is the number of a member's features."""
     activation: Literal["relu", "gelu"] = "relu"
     """Follows each layer. The original takes gelu with a layer norm, and relu without."""
-    layer_norm: bool = False
+    layer_norm: bool = True
     """Follow each activation with a layer norm."""
     members: int = 2
     """Independent networks in the ensemble."""
@@ -34,7 +34,7 @@ class ICVFConfig:
     """Probability that it is a later state of the episode."""
     p_random: float = 0.5
     """Probability that it is any state of the data."""
-    p_same_goal: float = 0.9
+    p_same_goal: float = 0.8
     """Probability that the outcome is the intent, and not a goal drawn for itself."""
     intent_same_episode: bool = False
     """Draw later states in place of random ones as intents."""
@@ -63,7 +63,7 @@ class ICVFConfig:
     """Share by which the target network moves at each update."""
     periodic_target: bool = False
     """Copy the network to its target every 1 / tau updates instead."""
-    lr: float = 1e-2
+    lr: float = 3e-3
     """Learning rate."""
     adam_eps: float = 1e-8
     """Adam's epsilon."""

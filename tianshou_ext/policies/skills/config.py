@@ -12,10 +12,12 @@ class SkillVAEConfig:
 
     horizon: int = 10
     """Steps in a skill."""
-    skill_size: int = 10
-    """Numbers in a skill."""
+    skill_size: int | None = None
+    """Numbers in a skill. Default: as many as in an action, and at least 2."""
     skill_range: float = 3.0
     """Skills lie within this bound."""
+    bounds_from_data: bool = False
+    """Keep actions within the data's extremes, so that any wider bounds fit. Always so for unbounded ones."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all."""
     frames: int | None = None
@@ -32,11 +34,11 @@ class SkillVAEConfig:
     """Width of every hidden layer."""
     decoder_depth: int = 2
     """Hidden layers of the closed-loop decoder."""
-    prior_depth: int = 2
+    prior_depth: int = 4
     """Hidden layers of the prior."""
     norm: Literal["layer", "batch", "none"] = "layer"
     """Normalisation in the hidden layers."""
-    beta: float = 1e-2
+    beta: float = 3e-3
     """Weight of the posterior's KL to N(0, I); its first value if target_kl is set."""
     target_kl: float | None = None
     """Tune beta towards this KL per dimension."""
@@ -46,7 +48,7 @@ class SkillVAEConfig:
     """Fit the prior to the posterior itself, or to draws from it."""
     optimizer: Literal["adam", "radam"] = "adam"
     """One optimiser trains all three networks."""
-    lr: float = 1e-3
+    lr: float = 2e-3
     """Learning rate."""
     clipped_updates: int = 0
     """For this many first updates the gradient norm is clipped to 1e-3."""
@@ -97,6 +99,8 @@ class SkillPriorSACConfig:
     """Use KL(prior, policy) in place of KL(policy, prior)."""
     max_kl: float = 100.0
     """Each state's divergence is clamped to this size."""
+    skill_range: float | None = None
+    """Skills are kept within this bound. Default: the skill model's."""
     squash: bool = False
     """Bound skills with skill_range * tanh instead of clipping them."""
     critic_width: int = 128
@@ -119,7 +123,8 @@ class SkillPriorSACConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive="reward_scale alpha_lr max_kl critic_width critic_depth actor_lr critic_lr tau",
+            positive="skill_range reward_scale alpha_lr max_kl critic_width critic_depth "
+            "actor_lr critic_lr tau",
             non_negative="alpha alpha_min target_kl final_target_kl target_kl_updates "
             "target_kl_delay kl_samples",
             fraction="gamma tau",

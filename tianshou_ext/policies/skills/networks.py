@@ -39,16 +39,16 @@ class Recurrent(nn.Module):
 class Posterior(nn.Module):
     """q(z | window): features [B, H, F] and actions [B, H, A] to a Gaussian head [B, 2D]."""
 
-    def __init__(self, n_features: int, n_actions: int, config: SkillVAEConfig) -> None:
+    def __init__(self, n_features: int, n_actions: int, skill_size: int, config: SkillVAEConfig) -> None:
         super().__init__()
         self.decoding, width = config.decoding, config.width
         n_in = n_actions + (0 if self.decoding == "open" else n_features)
         if config.posterior_type == "lstm":
             self.recurrent: Recurrent | None = Recurrent(n_in, width, width)
-            self.head: nn.Module = nn.Linear(width, 2 * config.skill_size)
+            self.head: nn.Module = nn.Linear(width, 2 * skill_size)
         else:
             self.recurrent = None
-            self.head = skill_mlp(config.horizon * n_in, 2 * config.skill_size, width, 2, config.norm)
+            self.head = skill_mlp(config.horizon * n_in, 2 * skill_size, width, 2, config.norm)
 
     def forward(self, features: Tensor, act: Tensor) -> Tensor:
         # It sees no more of the states than the decoder will.
@@ -61,9 +61,9 @@ class Posterior(nn.Module):
 class ClosedLoopDecoder(nn.Module):
     """Features [B, T, F] and a skill [B, D] to one action for each step, [B, T, A]."""
 
-    def __init__(self, n_features: int, n_actions: int, config: SkillVAEConfig) -> None:
+    def __init__(self, n_features: int, n_actions: int, skill_size: int, config: SkillVAEConfig) -> None:
         super().__init__()
-        n_in = n_features + config.skill_size
+        n_in = n_features + skill_size
         self.net = skill_mlp(n_in, n_actions, config.width, config.decoder_depth, config.norm)
 
     def forward(self, features: Tensor, skill: Tensor) -> Tensor:
@@ -75,10 +75,10 @@ class ClosedLoopDecoder(nn.Module):
 class OpenLoopDecoder(nn.Module):
     """A skill [B, D] to all its actions [B, H, A], each fed back in. Only the first features are read."""
 
-    def __init__(self, n_features: int, n_actions: int, config: SkillVAEConfig) -> None:
+    def __init__(self, n_features: int, n_actions: int, skill_size: int, config: SkillVAEConfig) -> None:
         super().__init__()
         self.horizon, width = config.horizon, config.width
-        self.recurrent = Recurrent(n_actions + config.skill_size, n_actions, width)
+        self.recurrent = Recurrent(n_actions + skill_size, n_actions, width)
         # The action before the first, and the LSTM's state: learned constants, or from the observation.
         sizes = (n_actions, 2 * width)
         self.starts = nn.ModuleList(
@@ -107,10 +107,10 @@ class _Constant(nn.Module):
         return self.value.expand(len(features), -1)
 
 
-def build_prior(observations: Observations, config: SkillVAEConfig) -> nn.Module:
+def build_prior(observations: Observations, skill_size: int, config: SkillVAEConfig) -> nn.Module:
     """p(z | s): flat observations [B, O] to a Gaussian head [B, 2D], with a pixel encoder of its own."""
     features = Features(observations, PIXEL_ENCODER)
-    head = skill_mlp(features.size, 2 * config.skill_size, config.width, config.prior_depth, config.norm)
+    head = skill_mlp(features.size, 2 * skill_size, config.width, config.prior_depth, config.norm)
     return nn.Sequential(features, head)
 
 

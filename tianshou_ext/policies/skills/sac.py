@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from tianshou.data import Batch, ReplayBuffer
@@ -64,18 +65,19 @@ class SkillPriorSACPolicy(Learner, OffPolicyBase):
             isinstance(skills, SkillVAEPolicy),
             f"skills must be a SkillVAEPolicy, not {type(skills).__name__}",
         )
+        (size,), limit = skills.skill_space.shape, config.skill_range or skills.config.skill_range
         super().__init__(
             {"critic": critic},
             observation_space=view_space(skills.observation_space, skills.frames),
-            action_space=skills.skill_space,
+            action_space=gym.spaces.Box(-limit, limit, (size,)),
             action_bound_method=None,
         )
-        self.config = config
+        self.config, self.limit = config, limit
         self.gamma = 0.97 if config.gamma is None else config.gamma
         self.skills = frozen_copy(skills)
         self.observations = self.skills.observations
         self.actor = copy.deepcopy(self.skills.prior).requires_grad_()
-        self.critic = critic or TwinCritic(self.observations, skills.config.skill_size, config)
+        self.critic = critic or TwinCritic(self.observations, size, config)
         self.critic_target = frozen_copy(self.critic)
         self.reward_scaler = RewardScaler(config.reward_scale, peak=10.0)
         tuner = partial(adam, lr=config.alpha_lr) if config.tune_alpha else None
@@ -147,8 +149,9 @@ class SkillPriorSACPolicy(Learner, OffPolicyBase):
         return self._bound(actor, actor.sample()), losses.divergence(q, p, self.config.max_kl, noise)
 
     def _bound(self, actor: Gaussian, draw: Tensor) -> Tensor:
-        limit = self.skills.config.skill_range
-        return actor.squash(draw, limit)[0] if self.config.squash else draw.clamp(-limit, limit)
+        if self.config.squash:
+            return actor.squash(draw, self.limit)[0]
+        return draw.clamp(-self.limit, self.limit)
 
     def _made_from(self) -> dict[str, Any]:
         return {"policies": {"skills": self.skills.blueprint()}}

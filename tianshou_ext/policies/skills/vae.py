@@ -14,7 +14,7 @@ from tianshou.utils.torch_utils import torch_train_mode
 from torch import Tensor, nn
 
 from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.fitting import bounded, select_observations, with_unit_actions
+from tianshou_ext.data.fitting import check_action_shape, narrowed, select_observations, with_unit_actions
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.data.windows import WindowBuffer
 from tianshou_ext.envs.skills import view_space
@@ -79,7 +79,11 @@ class SkillVAEPolicy(Learner, OfflineBase):
             action_bound_method=config.bound_actions,
         )
         self.config, self.horizon = config, config.horizon
-        self.skill_space = gym.spaces.Box(-config.skill_range, config.skill_range, (config.skill_size,))
+        n_actions = math.prod(self.action_space.shape)
+        config.skill_size = skill_size = config.skill_size or max(2, n_actions)
+        config.bounds_from_data |= not self.action_space.is_bounded()
+        self.bounds_from_data = config.bounds_from_data
+        self.skill_space = gym.spaces.Box(-config.skill_range, config.skill_range, (skill_size,))
         self._frame = Observations(observation_space, config.obs_keys)
         self.frames = config.frames or (2 if self._frame.images else 1)
         config.obs_keys = self._frame.keys
@@ -90,13 +94,13 @@ class SkillVAEPolicy(Learner, OfflineBase):
         self.observations = Observations(view_space(observation_space, self.frames), keys)
 
         self.features = Features(self.observations, networks.PIXEL_ENCODER)
-        sizes = (self.features.size, math.prod(self.action_space.shape), config)
+        sizes = (self.features.size, n_actions, skill_size, config)
         decoder_class = (
             networks.ClosedLoopDecoder if config.decoding == "closed" else networks.OpenLoopDecoder
         )
         self.posterior = posterior or networks.Posterior(*sizes)
         self.decoder = decoder or decoder_class(*sizes)
-        self.prior = prior or networks.build_prior(self.observations, config)
+        self.prior = prior or networks.build_prior(self.observations, skill_size, config)
         # Where the prior can be trusted: a learner that cannot copy its weights distils it on these.
         n_examples = min(4096, 2**21 // self.observations.size + 1)
         self.register_buffer("examples", torch.zeros(n_examples, self.observations.size))
@@ -118,7 +122,9 @@ class SkillVAEPolicy(Learner, OfflineBase):
         if isinstance(buffer, WindowBuffer):
             return buffer
         data = select_observations(load_episodes(buffer), self._frame)
-        self.action_space = bounded(self.action_space, data)
+        check_action_shape(data, self.action_space)
+        if self.bounds_from_data and not self.n_updates:
+            self.action_space = narrowed(self.action_space, data)
         episodes = with_unit_actions(data, self.action_space)
         steps = [len(np.asarray(episode.act)) for episode in episodes]
         require(
@@ -144,6 +150,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         return batch
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> SkillVAEStats:
+        require(len(batch) > 1 or self.config.norm != "batch", "batch norm needs a batch_size of 2 or more")
         loss = self._loss(batch)
         stats = self._stats(loss)
         descend(self.optim, loss.total, 1e-3 if self.n_updates < self.config.clipped_updates else None)

@@ -83,7 +83,7 @@ class LatentPlannerConfig:
     schedule: int = 5_000
     """Decisions in which that floor falls from 0.5 and the plan's horizon grows from 1."""
     exploration: float = 1.0
-    """In training, noise of this many times the search's deviation is added to the action."""
+    """In training, noise of this many times the search's (or actor's) deviation is added to the action."""
     deterministic_eval: bool = False
     """Outside training, take the mean of a search with fixed noise, or the actor's mean."""
 
@@ -136,10 +136,14 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     schedule: int = 0
     exploration: float = 1.7
 
+    skill_range: float | None = None
+    """Skills are kept within this bound. Default: the skill model's."""
     learn_std: bool = True
     """A Gaussian actor with a learned deviation; if not, tanh of one with the deviation actor_std."""
     kl_samples: int = 100
     """Draws in the estimate of that second actor's divergence from the prior."""
+    prior_samples: int = 8
+    """How many of the actor's sequences begin with a draw from the prior instead."""
     distill_updates: int = 1_000
     """Updates that fit the encoder and the actor to the prior, before the first on rewards."""
     alpha: float = 0.05
@@ -156,6 +160,9 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_options(
-            self, positive="kl_samples alpha_lr", non_negative="distill_updates alpha alpha_min target_kl"
+            self,
+            positive="skill_range kl_samples alpha_lr",
+            non_negative="prior_samples distill_updates alpha alpha_min target_kl",
         )
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
+        require(self.prior_samples <= self.actor_samples, "prior_samples cannot exceed actor_samples")

@@ -22,16 +22,29 @@ class Planner:
     min_std: float
     predict_endings: bool
 
-    def search(self, z: Tensor, mean: Tensor) -> Refit:
-        """The last round's elites and Gaussian, from latents [E, L] and a first `mean` [H, E, A]."""
+    def search(self, z: Tensor, mean: Tensor, openings: Tensor | None = None) -> tuple[Refit, Tensor]:
+        """The last round's elites and Gaussian, from latents [E, L] and a first `mean` [H, E, A].
+
+        `openings` [E, n, A] replace the first actions of n of the actor's sequences.
+        The second result [E, A] is the scale for exploration noise: the search's last deviation, or if it
+        starts from the actor, the actor's, which does not collapse once the model prefers something.
+        """
         config, (horizon, n_envs, n_actions) = self.config, mean.shape
         std = torch.full_like(mean, MAX_STD)
         # The actor's sequences compete in every round, but are rolled out and scored once.
         guides, guide_values = mean.new_empty(horizon, n_envs, 0, n_actions), mean.new_empty(n_envs, 0)
+
+        def guide(t: int, z: Tensor) -> Tensor:
+            act = self.actor(z)
+            if t == 0 and openings is not None:
+                act.view(n_envs, -1, n_actions)[:, : openings.shape[1]] = openings
+            return act
+
         if config.actor_samples:
-            guides, guide_values = self.imagine(z, config.actor_samples, horizon, lambda t, z: self.actor(z))
+            guides, guide_values = self.imagine(z, config.actor_samples, horizon, guide)
         if config.plan_from == "actor":
             mean, std = guides.mean(2), guides.std(2).clamp(min=self.min_std)
+        first_std = std
         for _ in range(config.iterations):
             noise = torch.randn(horizon, n_envs, config.samples, n_actions, device=z.device)
             draws = torch.addcmul(mean[:, :, None], std[:, :, None], noise).clamp_(-1, 1)
@@ -46,7 +59,7 @@ class Planner:
                 max_std=MAX_STD,
             )
             mean, std = fit.mean, fit.std
-        return fit
+        return fit, (first_std if config.plan_from == "actor" else std)[0]
 
     def score(self, z: Tensor, actions: Tensor) -> Tensor:
         """The values [E, N] of sequences [H, E, N, A]."""

@@ -86,12 +86,16 @@ class LatentPlanner(Learner, OffPolicyBase):
         if self.config.act_with == "actor":
             return self._explore(self.actor(z, deterministic), self._min_std, deterministic), None
         with seeded(0, z.device) if deterministic else nullcontext():
-            return self._plan(z, state, deterministic)
+            return self._plan(z, self._openings(flat), state, deterministic)
 
     def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
         """The actions before the first update."""
         act = flat.new_zeros(len(flat), self.n_actions)
         return act if deterministic else act.uniform_(-1, 1)
+
+    def _openings(self, flat: Tensor) -> Tensor | None:
+        """First actions [E, n, A] for the planner to try beside the actor's."""
+        return None
 
     @property
     def _min_std(self) -> float:
@@ -105,7 +109,9 @@ class LatentPlanner(Learner, OffPolicyBase):
     def planner(self) -> Planner:
         return Planner(self.model, self.actor, self.config, self.gamma, self._min_std, self._predicts_endings)
 
-    def _plan(self, z: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch | None]:
+    def _plan(
+        self, z: Tensor, openings: Tensor | None, state: Batch | None, deterministic: bool
+    ) -> tuple[Tensor, Batch | None]:
         """The state is each environment's last plan, padded to the full horizon, with its length."""
         config, n_envs = self.config, len(z)
         horizon = int(ramp(int(self.n_decisions), 1, config.plan_horizon, config.schedule))
@@ -113,7 +119,7 @@ class LatentPlanner(Learner, OffPolicyBase):
         if state is not None:
             warm = state.horizon == horizon
             mean[warm, :-1] = state.plan[warm, 1:]
-        fit = self.planner().search(z, self.tensor(mean[:, :horizon]).transpose(0, 1))
+        fit, std = self.planner().search(z, self.tensor(mean[:, :horizon]).transpose(0, 1), openings)
         if deterministic:
             act = fit.mean[0]
         else:
@@ -121,7 +127,7 @@ class LatentPlanner(Learner, OffPolicyBase):
             act = fit.elites[0].take_along_dim(drawn[..., None], dim=1).squeeze(1)
         mean[:, :horizon] = fit.mean.transpose(0, 1).cpu().numpy()
         state = Batch(plan=mean, horizon=np.full(n_envs, horizon)) if config.plan_from == "previous" else None
-        return self._explore(act, fit.std[0], deterministic), state
+        return self._explore(act, std, deterministic), state
 
     def _explore(self, act: Tensor, std: Tensor | float, deterministic: bool) -> Tensor:
         if deterministic or not self.is_within_training_step:

@@ -63,7 +63,7 @@ class TDMPCPriorPolicy(LatentPlanner):
         config = configure(TDMPCPriorConfig, options)
         require(hasattr(skills, "prior_at"), f"skills must be a SkillVAEPolicy, not {type(skills).__name__}")
         frozen: Any = frozen_copy(skills)  # type: ignore[type-var]
-        (size,), limit = skills.skill_space.shape, float(skills.skill_space.high[0])
+        (size,), limit = skills.skill_space.shape, config.skill_range or float(skills.skill_space.high[0])
         prior_size = frozen.prior_at(frozen.examples[:1]).mean.shape[-1]
         require(prior_size == size, f"the prior is over {prior_size} numbers, but a skill has {size}")
         space = view_space(skills.observation_space, skills.frames)
@@ -71,7 +71,7 @@ class TDMPCPriorPolicy(LatentPlanner):
         if config.normalize_obs:
             observations.observe(frozen.examples.cpu())
         actor = GaussianActor(size, config, limit) if config.learn_std else SquashedActor(size, config)
-        spaces = {"observation_space": space, "action_space": skills.skill_space}
+        spaces = {"observation_space": space, "action_space": gym.spaces.Box(-limit, limit, (size,))}
         super().__init__(config, observations, actor, encoder, 0.97, device, **spaces)
         self.skills, self.limit = frozen, limit
         tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
@@ -85,6 +85,12 @@ class TDMPCPriorPolicy(LatentPlanner):
     def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
         prior = self.skills.prior_at(flat)
         return ((prior.mean if deterministic else prior.sample()) / self.limit).clamp(-1, 1)
+
+    def _openings(self, flat: Tensor) -> Tensor | None:
+        # At the real state the prior itself can be asked, and it is sharper than the actor's copy of it.
+        count, prior = self.config.prior_samples, self.skills.prior_at(flat)
+        draws = prior.sample(torch.randn(count, *prior.mean.shape, device=flat.device))
+        return (draws / self.limit).clamp(-1, 1).transpose(0, 1)
 
     def _prepare(self, flat: Tensor) -> None:
         if self.n_updates:

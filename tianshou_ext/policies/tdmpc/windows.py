@@ -6,7 +6,7 @@ import numpy as np
 from tianshou.data import ReplayBuffer
 
 from tianshou_ext.errors import require
-from tianshou_ext.nn.observations import leaves
+from tianshou_ext.nn.observations import differ
 
 
 class Windows(NamedTuple):
@@ -35,9 +35,7 @@ def replay_windows(buffer: ReplayBuffer, starts: np.ndarray, horizon: int) -> Wi
     valid = np.ones(rows.shape, bool)
     valid[1:] = rows[1:] != rows[:-1]
     # A trainer resets its collector when it starts, and so joins a warm-up's open episodes to the next.
-    reached = leaves(buffer.obs_next[rows[:-1]])
-    for path, part in leaves(buffer.obs[rows[1:]]).items():
-        valid[1:] &= (part == reached[path]).all(axis=tuple(range(2, part.ndim)))
+    valid[1:] &= ~differ(buffer.obs_next[rows[:-1]], buffer.obs[rows[1:]], leading=2)
     return Windows(
         buffer.act[rows],
         buffer.rew[rows],

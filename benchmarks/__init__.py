@@ -1,0 +1,1 @@
+"""Speed benchmarks, and the learning runs behind every figure in the docs."""

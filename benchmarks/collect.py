@@ -1,0 +1,70 @@
+"""From the folders that `learning_runs` wrote to the two small CSV files in docs/results."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import spearmanr
+
+from benchmarks.learning_runs import ROOT
+from tianshou_ext import load, load_episodes
+from tianshou_ext.envs.maze import GOAL, Maze
+from tianshou_ext.runs.evaluation import evaluate_run
+
+CURVES, FINALS = Path("docs/results/curves.csv"), Path("docs/results/finals.csv")
+KEPT = ("env_steps", "return", "success", "training_episodes", "training_successes")
+
+
+def rank_correlations(demo: Path) -> dict[str, float]:
+    """Of the value with the shortest path to the goal cell: at rest in each cell, and in the trips."""
+    maze, icvf = Maze(), load(demo / "icvf")
+    distances, goal = maze.distances_to(GOAL), np.append(maze.centre_of(GOAL), [0, 0])
+    states = {
+        "rank_at_rest": np.array([[*maze.centre_of(cell), 0, 0] for cell in distances]),
+        "rank_moving": np.concatenate([trip.obs for trip in load_episodes(demo / "demonstrations.npz")])[
+            ::10
+        ],
+    }
+    return {
+        name: spearmanr(-icvf.value(obs, goal), [distances[maze.cell_at(one)] for one in obs])[0]
+        for name, obs in states.items()
+    }
+
+
+def measures(run: str, folder: Path, result: dict) -> dict[str, float]:
+    found = {name: result[name] for name in KEPT if name in result}
+    if run == "maze/demo":
+        prior = json.loads((folder.parent / "skills/result.json").read_text())
+        return found | {"prior_success": prior["success"]} | rank_correlations(folder.parent)
+    if run.startswith("pendulum/") or run == "pixels/skills":  # the same 200 starts for prior and policy
+        env = "benchmarks.dot:make" if run == "pixels/skills" else None
+        longer = evaluate_run(folder, env, episodes=200, seed=0, deterministic=None)
+        found |= {name: longer[name] for name in KEPT if name in longer}
+        found |= {f"random_{name}": value for name, value in longer.get("random", {}).items() if name in KEPT}
+    return found
+
+
+def main() -> None:
+    curves, finals = [], []
+    for out in sorted(ROOT.glob("*/*")):
+        run, _, seed = out.relative_to(ROOT).as_posix().rpartition("-")
+        folder = out / "policy" if run == "maze/demo" else out
+        if not (folder / "result.json").exists():
+            continue
+        found = measures(run, folder, json.loads((folder / "result.json").read_text()))
+        finals += [
+            {"run": run, "seed": seed, "measure": name, "value": value} for name, value in found.items()
+        ]
+        log = pd.read_csv(folder / "progress.csv").filter(["env_steps", "eval/return", "eval/success"])
+        curves.append(
+            log.dropna().rename(columns=lambda name: name.split("/")[-1]).assign(run=run, seed=seed)
+        )
+    CURVES.parent.mkdir(exist_ok=True)
+    table = pd.concat(curves).dropna(subset="env_steps").astype({"env_steps": int})
+    table[["run", "seed", "env_steps", "return", "success"]].round(3).to_csv(CURVES, index=False)
+    pd.DataFrame(finals).round(3).to_csv(FINALS, index=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""Every learning run behind the docs. Finished runs are skipped, so it can be stopped and started again.
+
+python -m benchmarks.learning_runs [--workers N] [PATTERN ...]      such as 'maze/*' or 'control/cup-0'
+"""
+
+import argparse
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatch
+from pathlib import Path
+
+ROOT = Path("runs/results")
+# stable_baselines/gail/dataset/expert_pendulum.npz of hill-a/stable-baselines; see docs/skills.md.
+PENDULUM_DATA = os.environ.get("PENDULUM_DATA")
+
+TRAIN = "tianshou_ext train"
+CONTROL = f"{TRAIN} tdmpc --steps 60000 --eval-episodes 2 --final-episodes 10 --env shimmy:dm_control"
+
+MAZE_DATA = "--env TianshouExt/Maze-v0 --data {dir}/trips-{seed}/data.npz"
+MAZE = "--skills {dir}/skills-{seed} --eval-every 10000 --stop-return 0.9"
+ICVF = "--icvf {dir}/icvf-{seed}"
+SHAPED = f"{TRAIN} skill-tdmpc {MAZE} {ICVF}"
+DOT = "--env benchmarks.dot:make --batch-size 64"
+
+# In each stage, by name: the seeds and the command. {dir} is the folder of the name's group.
+# A stage reads what earlier ones wrote.
+STAGES = [
+    {
+        "maze/trips": (range(5), "benchmarks.maze_trips"),
+        "pixels/trips": (range(1), "benchmarks.dot"),
+    },
+    {
+        "maze/icvf": (range(5), f"{TRAIN} icvf {MAZE_DATA}"),
+        "maze/skills": (range(5), f"{TRAIN} skills {MAZE_DATA}"),
+        "pendulum/skills": (
+            range(3),
+            f"{TRAIN} skills --env Pendulum-v1 --data {shlex.quote(PENDULUM_DATA or '')}",
+        ),
+        "pixels/skills": (
+            range(1),
+            f"{TRAIN} skills {DOT} --data {{dir}}/trips-{{seed}}/data.npz --policy.horizon 3 --steps 1000",
+        ),
+    },
+    {
+        "maze/skill-tdmpc-icvf": (range(5), f"{SHAPED} --steps 100000"),
+        "maze/discounted-negative": (range(3), f"{SHAPED} --steps 60000 --shaping.discounted true"),
+        "maze/discounted-positive": (
+            range(3),
+            f"{SHAPED} --steps 60000 --shaping.discounted true --shaping.zero_at far",
+        ),
+        "maze/sac": (range(2), "benchmarks.sb3_sac --steps 300000"),
+        "maze/sac-short": (range(2, 5), "benchmarks.sb3_sac --steps 100000"),
+        "maze/sac-icvf": (range(5), f"benchmarks.sb3_sac --steps 100000 --eval-every 25000 {ICVF}"),
+        "maze/skill-tdmpc": (range(5), f"{TRAIN} skill-tdmpc {MAZE}"),
+        "maze/demo": (range(3), "tianshou_ext demo"),
+        "maze/skill-sac-icvf": (range(5), f"{TRAIN} skill-sac {MAZE} {ICVF} --steps 100000"),
+        "maze/skill-sac": (range(5), f"{TRAIN} skill-sac {MAZE} --steps 100000"),
+        "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
+        "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
+        "control/cartpole": (range(3), f"{CONTROL}/cartpole-swingup-v0 --policy.action_repeat 8"),
+        "control/cup": (range(3), f"{CONTROL}/ball_in_cup-catch-v0 --policy.action_repeat 4"),
+        "pixels/tdmpc": (range(1), f"{TRAIN} tdmpc {DOT} --steps 6000"),
+        "pixels/skill-tdmpc": (
+            range(1),
+            f"{TRAIN} skill-tdmpc {DOT} --skills {{dir}}/skills-{{seed}} --steps 12000",
+        ),
+    },
+]
+
+
+def run(name: str, seed: int, command: str) -> None:
+    out = ROOT / f"{name}-{seed}"
+    if any((out / last).exists() for last in ("result.json", "data.npz", "demo.png")):
+        return
+    if name.startswith("pendulum/") and not PENDULUM_DATA:
+        print(f"{out}: skipped, as PENDULUM_DATA is not set")
+        return
+    shutil.rmtree(out, ignore_errors=True)  # an unfinished run
+    arguments = [
+        *shlex.split(command.format(dir=out.parent, seed=seed)),
+        "--seed",
+        str(seed),
+        "--out",
+        str(out),
+    ]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "MUJOCO_GL": "disable"}
+    done = subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True, env=environment)
+    if done.returncode:
+        raise RuntimeError(f"{out} failed:\n{done.stderr[-2000:]}")
+    print(f"{out}: done", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("patterns", nargs="*", default=["*"])
+    parser.add_argument("--workers", type=int, default=2)
+    args = parser.parse_args()
+    for stage in STAGES:
+        with ThreadPoolExecutor(args.workers) as pool:
+            jobs = [
+                pool.submit(run, name, seed, command)
+                for name, (seeds, command) in stage.items()
+                for seed in seeds
+                if any(fnmatch(f"{name}-{seed}", pattern) for pattern in args.patterns)
+            ]
+        for job in jobs:
+            job.result()
+
+
+if __name__ == "__main__":
+    main()

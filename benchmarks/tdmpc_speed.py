@@ -1,0 +1,58 @@
+"""TD-MPC's update and planner beside the step-by-step oracle of the tests, on one thread."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch
+
+from benchmarks.timing import in_turns
+from tests.tdmpc_oracle import Oracle
+from tianshou_ext import TDMPCPolicy, UniformVectorReplayBuffer
+
+N_ENVS, N_OBS, N_ACTIONS, BATCH = 8, 4, 10, 128
+SIZES = {"latent_size": 32, "width": 128, "encoder_width": 128, "horizon": 3, "plan_horizon": 3}
+SEARCH = {"iterations": 3, "samples": 128, "actor_samples": 6, "elites": 16, "schedule": 0}
+
+
+def build() -> tuple[TDMPCPolicy, Oracle, UniformVectorReplayBuffer]:
+    rng = np.random.default_rng(0)
+    buffer = UniformVectorReplayBuffer(8_000, N_ENVS, random_seed=0)
+    obs = rng.normal(size=(1001, N_ENVS, N_OBS))
+    never = np.zeros(N_ENVS, bool)
+    for t in range(1000):
+        act, rew = rng.uniform(-1, 1, (N_ENVS, N_ACTIONS)).astype(np.float32), rng.random(N_ENVS)
+        cut = never | (t % 100 == 99)
+        buffer.add(Batch(obs=obs[t], act=act, rew=rew, obs_next=obs[t + 1], terminated=never, truncated=cut))
+    policy = TDMPCPolicy(
+        observation_space=gym.spaces.Box(-np.inf, np.inf, (N_OBS,)),
+        action_space=gym.spaces.Box(-1, 1, (N_ACTIONS,)),
+        normalize_obs=False,
+        **SIZES,
+        **SEARCH,
+    )
+    policy.is_within_training_step = True
+    return policy, Oracle(policy), buffer
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    policy, oracle, buffer = build()
+    obs = buffer.obs[:N_ENVS]
+    jobs = {
+        "update, sampling included": {
+            "ours": lambda: policy.update(sample_size=BATCH, buffer=buffer),
+            "oracle": lambda: oracle.update(buffer, BATCH),
+        },
+        f"plans for {N_ENVS} environments": {
+            "ours": lambda: policy(Batch(obs=obs)),
+            "oracle": lambda: [oracle.plan(one) for one in obs],
+        },
+    }
+    for job, rivals in jobs.items():
+        seconds = in_turns(rivals)
+        ours, plain = 1000 * seconds["ours"], 1000 * seconds["oracle"]
+        print(f"TD-MPC {job}: {ours:.1f} ms against {plain:.1f} ms, {plain / ours:.2f} times as fast")
+
+
+if __name__ == "__main__":
+    main()

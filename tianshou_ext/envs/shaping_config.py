@@ -1,0 +1,25 @@
+"""The options of shaping, apart from the code that needs torch."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tianshou_ext.errors import check_options
+
+GOAL_KEY = "goal_obs"
+
+
+@dataclass(kw_only=True)
+class ShapingConfig:
+    """How --icvf shapes the rewards."""
+
+    goal: list[float] | dict[str, Any] | str = GOAL_KEY
+    """The goal observation, or the key under which the environment's info holds it."""
+    scale: float = 1.0
+    """The potential's rise from out of reach to the goal, in the units of the reward."""
+    zero_at: Literal["far", "goal"] = "goal"
+    """Where the potential is 0. It is positive with far, and negative with goal."""
+    discounted: bool = False
+    """Discount the next potential as the learner does, which provably keeps the best policy as it is."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="scale")
