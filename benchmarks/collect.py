@@ -16,15 +16,14 @@ CURVES, FINALS = Path("docs/results/curves.csv"), Path("docs/results/finals.csv"
 KEPT = ("env_steps", "return", "success", "training_episodes", "training_successes")
 
 
-def rank_correlations(demo: Path) -> dict[str, float]:
+def rank_correlations(run: Path) -> dict[str, float]:
     """Of the value with the shortest path to the goal cell: at rest in each cell, and in the trips."""
-    maze, icvf = Maze(), load(demo / "icvf")
+    maze, icvf = Maze(), load(run)
+    trips = load_episodes(run.with_name(run.name.replace("icvf", "trips")) / "data.npz")
     distances, goal = maze.distances_to(GOAL), np.append(maze.centre_of(GOAL), [0, 0])
     states = {
         "rank_at_rest": np.array([[*maze.centre_of(cell), 0, 0] for cell in distances]),
-        "rank_moving": np.concatenate([trip.obs for trip in load_episodes(demo / "demonstrations.npz")])[
-            ::10
-        ],
+        "rank_moving": np.concatenate([trip.obs for trip in trips])[::10],
     }
     return {
         name: spearmanr(-icvf.value(obs, goal), [distances[maze.cell_at(one)] for one in obs])[0]
@@ -34,9 +33,8 @@ def rank_correlations(demo: Path) -> dict[str, float]:
 
 def measures(run: str, folder: Path, result: dict) -> dict[str, float]:
     found = {name: result[name] for name in KEPT if name in result}
-    if run == "maze/demo":
-        prior = json.loads((folder.parent / "skills/result.json").read_text())
-        return found | {"prior_success": prior["success"]} | rank_correlations(folder.parent)
+    if run == "maze/icvf":
+        return rank_correlations(folder)
     if run.startswith("pendulum/") or run == "pixels/skills":  # the same 200 starts for prior and policy
         env = "benchmarks.dot:make" if run == "pixels/skills" else None
         longer = evaluate_run(folder, env, episodes=200, seed=0, deterministic=None)
@@ -49,6 +47,7 @@ def main() -> None:
     curves, finals = [], []
     for out in sorted(ROOT.glob("*/*")):
         run, _, seed = out.relative_to(ROOT).as_posix().rpartition("-")
+        run = run.removesuffix("-short")  # the same method on a smaller budget
         folder = out / "policy" if run == "maze/demo" else out
         if not (folder / "result.json").exists():
             continue

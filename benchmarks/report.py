@@ -10,20 +10,19 @@ from matplotlib.figure import Figure
 
 from benchmarks.collect import CURVES, FINALS
 
-MAZE_BUDGET = 100_000
 MAZE_METHODS = {
     "SAC": "maze/sac",
     "SAC + ICVF": "maze/sac-icvf",
     "skill-prior SAC": "maze/skill-sac",
-    "skill-prior SAC + ICVF": "maze/skill-sac-negative",
+    "skill-prior SAC + ICVF": "maze/skill-sac-icvf",
     "skill TD-MPC": "maze/skill-tdmpc",
-    "skill TD-MPC + ICVF": "maze/demo",
+    "skill TD-MPC + ICVF": "maze/skill-tdmpc-icvf",
 }
 SHAPING_FORMS = {
-    "none": "maze/skill-sac",
-    "`zero_at goal`": "maze/skill-sac-negative",
-    "`zero_at far`": "maze/skill-sac-positive",
-    "`zero_at goal`, `discounted false`": "maze/skill-sac-undiscounted",
+    "none": "maze/skill-tdmpc",
+    "undiscounted": "maze/skill-tdmpc-icvf",
+    "discounted, negative": "maze/discounted-negative",
+    "discounted, positive": "maze/discounted-positive",
 }
 curves, finals = pd.read_csv(CURVES), pd.read_csv(FINALS)
 
@@ -34,23 +33,26 @@ def by_seed(run: str, measure: str, digits: int) -> str:
     return f"{values.mean():.{digits}f} ({', '.join(f'{value:.{digits}f}' for value in values)})"
 
 
-def maze_curves(run: str) -> pd.DataFrame:
-    """Evaluation success, with a row for each mark of the budget and a column for each seed."""
-    rows = curves[curves.run == run].assign(mark=lambda rows: rows.env_steps.round(-3))
-    return rows[rows.mark <= MAZE_BUDGET].pivot(index="mark", columns="seed", values="success")
+def measured(runs: dict[str, str]) -> dict[str, str]:
+    return {name: run for name, run in runs.items() if run in set(finals.run)}
+
+
+def steps_to_solve(run: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each seed, in thousands: the steps to 0.9 evaluation success (or infinity), and the steps run."""
+    seeds = [rows for _, rows in curves[curves.run == run].groupby("seed")]
+    first = [min(rows.env_steps[rows.success >= 0.9], default=math.inf) for rows in seeds]
+    return np.round(np.divide(first, 1000)), np.round([rows.env_steps.max() / 1000 for rows in seeds])
 
 
 def maze_table(heading: str, runs: dict[str, str]) -> list[list[str]]:
-    def thousands(steps: float) -> str:
-        return f"{steps / 1000:.0f}k" if math.isfinite(steps) else "never"
+    def shown(steps: float, budget: float) -> str:
+        return f"{steps:.0f}" if math.isfinite(steps) else f">{budget:.0f}"
 
-    rows = [[heading, "Steps to 0.9: median (seeds)", "Success at 100k: mean (seeds)"]]
-    for name, run in runs.items():
-        success = maze_curves(run)
-        first = [min(success.index[success[seed] >= 0.9], default=math.inf) for seed in success]
-        last = success.iloc[-1]
-        steps = f"{thousands(np.median(first))} ({', '.join(map(thousands, first))})"
-        rows.append([name, steps, f"{last.mean():.2f} ({', '.join(f'{value:.2f}' for value in last)})"])
+    rows = [[heading, "Thousands of steps to 0.9: median (seeds)", "Final success: mean (seeds)"]]
+    for name, run in measured(runs).items():
+        first, spent = steps_to_solve(run)
+        median = shown(np.median(first), min(spent[np.isinf(first)], default=0))
+        rows.append([name, f"{median} ({', '.join(map(shown, first, spent))})", by_seed(run, "success", 2)])
     return rows
 
 
@@ -62,13 +64,12 @@ def tables() -> dict[str, list[list[str]]]:
     )
     return {
         "demo": [
-            ["Policy", "Environment steps", "Success in 50 episodes: mean (seeds)"],
-            ["the demo's", "100,000", by_seed("maze/demo", "success", 2)],
-            ["skill-prior SAC", "100,000", by_seed("maze/skill-sac", "success", 2)],
-            ["the skill prior alone", "0", by_seed("maze/demo", "prior_success", 2)],
+            ["Policy", "Environment steps: mean (seeds)", "Success in 50 episodes: mean (seeds)"],
+            ["the demo's", by_seed("maze/demo", "env_steps", 0), by_seed("maze/demo", "success", 2)],
+            ["the skill prior alone", "0", by_seed("maze/skills", "success", 2)],
             [
                 "Stable-Baselines3's SAC",
-                "300,000",
+                "300000",
                 f"{long.success.mean():.2f} in {len(long)} seeds; {goals}",
             ],
         ],
@@ -93,8 +94,8 @@ def tables() -> dict[str, list[list[str]]]:
         ],
         "rank": [
             ["States", "Rank correlation: mean (seeds)"],
-            ["at rest, at the centre of each of the 46 cells", by_seed("maze/demo", "rank_at_rest", 2)],
-            ["those of the demonstrations, moving either way", by_seed("maze/demo", "rank_moving", 2)],
+            ["at rest, at the centre of each of the 46 cells", by_seed("maze/icvf", "rank_at_rest", 2)],
+            ["those of the demonstrations, moving either way", by_seed("maze/icvf", "rank_moving", 2)],
         ],
         "maze": maze_table("Method", MAZE_METHODS),
         "shaping": maze_table("Shaping", SHAPING_FORMS),
@@ -105,14 +106,13 @@ def draw_maze_curves(out: Path) -> None:
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.subplots()
     for number, (name, run) in enumerate(MAZE_METHODS.items()):
-        success, colour = maze_curves(run), ("tab:red", "tab:orange", "tab:blue")[number // 2]
-        steps, style = success.index / 1000, "-" if "ICVF" in name else "--"
-        axes.plot(steps, success.mean(axis=1), style, color=colour, label=name)
-        error = success.sem(axis=1)
-        axes.fill_between(
-            steps, success.mean(axis=1) - error, success.mean(axis=1) + error, color=colour, alpha=0.12
-        )
-    axes.set(xlabel="environment steps (thousands)", ylabel="evaluation success", ylim=(-0.03, 1.03))
+        if name not in measured(MAZE_METHODS):
+            continue
+        first, colour = steps_to_solve(run)[0], ("tab:red", "tab:orange", "tab:blue")[number // 2]
+        steps = np.arange(101)
+        solved = (first <= steps[:, None]).sum(1) + 0.02 * number  # offset, so that equal lines both show
+        axes.step(steps, solved, "-" if "ICVF" in name else "--", where="post", color=colour, label=name)
+    axes.set(xlabel="environment steps (thousands)", ylabel="seeds that have reached 0.9 success")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False)
     figure.savefig(out, dpi=100)

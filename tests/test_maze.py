@@ -48,7 +48,7 @@ def test_the_demo_runs_every_stage(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         demo, "SkillTDMPCRecipe", partial(demo.SkillTDMPCRecipe, eval_episodes=1, eval_every=400, **small)
     )
-    monkeypatch.setattr(demo, "BUDGET", 400)
+    monkeypatch.setattr(demo, "UNTIL_SOLVED", {"steps": 400})
     monkeypatch.setattr(demo_picture, "EPISODES", 1)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

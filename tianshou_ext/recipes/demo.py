@@ -3,6 +3,7 @@
 import sys
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from tianshou_ext.envs.maze_demos import save_demonstrations
 from tianshou_ext.errors import require
@@ -14,7 +15,7 @@ from tianshou_ext.recipes.tdmpc import train_skill_tdmpc
 from tianshou_ext.runs.folder import RunFolder
 
 MAZE = "TianshouExt/Maze-v0"
-BUDGET = 80_000
+UNTIL_SOLVED: dict[str, Any] = {"steps": 300_000, "eval_every": 10_000, "stop_return": 1.0}
 
 
 def run_demo(out: str | None, seed: int) -> str:
@@ -25,13 +26,14 @@ def run_demo(out: str | None, seed: int) -> str:
     RunFolder(folder).require_free()
     for path in (data, picture, skills.path, icvf.path, policy.path):
         require(not path.exists(), f"{folder} holds another run ({path.name}): choose a new --out")
-    task = SkillTDMPCRecipe(skills=str(skills.path), icvf=str(icvf.path), steps=BUDGET, seed=seed)
+    # Without shaping: over these skills the planner finds the goal sooner by itself.
+    task = SkillTDMPCRecipe(skills=str(skills.path), seed=seed, **UNTIL_SOLVED)
 
     _announce("1/4 Recording short trips through the maze; none shows the task")
     trips = save_demonstrations(data, seed)
     _announce("2/4 Learning skills and their prior from the trips")
     prior = train_skills(SkillsRecipe(env=MAZE, data=str(data), seed=seed), skills)
-    _announce("3/4 Learning how far places are from each other, from the same trips")
+    _announce("3/4 Learning the value map from the same trips")
     train_icvf(ICVFRecipe(env=MAZE, data=str(data), seed=seed), icvf)
     _announce("4/4 Learning the task by planning over the skills")
     result = train_skill_tdmpc(task, policy)

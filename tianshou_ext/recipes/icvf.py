@@ -4,7 +4,6 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
-
 from tianshou_ext.data.fitting import infer_observation_space
 from tianshou_ext.envs.shaping import GoalPotential
 from tianshou_ext.envs.shaping_config import GOAL_KEY

@@ -94,6 +94,7 @@ def _skill_tdmpc(target_kl: float, reward_scale: float) -> Preset:
         "policy.alpha": 1.0,
         "policy.tune_alpha": False,
         "policy.alpha_min": 0.0,
+        "policy.alpha_max": 1e4,
         "policy.alpha_lr": 3e-4,
         "policy.target_kl": target_kl,
     }

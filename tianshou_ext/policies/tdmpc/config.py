@@ -152,6 +152,8 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     """Move alpha so that the divergence meets target_kl."""
     alpha_min: float = 0.01
     """Floor of a tuned alpha."""
+    alpha_max: float = 0.2
+    """Its ceiling. The actor's copy of the prior may miss by more than target_kl whatever alpha is."""
     alpha_lr: float = 3e-3
     """Learning rate of log alpha."""
     target_kl: float = 1.0
@@ -161,8 +163,12 @@ class TDMPCPriorConfig(LatentPlannerConfig):
         super().__post_init__()
         check_options(
             self,
-            positive="skill_range kl_samples alpha_lr",
+            positive="skill_range kl_samples alpha_max alpha_lr",
             non_negative="prior_samples distill_updates alpha alpha_min target_kl",
         )
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
         require(self.prior_samples <= self.actor_samples, "prior_samples cannot exceed actor_samples")
+        require(
+            not self.tune_alpha or max(self.alpha, self.alpha_min) <= self.alpha_max,
+            f"a tuned alpha cannot start above alpha_max, {self.alpha_max}",
+        )

@@ -22,6 +22,7 @@ class Planner:
     min_std: float
     predict_endings: bool
 
+    @torch.inference_mode()
     def search(self, z: Tensor, mean: Tensor, openings: Tensor | None = None) -> tuple[Refit, Tensor]:
         """The last round's elites and Gaussian, from latents [E, L] and a first `mean` [H, E, A].
 
