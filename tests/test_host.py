@@ -115,7 +115,9 @@ def test_state_dict_is_plain_and_works_inside_a_parent():
 
 
 def test_action_space_is_read_above_wrappers():
-    envs = stock.vector(lambda: gym.wrappers.RescaleAction(Line(), np.float32(-5), np.float32(5)))
+    env = gym.Wrapper(Line())
+    env.action_space = gym.spaces.Box(-5, 5, (1,))
+    envs = stock.vector(lambda: env, count=1)
     assert action_space_of(envs).high == 5
 
 

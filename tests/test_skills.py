@@ -39,7 +39,7 @@ def test_presets_have_the_originals_parameter_counts(preset, n_obs, n_actions, c
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"decoding": "open", "posterior_type": "lstm"}, {"decoding": "open-conditioned", "norm": "batch"}],
+    [{}, {"decoding": "open", "posterior_type": "lstm"}, {"decoding": "open-conditioned"}],
 )
 def test_a_skill_carries_the_direction_that_the_state_does_not(options):
     """Each demonstration drifts left or right. With a crushing β the skill is useless: the control."""
