@@ -25,6 +25,8 @@ MAZE = "--skills {dir}/skills-{seed} --eval-every 10000 --stop-return 0.9"
 ICVF = "--icvf {dir}/icvf-{seed}"
 SHAPED = f"{TRAIN} skill-tdmpc {MAZE} {ICVF}"
 DOT = "--env benchmarks.dot:make --batch-size 64"
+SHORT_SKILLS = "--policy.horizon 3 --policy.decoding open --steps 1000"
+PIXEL_PLANNER = "--steps 12000 --eval-episodes 10 --policy.latent_size 32 --policy.distill_updates 100"
 
 # In each stage, by name: the seeds and the command. {dir} is the folder of the name's group.
 # A stage reads what earlier ones wrote.
@@ -42,7 +44,7 @@ STAGES = [
         ),
         "pixels/skills": (
             range(1),
-            f"{TRAIN} skills {DOT} --data {{dir}}/trips-{{seed}}/data.npz --policy.horizon 3 --steps 1000",
+            f"{TRAIN} skills {DOT} --data {{dir}}/trips-{{seed}}/data.npz {SHORT_SKILLS}",
         ),
     },
     {
@@ -66,7 +68,7 @@ STAGES = [
         "pixels/tdmpc": (range(1), f"{TRAIN} tdmpc {DOT} --steps 6000"),
         "pixels/skill-tdmpc": (
             range(1),
-            f"{TRAIN} skill-tdmpc {DOT} --skills {{dir}}/skills-{{seed}} --steps 12000",
+            f"{TRAIN} skill-tdmpc {DOT} --skills {{dir}}/skills-{{seed}} {PIXEL_PLANNER}",
         ),
     },
 ]

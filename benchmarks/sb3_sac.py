@@ -19,7 +19,6 @@ from tianshou_ext.envs.shaping import shaping_bonus
 from tianshou_ext.envs.shaping_config import ShapingConfig
 
 GAMMA = 0.99  # Stable-Baselines3's default
-FUSED_ADAM = {"optimizer_kwargs": {"fused": True}}  # the same update, sooner
 
 
 class Shaped(VecEnvWrapper):
@@ -65,9 +64,7 @@ def main() -> None:
 
     torch.set_num_threads(1)
     envs = mazes(8, args.seed * 100)
-    model = SAC(
-        "MlpPolicy", Shaped(envs, args.icvf) if args.icvf else envs, seed=args.seed, policy_kwargs=FUSED_ADAM
-    )
+    model = SAC("MlpPolicy", Shaped(envs, args.icvf) if args.icvf else envs, seed=args.seed)
     log = configure(str(args.out), ["csv"])
     while model.num_timesteps < args.steps:
         model.learn(args.eval_every, reset_num_timesteps=False)

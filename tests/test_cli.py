@@ -96,6 +96,14 @@ def test_a_run_stops_once_its_return_is_high_enough():
     assert json.loads(Path("early/result.json").read_text())["env_steps"] <= 150
 
 
+@pytest.mark.parametrize("ratio", [0.1, 0.75])
+def test_a_fractional_update_ratio_is_kept(ratio):
+    assert run(f"train {RUNS['skill-sac']} --updates-per-decision {ratio} --warmup-steps 0 --out ratio") == 0
+    with Path("ratio/progress.csv").open() as file:
+        decisions = float(list(csv.DictReader(file))[-1]["train/decisions"])
+    assert int(ext.load("ratio").n_updates) == round(ratio * decisions)
+
+
 def test_checkpoints_follow_their_interval(monkeypatch):
     saves = []
     monkeypatch.setattr(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
+from fractions import Fraction
 from typing import Any
 
 import gymnasium as gym
@@ -126,12 +127,7 @@ def train_off_policy(
     """Spend at most `config.steps` environment steps, then evaluate the final policy."""
     began, seed = time.monotonic(), config.seed * SEED_BLOCK % 2**31
     horizon = policy.low_level.horizon if policy.low_level else 1
-    # Enough rounds of all environments for one update, or for a whole number of them if that is near.
-    per_round = config.n_envs * config.updates_per_decision
-    rounds = min(
-        range(math.ceil(1 / per_round), math.ceil(1 / per_round) + 4), key=lambda n: _miss(n * per_round)
-    )
-    rows = rounds * config.n_envs
+    rows = _rows_per_collect(config)
     stride = rows * horizon
     require(
         config.steps >= 2 * stride, f"steps must be at least {2 * stride}, two collects of {rows} decisions"
@@ -182,8 +178,10 @@ def train_off_policy(
     return folder.finish(counts | final | {"seconds": time.monotonic() - began})
 
 
-def _miss(updates: float) -> float:
-    return round(abs(round(updates) / updates - 1), 6)
+def _rows_per_collect(config: OffPolicyConfig) -> int:
+    """Enough rounds of all environments to earn a whole number of updates, as the trainer rounds it."""
+    per_round = config.n_envs * config.updates_per_decision
+    return config.n_envs * Fraction(per_round).limit_denominator(max(4, math.ceil(1 / per_round))).denominator
 
 
 def _replay(config: OffPolicyConfig, horizon: int) -> ReplayBuffer:
