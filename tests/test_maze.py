@@ -16,9 +16,7 @@ from tianshou_ext.recipes import demo, demo_picture
 
 def test_it_is_the_large_point_maze_step_for_step():
     ours = gym.make("TianshouExt/Maze-v0")
-    if hasattr(robotics := pytest.importorskip("gymnasium_robotics"), "register_robotics_envs"):
-        robotics.register_robotics_envs()
-    theirs = gym.make("PointMaze_Large-v3", continuing_task=False)
+    theirs = gym.make("gymnasium_robotics:PointMaze_Large-v3", continuing_task=False)
     ours.reset(seed=3)
     theirs.reset(seed=3, options={"reset_cell": START, "goal_cell": GOAL})
     for step, act in enumerate(np.random.uniform(-1, 1, (800, 2)), 1):

@@ -26,7 +26,7 @@ def run_demo(out: str | None, seed: int) -> str:
     RunFolder(folder).require_free()
     for path in (data, picture, skills.path, icvf.path, policy.path):
         require(not path.exists(), f"{folder} holds another run ({path.name}): choose a new --out")
-    # Without shaping: over these skills the planner finds the goal sooner by itself.
+    # Without shaping: with these skills it saves the planner no steps on average.
     task = SkillTDMPCRecipe(skills=str(skills.path), seed=seed, **UNTIL_SOLVED)
 
     _announce("1/4 Recording short trips through the maze; none shows the task")

@@ -75,9 +75,8 @@ def evaluate_run(
     require(name, f"{run} names no environment: pass --env")
     new_env = partial(make_env, str(name), options)
     if isinstance(policy, SkillVAEPolicy):
-        rng = np.random.default_rng(seed)
-        uniform = partial(rng.uniform, policy.action_space.low, policy.action_space.high)
-        random = _explore(policy, lambda: _ActionsFrom(new_env(), uniform), episodes, seed)
+        policy.action_space.seed(seed)
+        random = _explore(policy, lambda: _ActionsFrom(new_env(), policy.action_space.sample), episodes, seed)
         return {"episodes": episodes, **_explore(policy, new_env, episodes, seed), "random": random}
     with closing(Evaluator(policy, new_env, episodes)) as evaluate:
         return {"episodes": episodes, **evaluate(episodes, seed)}
@@ -91,7 +90,7 @@ class _ActionsFrom(gym.ActionWrapper):
         self.source = source
 
     def action(self, action: np.ndarray) -> np.ndarray:
-        return self.source().astype(action.dtype)
+        return self.source()
 
 
 def _explore(
