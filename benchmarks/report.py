@@ -30,6 +30,8 @@ curves, finals = pd.read_csv(CURVES), pd.read_csv(FINALS)
 def by_seed(run: str, measure: str, digits: int) -> str:
     """The mean, then each seed's value."""
     values = finals[(finals.run == run) & (finals.measure == measure)].value
+    if len(values) == 1:
+        return f"{values.item():.{digits}f}"
     return f"{values.mean():.{digits}f} ({', '.join(f'{value:.{digits}f}' for value in values)})"
 
 
@@ -86,7 +88,7 @@ def tables() -> dict[str, list[list[str]]]:
             ["Pendulum-v1", "10,000", "1", by_seed("control/pendulum", "return", 0), ""],
         ],
         "pixels": [
-            ["Policy", "Success: mean (seeds)"],
+            ["Policy", "Success"],
             ["`tdmpc`", by_seed("pixels/tdmpc", "success", 2)],
             ["`skill-tdmpc`, with the two-frame image prior", by_seed("pixels/skill-tdmpc", "success", 2)],
             ["that prior alone", by_seed("pixels/skills", "success", 2)],
