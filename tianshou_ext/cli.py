@@ -81,24 +81,24 @@ def parse_recipe(name: str, arguments: Sequence[str]) -> tuple[Any, RunFolder]:
     arguments = [_underscored(argument) for argument in arguments]
     try:
         given = parser.parse_args(arguments)
-        if preset := given.preset:
-            for file in (
-                given.config or ()
-            ):  # a run's config.yaml sets every option, and would undo the preset
-                named = yaml.safe_load(Path(file).read_bytes()).get("preset", preset)
-                require(
-                    named == preset, f"{file} has preset {named}, and its options would override {preset}"
-                )
-            require(
-                preset in presets, f"{name} has no preset {preset!r}, only: {', '.join(presets) or 'none'}"
-            )
-            parser.set_defaults(presets[preset])
+        if given.preset:
+            _check_preset(name, given.preset, given.config or ())
+            parser.set_defaults(presets[given.preset])
         options = parser.parse_args(arguments).as_dict()
     except argparse.ArgumentError as error:
         raise InputError(f"{error} (see {parser.prog} --help)") from None
     folder = RunFolder(options.pop("out"))
     del options["config"]
     return configs.from_options(kind, options), folder
+
+
+def _check_preset(recipe: str, preset: str, config_files: Sequence[Any]) -> None:
+    for file in config_files:
+        # A run's config.yaml sets every option, and would undo the preset.
+        named = (yaml.safe_load(Path(file).read_bytes()) or {}).get("preset", preset)
+        require(named == preset, f"{file} has preset {named}, and its options would override {preset}")
+    known = PRESETS.get(recipe, {})
+    require(preset in known, f"{recipe} has no preset {preset!r}, only: {', '.join(known) or 'none'}")
 
 
 def _underscored(argument: str) -> str:
