@@ -27,6 +27,8 @@ SHAPED = f"{TRAIN} skill-tdmpc {MAZE} {ICVF}"
 DOT = "--env benchmarks.dot:make --batch-size 64"
 SHORT_SKILLS = "--policy.horizon 3 --policy.decoding open --steps 1000"
 PIXEL_PLANNER = "--steps 12000 --eval-episodes 10 --policy.latent_size 32 --policy.distill_updates 100"
+HUNTER = "--env TianshouExt/Hunter-v0"
+BABYAI = "--env benchmarks.babyai:make --steps 100000"
 
 # In each stage, by name: the seeds and the command. {dir} is the folder of the name's group.
 # A stage reads what earlier ones wrote.
@@ -70,6 +72,16 @@ STAGES = [
             range(1),
             f"{TRAIN} skill-tdmpc {DOT} --skills {{dir}}/skills-{{seed}} {PIXEL_PLANNER}",
         ),
+        **{
+            f"discovery/{scene}": (range(3), f"benchmarks.discovery {scene}")
+            for scene in ("hunter", "noisy", "minigrid")
+        },
+        **{
+            f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}")
+            for name in ("ocarl", "rrl", "ppo", "smorl")
+        },
+        **{f"babyai/{name}": (range(3), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
+        "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 30000"),
     },
 ]
 

@@ -1,7 +1,34 @@
-"""Image encoders in plain torch. Each takes a (channels, height, width) and maps pixels [N, C, H, W] in the
-range 0 to 255 to features [N, F]."""
+"""Encoders and object discovery in plain torch.
 
-from encoders.impala import ImpalaEncoder
+An image encoder is made for a (channels, height, width), and maps pixels [N, C, H, W] in the range 0 to 255
+to features [N, F]. A trunk keeps the layout: it gives a map [N, F, rows, columns].
+"""
+
+from encoders.detection import Detector, Objects, Oracle
+from encoders.impala import ImpalaEncoder, ImpalaTrunk
+from encoders.ocarl import CategoryAwareEncoder, OCARLEncoder, RelationalHead
 from encoders.pixels import ConvEncoder, FrameEncoder, RandomShift
+from encoders.smorl import GoalAttention, QueryAttention, SMORLEncoder
+from encoders.sprite_fitting import fit_sprites
+from encoders.sprites import SpriteModel
+from encoders.tiles import TileTrunk
 
-__all__ = ["ConvEncoder", "FrameEncoder", "ImpalaEncoder", "RandomShift"]
+__all__ = [
+    "CategoryAwareEncoder",
+    "ConvEncoder",
+    "Detector",
+    "FrameEncoder",
+    "GoalAttention",
+    "ImpalaEncoder",
+    "ImpalaTrunk",
+    "OCARLEncoder",
+    "Objects",
+    "Oracle",
+    "QueryAttention",
+    "RandomShift",
+    "RelationalHead",
+    "SMORLEncoder",
+    "SpriteModel",
+    "TileTrunk",
+    "fit_sprites",
+]

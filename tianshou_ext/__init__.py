@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from tianshou_ext.envs.skills import SkillVectorEnv
     from tianshou_ext.errors import InputError
     from tianshou_ext.host.buffer import UniformVectorReplayBuffer
+    from tianshou_ext.nn.adapters import EncoderExtractor, EncoderNet
     from tianshou_ext.policies.icvf.policy import ICVFPolicy
+    from tianshou_ext.policies.objects.discovery import discover_objects
+    from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy
+    from tianshou_ext.policies.objects.variants import OCARLPolicy, SMORLPolicy
     from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy
     from tianshou_ext.policies.skills.vae import SkillVAEPolicy
     from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
@@ -26,12 +30,17 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Agent",
+    "EncoderExtractor",
+    "EncoderNet",
     "Episode",
     "Episodes",
     "FeatureVectorEnv",
     "GoalPotential",
     "ICVFPolicy",
     "InputError",
+    "OCARLPolicy",
+    "ObjectCentricPPOPolicy",
+    "SMORLPolicy",
     "ShapedCollector",
     "SkillPriorSACPolicy",
     "SkillVAEPolicy",
@@ -39,6 +48,7 @@ __all__ = [
     "TDMPCPolicy",
     "TDMPCPriorPolicy",
     "UniformVectorReplayBuffer",
+    "discover_objects",
     "load",
     "load_episodes",
     "plot_value",
@@ -47,12 +57,17 @@ __all__ = [
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
     "Agent": "runs.agent",
+    "EncoderExtractor": "nn.adapters",
+    "EncoderNet": "nn.adapters",
     "Episode": "data.episodes",
     "Episodes": "data.episodes",
     "FeatureVectorEnv": "envs.features",
     "GoalPotential": "envs.shaping",
     "ICVFPolicy": "policies.icvf.policy",
     "InputError": "errors",
+    "OCARLPolicy": "policies.objects.variants",
+    "ObjectCentricPPOPolicy": "policies.objects.policy",
+    "SMORLPolicy": "policies.objects.variants",
     "ShapedCollector": "envs.shaping",
     "SkillPriorSACPolicy": "policies.skills.sac",
     "SkillVAEPolicy": "policies.skills.vae",
@@ -60,6 +75,7 @@ _HOMES = {
     "TDMPCPolicy": "policies.tdmpc.policy",
     "TDMPCPriorPolicy": "policies.tdmpc.prior",
     "UniformVectorReplayBuffer": "host.buffer",
+    "discover_objects": "policies.objects.discovery",
     "load": "runs.load",
     "load_episodes": "data.load",
     "plot_value": "runs.value_picture",
@@ -77,3 +93,4 @@ def __dir__() -> list[str]:
 
 
 gymnasium.register("TianshouExt/Maze-v0", "tianshou_ext.envs.maze:Maze", max_episode_steps=800)
+gymnasium.register("TianshouExt/Hunter-v0", "tianshou_ext.envs.hunter:Hunter", max_episode_steps=64)

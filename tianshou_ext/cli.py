@@ -25,6 +25,10 @@ RECIPES: dict[str, tuple[type, str]] = {
     "tdmpc": (configs.TDMPCRecipe, "tdmpc:train_tdmpc"),
     "skill-tdmpc": (configs.SkillTDMPCRecipe, "tdmpc:train_skill_tdmpc"),
     "icvf": (configs.ICVFRecipe, "icvf:train_icvf"),
+    "ppo": (configs.PPORecipe, "objects:train_ppo"),
+    "ocarl": (configs.OCARLRecipe, "objects:train_ocarl"),
+    "rrl": (configs.RRLRecipe, "objects:train_ocarl"),
+    "smorl": (configs.SMORLRecipe, "objects:train_smorl"),
 }
 
 
@@ -52,6 +56,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = commands.add_parser("eval", help="play episodes with a trained policy", allow_abbrev=False)
     evaluate.add_argument("run", help="a run folder or a checkpoint")
     evaluate.add_argument("--env", help="a Gymnasium id or module:factory (default: the run's)")
+    evaluate.add_argument(
+        "--env-kwargs", type=json.loads, default={}, help="JSON arguments, added to the environment's"
+    )
     evaluate.add_argument("--episodes", type=int, default=50)
     evaluate.add_argument("--seed", type=int, default=0)
     evaluate.add_argument(
@@ -118,6 +125,8 @@ def _describe(result: dict[str, Any]) -> str:
         ]
     if "spread" in result:
         parts.append(f"spread {result['spread']:.2f}")
+    if result.get("detector") == "Oracle":
+        parts.append("with the oracle's true labels")
     parts += [f"validation {name} {value:.3g}" for name, value in result.get("validation", {}).items()]
     return ", ".join(parts)
 
@@ -134,7 +143,7 @@ def _run(arguments: Sequence[str]) -> str:
     if args.command == "demo":
         return resolve_name("tianshou_ext.recipes.demo:run_demo")(args.out, args.seed)
     evaluate = resolve_name("tianshou_ext.runs.evaluation:evaluate_run")
-    result = evaluate(args.run, args.env, args.episodes, args.seed, args.deterministic)
+    result = evaluate(args.run, args.env, args.episodes, args.seed, args.deterministic, args.env_kwargs)
     if args.json:
         return json.dumps(result)
     if "random" in result:

@@ -31,8 +31,9 @@ class FeatureVectorEnv(VectorEnvWrapper):
         )
         super().__init__(envs)
         self.model, self.keep_obs, self.member = model, keep_obs, member
-        blank = {path: np.zeros((1, *part.shape)) for path, part in model.observations.spaces.items()}
-        self.feature_space = gym.spaces.Box(-np.inf, np.inf, self.observe(blank).shape[1:])
+        self.feature_space = gym.spaces.Box(
+            -np.inf, np.inf, self.observe(model.observations.blank()).shape[1:]
+        )
 
     def __getattribute__(self, key: str) -> Any:
         # The base class intercepts this name, so a property would be ignored.

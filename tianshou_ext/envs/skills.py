@@ -59,9 +59,10 @@ def view_space(space: gym.Space, frames: int) -> gym.Space:
     return space if frames == 1 else gym.spaces.Dict({"previous": space, "current": space})
 
 
-def check_action_space(ours: gym.spaces.Box, space: gym.Space, wider_fits: bool = False) -> None:
-    fits = (
+def check_action_space(ours: gym.Space, space: gym.Space, wider_fits: bool = False) -> None:
+    fits = space == ours or (
         isinstance(space, gym.spaces.Box)
+        and isinstance(ours, gym.spaces.Box)
         and space.shape == ours.shape
         and (np.isclose(space.low, ours.low) | (wider_fits & (space.low < ours.low))).all()
         and (np.isclose(space.high, ours.high) | (wider_fits & (space.high > ours.high))).all()

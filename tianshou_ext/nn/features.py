@@ -3,17 +3,20 @@
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.errors import InputError
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import Observations
 
+DETECTORS = ("SpriteModel", "Oracle")
 
-def build_encoder(name: str, *arguments: Any) -> nn.Module:
-    """An instance of the class `name` in our `encoders` package, unless another of that name hides it."""
+
+def our_encoders() -> ModuleType:
+    """The `encoders` package, unless another of that name hides it."""
     ours = Path(__file__).parents[2] / "encoders" / "__init__.py"
     found = getattr(find_spec("encoders"), "origin", None)
     if found is None or Path(found).resolve() != ours.resolve():
@@ -21,10 +24,26 @@ def build_encoder(name: str, *arguments: Any) -> nn.Module:
             f"{found or 'a folder named encoders'} hides the `encoders` package of tianshou-ext, "
             "which images need: rename it"
         )
+    return import_module("encoders")
+
+
+def build_encoder(name: str, *arguments: Any) -> nn.Module:
     try:
-        return getattr(import_module("encoders"), name)(*arguments)
+        return getattr(our_encoders(), name)(*arguments)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def describe_detector(detector: Any) -> dict[str, Any] | None:
+    """Plain data for `build_detector`, if `detector` is one of ours."""
+    if detector is None or type(detector) not in [getattr(our_encoders(), name) for name in DETECTORS]:
+        return None
+    return {"name": type(detector).__name__, "arguments": detector.arguments}
+
+
+def build_detector(name: str, arguments: list[Any]) -> nn.Module:
+    require(name in DETECTORS, f"this tianshou-ext has no detector {name}")
+    return build_encoder(name, *arguments)
 
 
 class Features(nn.Module):

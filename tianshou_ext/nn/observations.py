@@ -51,6 +51,12 @@ def _is_image(space: gym.spaces.Box) -> bool:
     return space.dtype == np.uint8 and len(space.shape) >= 2 and sorted(space.shape)[-2] >= 8
 
 
+def image_keys(space: gym.Space) -> list[str] | None:
+    """The paths of the images in a dict space, if it has any."""
+    boxes = {path: part for path, part in leaves(space).items() if isinstance(part, gym.spaces.Box)}
+    return [path for path, part in boxes.items() if path and _is_image(part)] or None
+
+
 def _name(path: str) -> str:
     return f"observation {path!r}" if path else "the observation"
 
@@ -124,15 +130,25 @@ class Observations(nn.Module):
                 )
         return parts
 
+    def blank(self) -> dict[str, np.ndarray]:
+        """A batch of one observation of zeros."""
+        return {path: np.zeros((1, *part.shape), part.dtype) for path, part in self.spaces.items()}
+
+    def tensors(self, obs: Any) -> dict[str, Tensor]:
+        """The chosen parts by path, as floats. Images are [..., C, H, W]."""
+        parts = self.select(obs)
+        for path, part in parts.items():
+            x = part if isinstance(part, Tensor) else torch.from_numpy(np.asarray(part, order="C"))
+            x = _channels_first(x, self.spaces[path].shape) if path in self.images else x
+            parts[path] = x.to(self.standardizer.mean)
+        return parts
+
     def flatten(self, obs: Any) -> Tensor:
         """As `forward`, without standardising."""
-        parts, columns = self.select(obs), []
+        parts, columns = self.tensors(obs), []
         for path in self.images + self.vectors:
-            part, shape = parts[path], self.spaces[path].shape
-            x = part if isinstance(part, Tensor) else torch.from_numpy(np.asarray(part, order="C"))
-            leading = x.shape[: x.ndim - len(shape)]
-            x = _channels_first(x, shape) if path in self.images else x
-            columns.append(x.reshape(*leading, -1).to(self.standardizer.mean))
+            axes = 3 if path in self.images else len(self.spaces[path].shape)
+            columns.append(parts[path].flatten(-axes) if axes else parts[path][..., None])
         return torch.cat(columns, -1) if len(columns) > 1 else columns[0]
 
     def observe(self, flat: Tensor) -> None:

@@ -95,14 +95,16 @@ class Learner(nn.Module):
         """Decisions [N, A] before `map_action`, and the state for the next call; zeros mean a new episode."""
         raise NotImplementedError
 
+    def acts_deterministically(self, asked: bool | None) -> bool:
+        by_default = not self.is_within_training_step and self.config.deterministic_eval
+        return by_default if asked is None else asked
+
     @torch.no_grad()
     def forward(
         self, batch: Batch, state: Batch | None = None, deterministic: bool | None = None, **kwargs: Any
     ) -> Batch:
-        if deterministic is None:
-            deterministic = not self.is_within_training_step and self.config.deterministic_eval
         self._lacks_wrapper = self.low_level is not None and "info" in batch and SKILL_STEPS not in batch.info
-        act, state = self.choose(batch.obs, state, deterministic)
+        act, state = self.choose(batch.obs, state, self.acts_deterministically(deterministic))
         return Batch(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=state)
 
     def map_action(self, act: np.ndarray) -> np.ndarray:

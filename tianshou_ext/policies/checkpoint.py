@@ -54,7 +54,9 @@ def _plain(value: Any) -> Any:
 
 
 def space_to_data(space: gym.Space) -> dict[str, Any]:
-    """A Box, or the Boxes of a Dict: no policy reads the other parts."""
+    """A Discrete, a Box, or the Boxes of a Dict: no policy reads the other parts."""
+    if isinstance(space, gym.spaces.Discrete):
+        return {"n": int(space.n), "start": int(space.start)}
     if isinstance(space, gym.spaces.Box):
         low, high = (torch.tensor(bound.astype(np.float64)) for bound in (space.low, space.high))
         return {"low": low, "high": high, "dtype": str(space.dtype)}
@@ -64,6 +66,8 @@ def space_to_data(space: gym.Space) -> dict[str, Any]:
 
 
 def space_from_data(data: dict[str, Any]) -> gym.Space:
+    if "n" in data:
+        return gym.spaces.Discrete(data["n"], start=data["start"])
     if "parts" in data:
         return gym.spaces.Dict([(key, space_from_data(part)) for key, part in data["parts"].items()])
     low, high = (data[bound].numpy().astype(data["dtype"]) for bound in ("low", "high"))

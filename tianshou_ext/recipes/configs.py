@@ -4,11 +4,12 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Literal, get_type_hints
 
 from tianshou_ext.envs.shaping_config import ShapingConfig
-from tianshou_ext.errors import require
+from tianshou_ext.errors import check_options, require
 from tianshou_ext.policies.icvf.config import ICVFConfig
+from tianshou_ext.policies.objects.config import OCARLConfig, PPOConfig, SMORLConfig
 from tianshou_ext.policies.skills.config import SkillPriorSACConfig, SkillVAEConfig
 from tianshou_ext.policies.tdmpc.config import TDMPCConfig, TDMPCPriorConfig
-from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig
+from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig, OnlineConfig, OnPolicyConfig
 
 
 def from_options(kind: type, options: dict[str, Any]) -> Any:
@@ -47,8 +48,8 @@ class ICVFRecipe(OfflineConfig):
 
 
 @dataclass(kw_only=True)
-class OnlineRecipe(OffPolicyConfig):
-    """A run that learns from rewards."""
+class Shaped(OnlineConfig):
+    """A run that learns from rewards, which a value function may shape."""
 
     icvf: str | None = None
     """The run folder or checkpoint of a value function to shape the rewards with."""
@@ -60,7 +61,7 @@ class OnlineRecipe(OffPolicyConfig):
 
 
 @dataclass(kw_only=True)
-class OverSkills(OnlineRecipe):
+class OverSkills(OffPolicyConfig, Shaped):
     """A run whose decisions are skills."""
 
     skills: str | None = None
@@ -85,7 +86,7 @@ class SkillSACRecipe(OverSkills):
 
 
 @dataclass(kw_only=True)
-class TDMPCRecipe(OnlineRecipe):
+class TDMPCRecipe(OffPolicyConfig, Shaped):
     """Learn a task from scratch by planning in a learned model."""
 
     recipe: Literal["tdmpc"] = "tdmpc"
@@ -112,3 +113,83 @@ class SkillTDMPCRecipe(OverSkills):
     prioritized: bool = True
     """Replay rows by their last error, so that a rare reward is seen often."""
     policy: TDMPCPriorConfig = field(default_factory=TDMPCPriorConfig)
+
+
+@dataclass(kw_only=True)
+class PPORun(OnPolicyConfig, Shaped):
+    """A run of any PPO policy."""
+
+    steps: int = 400_000
+    """The budget, in environment steps, random play for discovery included."""
+    eval_episodes: int = 40
+    """Episodes in each evaluation during training."""
+    final_episodes: int = 200
+    """Episodes in the evaluation of the final policy."""
+
+
+@dataclass(kw_only=True)
+class PPORecipe(PPORun):
+    """Learn a task with plain PPO, from images or numbers."""
+
+    recipe: Literal["ppo"] = "ppo"
+    """The recipe that these options are for."""
+    policy: PPOConfig = field(default_factory=lambda: PPOConfig(trunk="tile"))
+
+
+@dataclass(kw_only=True)
+class DiscoveryConfig:
+    """How objects are found, before PPO starts."""
+
+    steps: int = 5_000
+    """Steps of random play to learn from."""
+    updates: int = 1_000
+    """Updates of the sprite model."""
+    tile: int | None = None
+    """Pixels on a side of a sprite. Default: the policy's tile, or 8."""
+    max_sprites: int = 32
+    """Sprites to try. Allow twice as many as you expect."""
+    n_categories: int | None = None
+    """Group the sprites into this many categories. Default: each is its own."""
+    max_shift: int = 0
+    """Pixels by which a sprite may be off its cell."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="steps updates tile max_sprites n_categories", non_negative="max_shift")
+
+
+@dataclass(kw_only=True)
+class WithObjects(PPORun):
+    """A PPO run that may detect objects."""
+
+    oracle: bool = False
+    """Read the observation's true `labels`, instead of discovering objects. The result says so."""
+    discovery: DiscoveryConfig = field(default_factory=DiscoveryConfig)
+
+
+@dataclass(kw_only=True)
+class OCARLRecipe(WithObjects):
+    """Find the objects in an image, then learn with a network for each category."""
+
+    recipe: Literal["ocarl"] = "ocarl"
+    """The recipe that these options are for."""
+    policy: OCARLConfig = field(default_factory=OCARLConfig)
+
+
+@dataclass(kw_only=True)
+class RRLRecipe(WithObjects):
+    """Learn with OCARL's relational network, without its categories."""
+
+    recipe: Literal["rrl"] = "rrl"
+    """The recipe that these options are for."""
+    policy: OCARLConfig = field(
+        default_factory=lambda: OCARLConfig(show_categories=False, category_weight=0.0, routing=False)
+    )
+
+
+@dataclass(kw_only=True)
+class SMORLRecipe(WithObjects):
+    """Learn by attending to objects: those found in an image, or those listed beside a goal."""
+
+    recipe: Literal["smorl"] = "smorl"
+    """The recipe that these options are for."""
+    policy: SMORLConfig = field(default_factory=SMORLConfig)

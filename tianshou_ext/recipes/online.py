@@ -16,10 +16,12 @@ from tianshou_ext.errors import InputError, require
 from tianshou_ext.policies.icvf.policy import ICVFPolicy
 from tianshou_ext.policies.skills.vae import SkillVAEPolicy
 from tianshou_ext.recipes.common import env_factory
-from tianshou_ext.recipes.configs import OnlineRecipe, SkillSACRecipe, SkillTDMPCRecipe
+from tianshou_ext.recipes.configs import Shaped, SkillSACRecipe, SkillTDMPCRecipe
+from tianshou_ext.runs.config import RunConfig
 from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import load
-from tianshou_ext.runs.training import start, train_off_policy
+from tianshou_ext.runs.online import train_off_policy
+from tianshou_ext.runs.training import start
 
 P = TypeVar("P")
 
@@ -40,7 +42,7 @@ def train_over_skills(
     return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))
 
 
-def load_for_env(path: str, kind: type[P], config: OnlineRecipe) -> P:
+def load_for_env(path: str, kind: type[P], config: RunConfig) -> P:
     """The policy saved at `path`, which must be a `kind` made for the spaces of the run's environment."""
     policy = load(path, device=config.device)
     require(isinstance(policy, kind), f"{path} holds a {type(policy).__name__}, not a {kind.__name__}")
@@ -52,14 +54,18 @@ def load_for_env(path: str, kind: type[P], config: OnlineRecipe) -> P:
     return policy
 
 
-def discount_for(config: OnlineRecipe, horizon: int) -> float | None:
-    """A discount that looks 40% of an episode ahead, for decisions of `horizon` steps; None if no limit."""
+def episode_limit(config: RunConfig) -> int | None:
     with closing(env_factory(config)()) as env:
-        limit = step_limit(env)
+        return step_limit(env)
+
+
+def discount_for(config: RunConfig, horizon: int) -> float | None:
+    """A discount that looks 40% of an episode ahead, for decisions of `horizon` steps; None if no limit."""
+    limit = episode_limit(config)
     return None if limit is None else round(min(max(1 - 2.5 * horizon / limit, 0.95), 0.995), 4)
 
 
-def collector_for(config: OnlineRecipe) -> Callable[..., Collector]:
+def collector_for(config: Shaped) -> Callable[..., Collector]:
     """The stock collector, or with `--icvf` one that shapes the rewards. The goal is checked here."""
     if config.icvf is None:
         return Collector

@@ -120,6 +120,20 @@ _ICVF: Preset = {
     "policy.lr": 3e-4,
 }
 
+_PPO: Preset = {
+    "steps": 5_120_000,
+    "n_envs": 8,
+    "rollout_steps": 128,
+    "repeat": 4,
+    "batch_size": 256,
+    "eval_every": 51_200,
+    "policy.gamma": 0.99,
+    "policy.gae_lambda": 0.95,
+    "policy.return_scaling": False,
+    "policy.lr": 5e-4,
+}
+_RELATIONAL = _PPO | {"policy.trunk": "impala", "policy.one_hot_positions": False}
+
 PRESETS: dict[str, dict[str, Preset]] = {
     "skills": {
         "paper-maze": _skills(beta=1e-3, validation=0.1),
@@ -155,6 +169,10 @@ PRESETS: dict[str, dict[str, Preset]] = {
         "paper": _ICVF,
         "paper-pixels": _ICVF | {"batch_size": 64, "policy.lr": 5e-5, "policy.adam_eps": 3.125e-4},
     },
+    "ppo": {"paper": _PPO | {"policy.trunk": "impala"}},
+    "ocarl": {"paper": _RELATIONAL},
+    "rrl": {"paper": _RELATIONAL},
+    "smorl": {"paper": _PPO | {"policy.masked": False}},
 }
 
 

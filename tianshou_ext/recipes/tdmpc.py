@@ -10,7 +10,8 @@ from tianshou_ext.recipes.common import env_factory
 from tianshou_ext.recipes.configs import SkillTDMPCRecipe, TDMPCRecipe
 from tianshou_ext.recipes.online import collector_for, discount_for, train_over_skills
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.training import start, train_off_policy
+from tianshou_ext.runs.online import train_off_policy
+from tianshou_ext.runs.training import start
 
 
 def train_tdmpc(config: TDMPCRecipe, folder: RunFolder) -> dict[str, Any]:

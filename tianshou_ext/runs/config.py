@@ -61,11 +61,41 @@ class OfflineConfig(RunConfig):
 
 
 @dataclass(kw_only=True)
-class OffPolicyConfig(RunConfig):
-    """A run that learns from its own replay."""
+class OnlineConfig(RunConfig):
+    """A run that learns in an environment."""
 
     n_envs: int = 8
     """Training environments, stepped together."""
+    stop_return: float | None = None
+    """Stop at the first evaluation whose mean return is this high."""
+    eval_episodes: int = 20
+    """Episodes in each evaluation during training."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_options(self, positive="n_envs eval_episodes")
+
+
+@dataclass(kw_only=True)
+class OnPolicyConfig(OnlineConfig):
+    """A run that learns from fresh rollouts."""
+
+    n_envs: int = 32
+    """Training environments, stepped together."""
+    rollout_steps: int = 32
+    """Steps of each environment between updates."""
+    repeat: int = 2
+    """Passes over each rollout."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_options(self, positive="rollout_steps repeat")
+
+
+@dataclass(kw_only=True)
+class OffPolicyConfig(OnlineConfig):
+    """A run that learns from its own replay."""
+
     updates_per_decision: float = 1.0
     """Updates for each row collected: a skill, or an action with its repeats."""
     warmup_steps: int | None = None
@@ -76,15 +106,11 @@ class OffPolicyConfig(RunConfig):
     """Rows of replay, at most."""
     prioritized: bool = False
     """Replay rows by their last error (exponent 0.6, correction 0.4)."""
-    stop_return: float | None = None
-    """Stop at the first evaluation whose mean return is this high."""
-    eval_episodes: int = 20
-    """Episodes in each evaluation during training."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_options(
             self,
-            positive="n_envs updates_per_decision buffer_size eval_episodes",
+            positive="updates_per_decision buffer_size",
             non_negative="warmup_steps warmup_updates",
         )

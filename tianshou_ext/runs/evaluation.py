@@ -59,11 +59,17 @@ class Evaluator:
 
 
 def evaluate_run(
-    run: str | os.PathLike[str], env: str | None, episodes: int, seed: int, deterministic: bool | None
+    run: str | os.PathLike[str],
+    env: str | None,
+    episodes: int,
+    seed: int,
+    deterministic: bool | None,
+    env_kwargs: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """What `tianshou-ext eval` reports."""
     require(episodes > 0, f"episodes must be positive, not {episodes}")
     require(seed >= 0, f"seed must be 0 or more, not {seed}")
+    require(isinstance(env_kwargs or {}, dict), f"env_kwargs must be a JSON object, not {env_kwargs}")
     torch.set_num_threads(1)
     policy = load(run)
     require(
@@ -73,13 +79,15 @@ def evaluate_run(
         policy.config.deterministic_eval = deterministic
     name, options = environment_for(run, env)
     require(name, f"{run} names no environment: pass --env")
-    new_env = partial(make_env, str(name), options)
+    new_env = partial(make_env, str(name), options | (env_kwargs or {}))
     if isinstance(policy, SkillVAEPolicy):
         policy.action_space.seed(seed)
         random = _explore(policy, lambda: _ActionsFrom(new_env(), policy.action_space.sample), episodes, seed)
         return {"episodes": episodes, **_explore(policy, new_env, episodes, seed), "random": random}
     with closing(Evaluator(policy, new_env, episodes)) as evaluate:
-        return {"episodes": episodes, **evaluate(episodes, seed)}
+        result = {"episodes": episodes, **evaluate(episodes, seed)}
+    detector = getattr(policy, "detector", None)
+    return result | ({"detector": type(detector).__name__} if detector else {})
 
 
 class _ActionsFrom(gym.ActionWrapper):

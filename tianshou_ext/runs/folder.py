@@ -21,10 +21,19 @@ class RunFolder:
         self.best = self.path / "best.pt"
         self.result = self.path / "result.json"
         self.picture = self.path / "value.png"
+        self.objects = self.path / "objects.png"
 
     def require_free(self) -> None:
         require(self.path.is_dir() or not self.path.exists(), f"{self.path} is a file: --out needs a folder")
-        for file in (self.config, self.progress, self.checkpoint, self.best, self.result, self.picture):
+        for file in (
+            self.config,
+            self.progress,
+            self.checkpoint,
+            self.best,
+            self.result,
+            self.picture,
+            self.objects,
+        ):
             require(not file.exists(), f"{self.path} holds another run ({file.name}): choose a new --out")
 
     def create(self, config: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from torch import nn
 
 import tianshou_ext
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.features import build_detector
 from tianshou_ext.policies.base import Learner
 from tianshou_ext.policies.checkpoint import read_checkpoint, space_from_data
 from tianshou_ext.runs.folder import RunFolder
@@ -54,6 +55,7 @@ def _build(blueprint: dict[str, Any], networks: dict[str, nn.Module], device: st
     return getattr(tianshou_ext, name)(
         **{key: space_from_data(data) for key, data in blueprint.get("spaces", {}).items()},
         **{key: _build(inner, networks, device) for key, inner in blueprint.get("policies", {}).items()},
+        **{key: build_detector(**data) for key, data in blueprint.get("detectors", {}).items()},
         **{key: networks[key] for key in blueprint["own_networks"]},
         **blueprint["options"],
         device=device,

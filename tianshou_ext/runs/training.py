@@ -1,4 +1,4 @@
-"""Running Tianshou's trainers into a run folder: the budget, evaluations, logs and checkpoints."""
+"""What every run does: seeding, the budget, evaluations, logs and checkpoints. And the offline run."""
 
 import math
 import random
@@ -6,23 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
-from fractions import Fraction
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
-from tianshou.data import Collector, PrioritizedVectorReplayBuffer, ReplayBuffer
-from tianshou.env import DummyVectorEnv
-from tianshou.utils.torch_utils import policy_within_training_step
 
-from tianshou_ext.envs.monitor import Monitor, summarize
-from tianshou_ext.errors import InputError, require
+from tianshou_ext.errors import InputError
 from tianshou_ext.host import epochs
-from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.policies.base import Learner
-from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig, RunConfig
-from tianshou_ext.runs.evaluation import Evaluator
+from tianshou_ext.runs.config import OfflineConfig, RunConfig
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.logger import RunLogger
 
@@ -55,7 +47,7 @@ class _Every:
         return self.passed > before
 
 
-def _supervise(
+def supervise(
     policy: Learner,
     config: RunConfig,
     folder: RunFolder,
@@ -111,82 +103,7 @@ def train_offline(policy: Any, data: Any, config: OfflineConfig, folder: RunFold
 
     stride = math.gcd(10, config.steps, config.eval_every or 0, config.checkpoint_every or 0)
     trainer = epochs(policy, buffer, steps=stride, batch_size=config.batch_size, logger=logger)
-    updates = _supervise(
+    updates = supervise(
         policy, config, folder, logger, (int(policy.n_updates) for _ in trainer), stride, assess
     )
     return {"env_steps": 0, "updates": updates, "validation": validation, "seconds": time.monotonic() - began}
-
-
-def train_off_policy(
-    policy: Learner,
-    new_env: Callable[[], gym.Env],
-    config: OffPolicyConfig,
-    folder: RunFolder,
-    new_collector: Callable[..., Collector] = Collector,
-) -> dict[str, Any]:
-    """Spend at most `config.steps` environment steps, then evaluate the final policy."""
-    began, seed = time.monotonic(), config.seed * SEED_BLOCK % 2**31
-    horizon = policy.low_level.horizon if policy.low_level else 1
-    rows = _rows_per_collect(config)
-    stride = rows * horizon
-    require(
-        config.steps >= 2 * stride, f"steps must be at least {2 * stride}, two collects of {rows} decisions"
-    )
-    warmup = min(500 * horizon, config.steps // 4) if config.warmup_steps is None else config.warmup_steps
-    last_start = config.steps - 2 * stride
-    require(
-        warmup <= max(last_start, stride),
-        f"warmup_steps must be at most {last_start}, to leave steps to learn in",
-    )
-
-    evaluator = Evaluator(policy, new_env, max(config.eval_episodes, config.final_episodes))
-    monitor = Monitor(DummyVectorEnv([new_env] * config.n_envs))
-    envs = policy.wrap(monitor)
-    envs.seed(seed)
-    collector = new_collector(policy, envs, _replay(config, horizon))
-    collector.reset()
-    folder.create(asdict(config))
-    logger = RunLogger(folder, "env_steps", config.steps, config.progress)
-
-    def progress() -> Iterator[int]:
-        while monitor.env_steps < warmup:
-            with policy_within_training_step(policy):
-                collector.collect(n_step=rows)
-            yield monitor.env_steps
-        shared: dict[str, Any] = {"steps": rows, "batch_size": config.batch_size, "logger": logger}
-        if config.warmup_updates:
-            next(epochs(policy, collector, updates_per_step=config.warmup_updates / rows, **shared))
-            yield monitor.env_steps
-        for _ in epochs(policy, collector, updates_per_step=config.updates_per_decision, **shared):
-            yield monitor.env_steps
-
-    def assess() -> float:
-        result = evaluator(config.eval_episodes, seed + EVAL_SEEDS)
-        logger.record("eval", result)
-        return result["return"]
-
-    def report() -> None:
-        del monitor.outcomes[:-20]
-        logger.record("train", summarize(monitor.outcomes) | {"decisions": collector.collect_step})
-
-    with closing(evaluator), closing(envs):
-        env_steps = _supervise(
-            policy, config, folder, logger, progress(), stride, assess, report, config.stop_return
-        )
-        final = evaluator(config.final_episodes, seed + FINAL_SEEDS)
-    counts = {"env_steps": env_steps, "updates": int(policy.n_updates), "episodes": config.final_episodes}
-    return folder.finish(counts | final | {"seconds": time.monotonic() - began})
-
-
-def _rows_per_collect(config: OffPolicyConfig) -> int:
-    """Enough rounds of all environments to earn a whole number of updates, as the trainer rounds it."""
-    per_round = config.n_envs * config.updates_per_decision
-    return config.n_envs * Fraction(per_round).limit_denominator(max(4, math.ceil(1 / per_round))).denominator
-
-
-def _replay(config: OffPolicyConfig, horizon: int) -> ReplayBuffer:
-    # It is allocated whole. The quarter to spare is for skills that an episode's end cuts short.
-    size = min(config.buffer_size, config.steps, math.ceil(1.25 * config.steps / horizon))
-    if config.prioritized:
-        return PrioritizedVectorReplayBuffer(size, config.n_envs, alpha=0.6, beta=0.4)
-    return UniformVectorReplayBuffer(size, config.n_envs)

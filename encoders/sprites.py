@@ -1,0 +1,87 @@
+"""A detector that explains each cell as the background, or as one of a few sprites drawn over it."""
+
+from itertools import product
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from encoders.detection import Detector, Objects
+from encoders.tiles import coordinate_grid, cut, grid_of
+
+PIXEL_STD = 0.1
+
+
+class SpriteModel(Detector):
+    """A mixture over each cell's pixels x, with the background b and sprites of colour s and opacity α:
+
+        p(x) = π_0·N(x; b, σ²) + Σ_k π_k·N(x; α_k·s_k + (1 − α_k)·b, σ²)
+
+    Inference is exact, and the sprite is the category. It is a reduction of MarioNette (Smirnov et al.,
+    NeurIPS 2021) to a fixed grid, on which a sprite may be off by `max_shift` pixels.
+    `fit_sprites` makes one.
+    """
+
+    categories: Tensor
+    code_basis: Tensor
+    code_offset: Tensor
+
+    def __init__(
+        self,
+        shape: tuple[int, int, int],
+        n_sprites: int,
+        n_categories: int,
+        tile: int = 8,
+        max_shift: int = 0,
+        code_size: int = 16,
+    ) -> None:
+        super().__init__(n_categories, code_size)
+        self.arguments = [tuple(shape), n_sprites, n_categories, tile, max_shift, code_size]
+        self.shape, self.tile, self.max_shift, self.grid = shape, tile, max_shift, grid_of(shape, tile)
+        self.shifts = list(product(range(-max_shift, max_shift + 1), repeat=2))
+        cell_size = shape[0] * tile**2
+        # All four are logits.
+        self.background = nn.Parameter(torch.zeros(self.grid[0] * self.grid[1], cell_size))
+        self.colour = nn.Parameter(torch.zeros(n_sprites, tile, tile, shape[0]))
+        self.opacity = nn.Parameter(torch.zeros(n_sprites, tile, tile, 1))
+        self.frequency = nn.Parameter(torch.zeros(1 + n_sprites))
+        self.register_buffer("categories", torch.arange(n_sprites) % n_categories)
+        self.register_buffer("code_basis", torch.zeros(cell_size, code_size))
+        self.register_buffer("code_offset", torch.zeros(code_size))
+
+    def residuals(self, pixels: Tensor) -> Tensor:
+        """Each cell less its background, [B, N, tile · tile · C], with colours from 0 to 1."""
+        return cut(pixels, self.shape, self.tile).flatten(1, 2) / 255 - self.background.sigmoid()
+
+    def gains(self, residuals: Tensor) -> Tensor:
+        """How much better than the background each sprite explains each cell: nats [B, N, sprites, shifts].
+
+        The squares are expanded, so that no cell is ever drawn with every sprite.
+        """
+        opacity = self.opacity.sigmoid().expand_as(self.colour)
+        alpha, paint = self._shifted(opacity), self._shifted(opacity * self.colour.sigmoid())
+        background = self.background.sigmoid()
+        overlap = residuals @ paint.T - (residuals * background) @ alpha.T
+        size = paint.square().sum(1) - 2 * background @ (alpha * paint).T + background**2 @ alpha.T**2
+        return ((overlap - size / 2) / PIXEL_STD**2).unflatten(-1, (-1, len(self.shifts)))
+
+    def scores(self, gains: Tensor) -> Tensor:
+        """log p(x, choice) [B, N, 1 + sprites], less the background's log density; choice 0 is no sprite."""
+        mean_over_shifts = gains.logsumexp(-1) - torch.tensor(len(self.shifts)).log()
+        return pad(mean_over_shifts, (1, 0)) + self.frequency.log_softmax(0)
+
+    def forward(self, pixels: Tensor) -> Objects:
+        residuals = self.residuals(pixels)
+        gains = self.gains(residuals)
+        scores = self.scores(gains)
+        presence, best = 1 - scores.softmax(-1)[..., 0], scores[..., 1:].argmax(-1)
+        shift = gains.take_along_dim(best[..., None, None], 2).squeeze(2).argmax(-1)
+        offsets = 2 * torch.tensor(self.shifts) / torch.tensor(self.shape[:0:-1])
+        centre = (coordinate_grid(*self.grid) - 1).flatten(0, 1).to(presence) + offsets.to(presence)[shift]
+        code = residuals @ self.code_basis + self.code_offset
+        return Objects(presence, centre, self.categories[best], code)
+
+    def _shifted(self, sprites: Tensor) -> Tensor:
+        """[K, tile, tile, C] to [K · shifts, tile · tile · C]. What leaves the cell is cut off."""
+        moved = [pad(sprites, (0, 0, x, -x, y, -y)) for x, y in self.shifts]
+        return torch.stack(moved, 1).flatten(2).flatten(0, 1)

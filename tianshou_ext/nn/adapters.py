@@ -1,0 +1,55 @@
+"""Any encoder inside Tianshou's stock actors and critics, or Stable-Baselines3's policies."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import torch
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor, nn
+
+from tianshou_ext.errors import InputError
+from tianshou_ext.nn.observations import Observations
+
+
+class EncoderNet(nn.Module):
+    """`encoder` as the `preprocess_net` of a stock Tianshou actor or critic. A map is flattened.
+
+    The encoder is given a float tensor, or a dict of them, with images as [B, C, H, W] from 0 to 255.
+    """
+
+    def __init__(self, observation_space: gym.Space, encoder: nn.Module) -> None:
+        super().__init__()
+        self.observations, self.encoder = Observations(observation_space), encoder
+        self.to(next((parameter.device for parameter in encoder.parameters()), "cpu"))
+        try:
+            with torch.no_grad():
+                self.output_dim = self.eval()(self.observations.blank())[0].shape[1]
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{type(encoder).__name__} cannot read {observation_space}: {error}") from None
+        self.train()
+
+    def get_output_dim(self) -> int:
+        return self.output_dim
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        parts = self.observations.tensors(obs)
+        return self.encoder(next(iter(parts.values())) if len(parts) == 1 else parts).flatten(1), state
+
+
+class EncoderExtractor(BaseFeaturesExtractor):
+    """A Stable-Baselines3 features extractor. `new_encoder` is called once for each network that needs one.
+
+    Leave the policy's `normalize_images` on: this undoes it, as the encoders scale pixels themselves.
+    """
+
+    def __init__(self, observation_space: gym.Space, new_encoder: Callable[[], nn.Module]) -> None:
+        network = EncoderNet(observation_space, new_encoder())
+        super().__init__(observation_space, network.output_dim)
+        self.network = network
+        self.scaled = {path for path, part in network.observations.spaces.items() if is_image_space(part)}
+
+    def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor:
+        parts = self.network.observations.select(obs)
+        return self.network({path: 255 * x if path in self.scaled else x for path, x in parts.items()})[0]

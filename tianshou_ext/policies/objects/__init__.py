@@ -1,0 +1,1 @@
+"""PPO with one shared encoder, and the object-centric networks for it."""

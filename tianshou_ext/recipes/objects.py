@@ -1,0 +1,86 @@
+"""The recipes `ppo`, `ocarl`, `rrl` and `smorl`."""
+
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from matplotlib.image import imsave
+
+from tianshou_ext.errors import require
+from tianshou_ext.nn.features import build_encoder
+from tianshou_ext.nn.observations import leaves
+from tianshou_ext.policies.objects.discovery import discover_objects
+from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy
+from tianshou_ext.policies.objects.variants import OCARLPolicy, SMORLPolicy, names_a_goal
+from tianshou_ext.recipes.common import env_factory
+from tianshou_ext.recipes.configs import DiscoveryConfig, OCARLRecipe, PPORecipe, RRLRecipe, SMORLRecipe
+from tianshou_ext.recipes.online import collector_for, episode_limit
+from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.online import rollout_size, train_on_policy
+from tianshou_ext.runs.training import SEED_BLOCK, start
+
+AnyRecipe = PPORecipe | OCARLRecipe | RRLRecipe | SMORLRecipe
+
+
+def train_ppo(config: PPORecipe, folder: RunFolder) -> dict[str, Any]:
+    return _train(ObjectCentricPPOPolicy, config, folder)
+
+
+def train_ocarl(config: OCARLRecipe | RRLRecipe, folder: RunFolder) -> dict[str, Any]:
+    return _train(OCARLPolicy, config, folder)
+
+
+def train_smorl(config: SMORLRecipe, folder: RunFolder) -> dict[str, Any]:
+    return _train(SMORLPolicy, config, folder)
+
+
+def _train(kind: type[ObjectCentricPPOPolicy], config: AnyRecipe, folder: RunFolder) -> dict[str, Any]:
+    start(config, folder)
+    if config.policy.gamma is None and (limit := episode_limit(config)):
+        config.policy.gamma = round(min(max(1 - 6.4 / limit, 0.9), 0.99), 4)
+    with closing(env_factory(config)()) as env:
+        detector, spent = (None, 0) if isinstance(config, PPORecipe) else _detector(config, env)
+        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+        policy = kind(**spaces, detector=detector, device=config.device, **asdict(config.policy))
+        picture = detector and _picture(policy, env)
+    result = train_on_policy(policy, env_factory(config), config, folder, collector_for(config), spent)
+    if detector:
+        imsave(folder.objects, picture)
+        result |= {"detector": type(detector).__name__, "categories": detector.n_categories}
+    return folder.finish(result)
+
+
+def _detector(config: OCARLRecipe | RRLRecipe | SMORLRecipe, env: gym.Env) -> tuple[Any, int]:
+    """The detector, if the policy needs one, and the environment steps that it took."""
+    space, options = env.observation_space, config.discovery
+    needed = not names_a_goal(space) if isinstance(config, SMORLRecipe) else config.policy.needs_objects
+    require(needed or not config.oracle, "this policy detects no objects, so it has no use for --oracle")
+    if config.oracle or not needed:
+        require(options == DiscoveryConfig(), "no objects are discovered in this run: drop --discovery.*")
+    if config.oracle:
+        labels = leaves(space).get("labels")
+        require(
+            isinstance(labels, gym.spaces.Box) and labels.is_bounded(),
+            "--oracle needs a dict observation with a bounded grid of `labels`; "
+            "for Hunter, pass --env-kwargs '{\"labels\": true}'",
+        )
+        return build_encoder("Oracle", int(np.max(labels.high))), 0  # type: ignore[union-attr]
+    if not needed:
+        return None, 0
+    rollout_size(config, options.steps)  # refuses too small a budget now, not after discovery
+    keys, tile = config.policy.obs_keys, options.tile or getattr(config.policy, "tile", 8)
+    given = asdict(options) | {"tile": tile, "obs_key": keys and keys[0]}
+    return discover_objects(env, seed=config.seed * SEED_BLOCK % 2**31, **given), options.steps
+
+
+def _picture(policy: ObjectCentricPPOPolicy, env: gym.Env) -> np.ndarray:
+    """What the policy's detector finds at the start of four episodes, side by side."""
+    obs = np.array([env.reset(seed=seed)[0] for seed in range(4)])
+    with torch.no_grad():
+        pixels, objects = policy.perception.inputs(obs, policy.perception.detect(obs))
+    return np.hstack(
+        np.pad(policy.detector.draw(pixels, objects), [(0,), (4,), (4,), (0,)], constant_values=255)
+    )
