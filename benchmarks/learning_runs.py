@@ -23,12 +23,15 @@ CONTROL = f"{TRAIN} tdmpc --steps 60000 --eval-episodes 2 --final-episodes 10 --
 MAZE_DATA = "--env TianshouExt/Maze-v0 --data {dir}/trips-{seed}/data.npz"
 MAZE = "--skills {dir}/skills-{seed} --eval-every 10000 --stop-return 0.9"
 ICVF = "--icvf {dir}/icvf-{seed}"
-SHAPED = f"{TRAIN} skill-tdmpc {MAZE} {ICVF}"
+SHAPED = f"{MAZE} {ICVF} --steps 100000"
 DOT = "--env benchmarks.dot:make --batch-size 64"
 SHORT_SKILLS = "--policy.horizon 3 --policy.decoding open --steps 1000"
 PIXEL_PLANNER = "--steps 12000 --eval-episodes 10 --policy.latent_size 32 --policy.distill_updates 100"
 HUNTER = "--env TianshouExt/Hunter-v0"
 BABYAI = "--env benchmarks.babyai:make --steps 100000"
+NAVIGATION = "--env TianshouExt/Navigation-v0 --final-episodes 200"
+REACHER = "--env benchmarks.reacher:make --steps 10000 --final-episodes 100"
+CHEETAH = "--env HalfCheetah-v5 --steps 50000 --eval-every 10000"
 
 # In each stage, by name: the seeds and the command. {dir} is the folder of the name's group.
 # A stage reads what earlier ones wrote.
@@ -50,18 +53,18 @@ STAGES = [
         ),
     },
     {
-        "maze/skill-tdmpc-icvf": (range(5), f"{SHAPED} --steps 100000"),
-        "maze/discounted-negative": (range(3), f"{SHAPED} --steps 60000 --shaping.discounted true"),
+        "maze/skill-tdmpc-icvf": (range(5), f"{TRAIN} skill-tdmpc {SHAPED}"),
+        "maze/discounted-negative": (range(5), f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
         "maze/discounted-positive": (
-            range(3),
-            f"{SHAPED} --steps 60000 --shaping.discounted true --shaping.zero_at far",
+            range(5),
+            f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true --shaping.zero_at far",
         ),
         "maze/sac": (range(2), "benchmarks.sb3_sac --steps 300000"),
         "maze/sac-short": (range(2, 5), "benchmarks.sb3_sac --steps 100000"),
         "maze/sac-icvf": (range(5), f"benchmarks.sb3_sac --steps 100000 --eval-every 25000 {ICVF}"),
         "maze/skill-tdmpc": (range(5), f"{TRAIN} skill-tdmpc {MAZE}"),
         "maze/demo": (range(3), "tianshou_ext demo"),
-        "maze/skill-sac-icvf": (range(5), f"{TRAIN} skill-sac {MAZE} {ICVF} --steps 100000"),
+        "maze/skill-sac-icvf": (range(5), f"{TRAIN} skill-sac {SHAPED}"),
         "maze/skill-sac": (range(5), f"{TRAIN} skill-sac {MAZE} --steps 100000"),
         "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
@@ -81,6 +84,21 @@ STAGES = [
             for name in ("ocarl", "rrl", "ppo", "smorl")
         },
         **{f"babyai/{name}": (range(3), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
+        **{
+            f"navigation/{name}": (range(3), f"{TRAIN} {name} {NAVIGATION}")
+            for name in ("hiu-sac", "hiu-ddpg")
+        },
+        **{f"reacher/{name}": (range(3), f"{TRAIN} {name} {REACHER}") for name in ("hiu-sac", "sac")},
+        **{
+            f"reacher/sac-{axis}": (range(3), f"{TRAIN} sac {REACHER} --env-kwargs 'subtask: {number}'")
+            for number, axis in enumerate("xy")
+        },
+        **{
+            f"plain/{name}": (range(3), f"{TRAIN} {name} --env Pendulum-v1 --steps 10000")
+            for name in ("sac", "ddpg")
+        },
+        "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
+        "cheetah/sb3": (range(3), "benchmarks.sb3_cheetah"),
         "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 30000"),
     },
 ]

@@ -8,12 +8,20 @@ import gymnasium
 if TYPE_CHECKING:
     from tianshou_ext.data.episodes import Episode, Episodes
     from tianshou_ext.data.load import load_episodes
+    from tianshou_ext.envs.conditions import Conditions
     from tianshou_ext.envs.features import FeatureVectorEnv
     from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
     from tianshou_ext.envs.skills import SkillVectorEnv
+    from tianshou_ext.envs.subtasks import SubtaskEnv, SubtaskRewards
     from tianshou_ext.errors import InputError
     from tianshou_ext.host.buffer import UniformVectorReplayBuffer
     from tianshou_ext.nn.adapters import EncoderExtractor, EncoderNet
+    from tianshou_ext.policies.compositional.ddpg import DDPGPolicy
+    from tianshou_ext.policies.compositional.hiu import HIUDDPGPolicy, HIUSACPolicy
+    from tianshou_ext.policies.compositional.sac import SACPolicy
+    from tianshou_ext.policies.gps.costs import action_cost, state_cost, time_weight
+    from tianshou_ext.policies.gps.policy import MDGPSPolicy
+    from tianshou_ext.policies.gps.report import condition_report
     from tianshou_ext.policies.icvf.policy import ICVFPolicy
     from tianshou_ext.policies.objects.discovery import discover_objects
     from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy
@@ -30,55 +38,79 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Agent",
+    "Conditions",
+    "DDPGPolicy",
     "EncoderExtractor",
     "EncoderNet",
     "Episode",
     "Episodes",
     "FeatureVectorEnv",
     "GoalPotential",
+    "HIUDDPGPolicy",
+    "HIUSACPolicy",
     "ICVFPolicy",
     "InputError",
+    "MDGPSPolicy",
     "OCARLPolicy",
     "ObjectCentricPPOPolicy",
+    "SACPolicy",
     "SMORLPolicy",
     "ShapedCollector",
     "SkillPriorSACPolicy",
     "SkillVAEPolicy",
     "SkillVectorEnv",
+    "SubtaskEnv",
+    "SubtaskRewards",
     "TDMPCPolicy",
     "TDMPCPriorPolicy",
     "UniformVectorReplayBuffer",
+    "action_cost",
+    "condition_report",
     "discover_objects",
     "load",
     "load_episodes",
     "plot_value",
+    "state_cost",
+    "time_weight",
 ]
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
     "Agent": "runs.agent",
+    "Conditions": "envs.conditions",
+    "DDPGPolicy": "policies.compositional.ddpg",
     "EncoderExtractor": "nn.adapters",
     "EncoderNet": "nn.adapters",
     "Episode": "data.episodes",
     "Episodes": "data.episodes",
     "FeatureVectorEnv": "envs.features",
     "GoalPotential": "envs.shaping",
+    "HIUDDPGPolicy": "policies.compositional.hiu",
+    "HIUSACPolicy": "policies.compositional.hiu",
     "ICVFPolicy": "policies.icvf.policy",
     "InputError": "errors",
+    "MDGPSPolicy": "policies.gps.policy",
     "OCARLPolicy": "policies.objects.variants",
     "ObjectCentricPPOPolicy": "policies.objects.policy",
+    "SACPolicy": "policies.compositional.sac",
     "SMORLPolicy": "policies.objects.variants",
     "ShapedCollector": "envs.shaping",
     "SkillPriorSACPolicy": "policies.skills.sac",
     "SkillVAEPolicy": "policies.skills.vae",
     "SkillVectorEnv": "envs.skills",
+    "SubtaskEnv": "envs.subtasks",
+    "SubtaskRewards": "envs.subtasks",
     "TDMPCPolicy": "policies.tdmpc.policy",
     "TDMPCPriorPolicy": "policies.tdmpc.prior",
     "UniformVectorReplayBuffer": "host.buffer",
+    "action_cost": "policies.gps.costs",
+    "condition_report": "policies.gps.report",
     "discover_objects": "policies.objects.discovery",
     "load": "runs.load",
     "load_episodes": "data.load",
     "plot_value": "runs.value_picture",
+    "state_cost": "policies.gps.costs",
+    "time_weight": "policies.gps.costs",
 }
 
 
@@ -94,3 +126,6 @@ def __dir__() -> list[str]:
 
 gymnasium.register("TianshouExt/Maze-v0", "tianshou_ext.envs.maze:Maze", max_episode_steps=800)
 gymnasium.register("TianshouExt/Hunter-v0", "tianshou_ext.envs.hunter:Hunter", max_episode_steps=64)
+gymnasium.register(
+    "TianshouExt/Navigation-v0", "tianshou_ext.envs.navigation:Navigation", max_episode_steps=30
+)

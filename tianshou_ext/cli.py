@@ -29,6 +29,11 @@ RECIPES: dict[str, tuple[type, str]] = {
     "ocarl": (configs.OCARLRecipe, "objects:train_ocarl"),
     "rrl": (configs.RRLRecipe, "objects:train_ocarl"),
     "smorl": (configs.SMORLRecipe, "objects:train_smorl"),
+    "sac": (configs.SACRecipe, "compositional:train"),
+    "ddpg": (configs.DDPGRecipe, "compositional:train"),
+    "hiu-sac": (configs.HIUSACRecipe, "compositional:train"),
+    "hiu-ddpg": (configs.HIUDDPGRecipe, "compositional:train"),
+    "mdgps": (configs.MDGPSRecipe, "gps:train_mdgps"),
 }
 
 
@@ -123,6 +128,7 @@ def _describe(result: dict[str, Any]) -> str:
             f"return {result['return']:.4g} ± {result['return_std']:.2g}",
             f"length {result['length']:.0f}",
         ]
+    parts += [f"{name.replace('_', ' ')} {x:.4g}" for name, x in result.items() if name.endswith("_return")]
     if "spread" in result:
         parts.append(f"spread {result['spread']:.2f}")
     if result.get("detector") == "Oracle":

@@ -28,7 +28,8 @@ def check_options(options: object, *, positive: str = "", non_negative: str = ""
     ):
         for name in names.split():
             value = getattr(options, name)
-            require(value is None or holds(value), f"{name} must be {wanted}, not {value}")
+            numbers = value if isinstance(value, list | tuple) else [value]
+            require(value is None or all(map(holds, numbers)), f"{name} must be {wanted}, not {value}")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -25,9 +25,13 @@ class EnsembleLinear(nn.Module):
         self.bias = nn.Parameter(torch.stack([layer.bias[None] for layer in layers]))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.weight.shape[-1] == 1:  # a batched product with one column is three times as slow
-            return (x * self.weight.mT).sum(-1, keepdim=True) + self.bias
-        return torch.baddbmm(self.bias, x.expand(len(self.weight), -1, -1), self.weight)
+        weight = self.weight
+        members, _, n_out = weight.shape
+        if n_out == 1:  # a batched product with one column is three times as slow
+            return (x * weight.mT).sum(-1, keepdim=True) + self.bias
+        return torch.baddbmm(
+            self.bias, x if x.shape[:-2] == (members,) else x.expand(members, -1, -1), weight
+        )
 
 
 def linear(n_in: int, n_out: int, members: int | None = None) -> nn.Module:

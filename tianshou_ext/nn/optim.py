@@ -1,6 +1,7 @@
 """Gradient steps, target networks and schedules."""
 
 import copy
+import math
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -13,12 +14,36 @@ M = TypeVar("M", bound=nn.Module)
 def adam(parameters: Iterable[Tensor], lr: float, **options: Any) -> torch.optim.Adam:
     """Adam as one fused call, which torch has on the CPU from 2.4."""
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    return torch.optim.Adam(trained, lr, fused=torch.__version__ >= "2.4", **options)
+    if torch.__version__ < "2.4":
+        return torch.optim.Adam(trained, lr, **options)
+    return _FusedAdam(trained, lr, fused=True, **options)
+
+
+class _FusedAdam(torch.optim.Adam):
+    """Calls torch's kernel directly: on small networks, the stock bookkeeping costs more than the kernel."""
+
+    def step(self, closure: Any = None) -> Any:
+        group, *others = self.param_groups
+        parameters = group["params"]
+        grads, states = [p.grad for p in parameters], [self.state[p] for p in parameters]
+        if closure or others or not all(states) or any(grad is None for grad in grads):
+            return super().step(closure)
+        steps, means, squares, maxima = (
+            [state[key] for state in states if key in state]
+            for key in ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+        )
+        options = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+        options["beta1"], options["beta2"] = group["betas"]
+        with torch.no_grad():
+            torch._foreach_add_(steps, torch.ones_like(steps[0]), alpha=1)
+            return torch._fused_adam_(parameters, grads, means, squares, maxima, steps, **options)
+
+    step.hooked = True  # type: ignore[attr-defined]  # or torch wraps it in a profiler's scope
 
 
 def descend(optim: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
     """One step on `loss`. Gradients of weights that `optim` does not own are never computed."""
-    if not loss.isfinite():
+    if not math.isfinite(loss.item()):
         raise FloatingPointError(f"a loss became {loss.item()}: check the rewards and observations for NaN")
     parameters = optim.param_groups[0]["params"]
     for parameter in parameters:
@@ -33,12 +58,28 @@ def frozen_copy(network: M) -> M:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
-@torch.no_grad()
+class Tracker:
+    """Moves a target network towards its online one. The modules are walked once, here."""
+
+    def __init__(self, target: nn.Module, online: nn.Module) -> None:
+        self.parameters = list(target.parameters()), list(online.parameters())
+        pairs = zip(target.modules(), online.modules(), strict=True)
+        self.with_buffers = [pair for pair in pairs if list(pair[0].buffers(recurse=False))]
+
+    @torch.no_grad()
+    def __call__(self, tau: float) -> None:
+        """target ← target + τ·(online − target). Buffers, such as running statistics, are copied."""
+        torch._foreach_lerp_(*self.parameters, tau)
+        for target, online in self.with_buffers:
+            for ours, theirs in zip(
+                target.buffers(recurse=False), online.buffers(recurse=False), strict=True
+            ):
+                ours.copy_(theirs)
+
+
 def track(target: nn.Module, online: nn.Module, tau: float) -> None:
-    """target ← target + τ·(online − target). Buffers, such as running statistics, are copied."""
-    torch._foreach_lerp_(list(target.parameters()), list(online.parameters()), tau)
-    for target_buffer, online_buffer in zip(target.buffers(), online.buffers(), strict=True):
-        target_buffer.copy_(online_buffer)
+    """One move of a `Tracker`."""
+    Tracker(target, online)(tau)
 
 
 def ramp(step: int, initial: float, final: float, duration: int, delay: int = 0) -> float:

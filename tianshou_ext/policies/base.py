@@ -1,6 +1,7 @@
 """What all our policies share, on top of the host's bases."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -21,11 +22,18 @@ Config = TypeVar("Config")
 
 
 def configure(kind: type[Config], options: dict[str, Any]) -> Config:
-    """The config dataclass `kind` from a constructor's keywords, all of which it must know."""
-    known = [field.name for field in fields(kind)]  # type: ignore[arg-type]
-    for name in options:
+    """The config dataclass `kind` from a constructor's keywords, all of which it must know.
+
+    A group of options is given as a dict, which changes the group's defaults.
+    """
+    known, groups = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
+    for name, value in options.items():
         require(name in known, f"unknown option {name!r}; the options are: {', '.join(known)}")
-    return kind(**options)
+        if callable(new_group := known[name].default_factory):
+            group = new_group()
+            require(isinstance(value, dict), f"{name} must be a dict of any of: {', '.join(vars(group))}")
+            groups[name] = configure(type(group), vars(group) | value)
+    return kind(**options | groups)
 
 
 def require_box(action_space: gym.Space) -> gym.spaces.Box:
@@ -90,6 +98,10 @@ class Learner(nn.Module):
     def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
         """`envs` as this policy needs them: inside a `SkillVectorEnv` if it has a low level."""
         return envs if self.low_level is None else SkillVectorEnv(envs, self.low_level)
+
+    def side_tasks(self, env: gym.Env) -> dict[str, tuple["Learner", Callable[[gym.Env], gym.Env]]]:
+        """What else an evaluation should report, by name: a policy, and the wrapper that makes its task."""
+        return {}
 
     def choose(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch | None]:
         """Decisions [N, A] before `map_action`, and the state for the next call; zeros mean a new episode."""

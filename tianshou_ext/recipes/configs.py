@@ -5,6 +5,8 @@ from typing import Any, Literal, get_type_hints
 
 from tianshou_ext.envs.shaping_config import ShapingConfig
 from tianshou_ext.errors import check_options, require
+from tianshou_ext.policies.compositional.config import DDPGConfig, HIUDDPGConfig, HIUSACConfig, SACConfig
+from tianshou_ext.policies.gps.config import MDGPSConfig
 from tianshou_ext.policies.icvf.config import ICVFConfig
 from tianshou_ext.policies.objects.config import OCARLConfig, PPOConfig, SMORLConfig
 from tianshou_ext.policies.skills.config import SkillPriorSACConfig, SkillVAEConfig
@@ -193,3 +195,74 @@ class SMORLRecipe(WithObjects):
     recipe: Literal["smorl"] = "smorl"
     """The recipe that these options are for."""
     policy: SMORLConfig = field(default_factory=SMORLConfig)
+
+
+@dataclass(kw_only=True)
+class ActorCriticRun(OffPolicyConfig, Shaped):
+    """A run of SAC or DDPG, with or without sub-tasks."""
+
+    steps: int = 20_000
+    """The budget, in environment steps, warm-up included."""
+    eval_episodes: int = 10
+    """Episodes in each evaluation during training."""
+
+
+@dataclass(kw_only=True)
+class SACRecipe(ActorCriticRun):
+    """Learn a task with soft actor-critic."""
+
+    recipe: Literal["sac"] = "sac"
+    """The recipe that these options are for."""
+    policy: SACConfig = field(default_factory=SACConfig)
+
+
+@dataclass(kw_only=True)
+class DDPGRecipe(ActorCriticRun):
+    """Learn a task with DDPG."""
+
+    recipe: Literal["ddpg"] = "ddpg"
+    """The recipe that these options are for."""
+    policy: DDPGConfig = field(default_factory=DDPGConfig)
+
+
+@dataclass(kw_only=True)
+class HIUSACRecipe(ActorCriticRun):
+    """Learn sub-tasks and their composition at once, with SAC."""
+
+    recipe: Literal["hiu-sac"] = "hiu-sac"
+    """The recipe that these options are for."""
+    policy: HIUSACConfig = field(default_factory=HIUSACConfig)
+
+
+@dataclass(kw_only=True)
+class HIUDDPGRecipe(ActorCriticRun):
+    """Learn sub-tasks and their composition at once, with DDPG."""
+
+    recipe: Literal["hiu-ddpg"] = "hiu-ddpg"
+    """The recipe that these options are for."""
+    policy: HIUDDPGConfig = field(default_factory=HIUDDPGConfig)
+
+
+@dataclass(kw_only=True)
+class MDGPSRecipe(OnlineConfig):
+    """Learn from a differentiable cost, by guided policy search."""
+
+    recipe: Literal["mdgps"] = "mdgps"
+    """The recipe that these options are for."""
+    cost: str | None = None
+    """module:function, a torch cost(x, u, t). Built in for Reacher-v5, Pendulum-v1 and Navigation."""
+    steps: int = 50_000
+    """The budget, in environment steps."""
+    n_envs: int = 4
+    """Rollouts of each condition in an iteration, each in an environment of its own."""
+    batch_size: int = 64
+    """States in a step of the network's fit."""
+    eval_episodes: int = 20
+    """Test conditions, and episodes in each evaluation during training."""
+    final_episodes: int = 100
+    """Episodes from new starts in the evaluation of the final policy."""
+    policy: MDGPSConfig = field(default_factory=MDGPSConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.n_envs >= 2, "n_envs is the rollouts of each condition, and a fit needs 2 or more")

@@ -134,6 +134,29 @@ _PPO: Preset = {
 }
 _RELATIONAL = _PPO | {"policy.trunk": "impala", "policy.one_hot_positions": False}
 
+_PLAIN: Preset = {"n_envs": 1, "policy.normalize": "none", "policy.gamma": 0.99}
+
+
+def _rates(actor: float, critic: float) -> Preset:
+    return {"policy.optimizer.actor_lr": actor, "policy.optimizer.critic_lr": critic}
+
+
+_SOFT = _PLAIN | _rates(3e-4, 3e-4) | {"policy.entropy.alpha": 1.0, "policy.entropy.lr": 3e-4}
+_NAVIGATION = _SOFT | {
+    "steps": 10_000,
+    "batch_size": 64,
+    "warmup_steps": 64,
+    "policy.networks.width": 64,
+    "policy.networks.init": "xavier",
+    "policy.optimizer.weight_decay": 1e-5,
+    "policy.entropy.target": 0.0,
+    "policy.entropy.min_alpha": 0.01,
+    "policy.entropy.max_alpha": 10.0,
+}
+# The defaults of robolearn, the library of HIU's authors.
+_LIBRARY = _PLAIN | {"batch_size": 1024, "policy.networks.init": "xavier", "policy.optimizer.name": "amsgrad"}
+_HARD_TARGETS = _LIBRARY | _rates(1e-4, 1e-3) | {"policy.targets.tau": 1.0, "policy.targets.interval": 1000}
+
 PRESETS: dict[str, dict[str, Preset]] = {
     "skills": {
         "paper-maze": _skills(beta=1e-3, validation=0.1),
@@ -173,10 +196,47 @@ PRESETS: dict[str, dict[str, Preset]] = {
     "ocarl": {"paper": _RELATIONAL},
     "rrl": {"paper": _RELATIONAL},
     "smorl": {"paper": _PPO | {"policy.masked": False}},
+    "sac": {
+        "sb3": _SOFT | {"batch_size": 256, "warmup_steps": 100, "policy.networks.width": 256},
+        "paper": _NAVIGATION,
+        "single-critic": _HARD_TARGETS
+        | {
+            "batch_size": 256,
+            "policy.critics.count": 1,
+            "policy.entropy.alpha": 1.0,
+            "policy.entropy.tune": False,
+            "policy.penalties.mean": 1e-3,
+            "policy.penalties.log_std": 1e-3,
+        },
+    },
+    "mdgps": {
+        "paper": {
+            "n_envs": 5,
+            "batch_size": 25,
+            "policy.n_conditions": 4,
+            "policy.fit_updates": 4000,
+            "policy.weight_decay": 0.005,
+        }
+    },
+    "ddpg": {"paper": _HARD_TARGETS},
+    "hiu-sac": {"paper": _NAVIGATION | {"policy.subtasks.head_depth": 2}},
+    "hiu-ddpg": {
+        "paper": _LIBRARY
+        | _rates(3e-4, 1e-4)
+        | {
+            "policy.targets.tau": 0.01,
+            "policy.subtasks.head_depth": 2,
+            "policy.subtasks.mixing_penalty": 1e-3,
+        }
+    },
 }
 
 
 def policy_options(recipe: str, preset: str) -> dict[str, Any]:
     """A preset's options for the policy, as its constructor takes them."""
-    options = PRESETS[recipe][preset].items()
-    return {name.removeprefix("policy."): value for name, value in options if name.startswith("policy.")}
+    options: dict[str, Any] = {}
+    for path, value in PRESETS[recipe][preset].items():
+        if path.startswith("policy."):
+            _, *group, name = path.split(".")
+            (options.setdefault(group[0], {}) if group else options)[name] = value
+    return options

@@ -43,19 +43,29 @@ class Evaluator:
             raise InputError(f"{type(policy).__name__} was made for other spaces: {error}") from None
 
     def __call__(self, episodes: int, seed: int, on_step: Any = None) -> dict[str, float]:
-        """Mean `return`, `length` and `success`. `on_step` is the collector's step hook."""
-        monitor = Monitor(DummyVectorEnv([lambda env=env: env for env in self._envs[:episodes]]))
-        envs = self.policy.wrap(monitor)
-        envs.seed(seed)
-        unused = UniformVectorReplayBuffer(len(envs), len(envs), random_seed=0)
-        collector = Collector(self.policy, envs, unused, on_step_hook=on_step)
-        with seeded(seed, self.policy.n_updates.device):
-            collector.collect(n_episode=episodes, reset_before_collect=True)
-        return summarize(monitor.outcomes)
+        """Mean `return`, `length` and `success`, and each side task's return. `on_step` is a step hook."""
+        result = _play(self.policy, self._envs[:episodes], episodes, seed, on_step)
+        for name, (policy, wrap) in self.policy.side_tasks(self._envs[0]).items():
+            envs = [wrap(env) for env in self._envs[:episodes]]
+            result[f"{name}_return"] = _play(policy, envs, episodes, seed)["return"]
+        return result
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def _play(
+    policy: Learner, envs: list[gym.Env], episodes: int, seed: int, on_step: Any = None
+) -> dict[str, float]:
+    monitor = Monitor(DummyVectorEnv([lambda env=env: env for env in envs]))
+    wrapped = policy.wrap(monitor)
+    wrapped.seed(seed)
+    unused = UniformVectorReplayBuffer(len(envs), len(envs), random_seed=0)
+    collector = Collector(policy, wrapped, unused, on_step_hook=on_step)
+    with seeded(seed, policy.n_updates.device):
+        collector.collect(n_episode=episodes, reset_before_collect=True)
+    return summarize(monitor.outcomes)
 
 
 def evaluate_run(

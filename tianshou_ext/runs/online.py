@@ -26,7 +26,10 @@ from tianshou_ext.runs.training import EVAL_SEEDS, FINAL_SEEDS, SEED_BLOCK, supe
 
 
 class OnlineRun:
-    """The training environments, their collector and the evaluations of one run."""
+    """The training environments, their collector and the evaluations of one run.
+
+    `for_training` wraps each training environment, and `more_results` adds to every evaluation.
+    """
 
     def __init__(
         self,
@@ -35,12 +38,14 @@ class OnlineRun:
         config: OnlineConfig,
         folder: RunFolder,
         buffer: ReplayBuffer,
-        new_collector: Callable[..., Collector],
+        new_collector: Callable[..., Collector] = Collector,
+        for_training: Callable[[gym.Env], gym.Env] = lambda env: env,
+        more_results: Callable[[], dict[str, float]] = dict,
     ) -> None:
         self.began, self.seed = time.monotonic(), config.seed * SEED_BLOCK % 2**31
-        self.policy, self.config, self.folder = policy, config, folder
+        self.policy, self.config, self.folder, self.more_results = policy, config, folder, more_results
         self.evaluator = Evaluator(policy, new_env, max(config.eval_episodes, config.final_episodes))
-        self.monitor = Monitor(DummyVectorEnv([new_env] * config.n_envs))
+        self.monitor = Monitor(DummyVectorEnv([lambda: for_training(new_env())] * config.n_envs))
         self.envs = policy.wrap(self.monitor)
         self.envs.seed(self.seed)
         self.collector = new_collector(policy, self.envs, buffer)
@@ -59,12 +64,12 @@ class OnlineRun:
         with closing(self.evaluator), closing(self.envs):
             watchers = self._assess, self._report, config.stop_return
             env_steps = supervise(self.policy, config, self.folder, self.logger, progress, stride, *watchers)
-            final = self.evaluator(config.final_episodes, self.seed + FINAL_SEEDS)
+            final = self.evaluator(config.final_episodes, self.seed + FINAL_SEEDS) | self.more_results()
         counts = {"env_steps": env_steps, "updates": int(self.policy.n_updates)}
         return counts | {"episodes": config.final_episodes, **final, "seconds": time.monotonic() - self.began}
 
     def _assess(self) -> float:
-        result = self.evaluator(self.config.eval_episodes, self.seed + EVAL_SEEDS)
+        result = self.evaluator(self.config.eval_episodes, self.seed + EVAL_SEEDS) | self.more_results()
         self.logger.record("eval", result)
         return result["return"]
 

@@ -1,0 +1,1 @@
+"""SAC and DDPG, alone or composed from the policies of sub-tasks."""

@@ -1,0 +1,246 @@
+"""The options of SAC, DDPG and their HIU forms. A constructor takes each group as a dict of its fields.
+
+An option marked "per task" is one number for all, or a list: one for each sub-task, then the main task's.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tianshou_ext.envs.subtasks_keys import REWARD_KEY, TERMINATED_KEY
+from tianshou_ext.errors import check_options, require
+
+
+@dataclass(kw_only=True)
+class Networks:
+    """The actor's and the critics' sizes."""
+
+    width: int = 128
+    """Width of every hidden layer."""
+    depth: int = 2
+    """Hidden layers of the main task's critics, and of an actor without sub-tasks."""
+    layer_norm: bool = False
+    """Normalise every hidden layer."""
+    init: Literal["xavier", "torch"] = "torch"
+    """Xavier weights and no biases, as in the original, or torch's own."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="width depth")
+
+
+@dataclass(kw_only=True)
+class Critics:
+    """How values are learned."""
+
+    count: int = 2
+    """1, or 2 of which the lower is used."""
+    loss: Literal["mse", "huber"] = "mse"
+    """The criterion on the temporal difference."""
+    min_target: float | None = None
+    """Targets are clipped to this, in units of scaled reward."""
+    max_target: float | None = None
+    """And to this."""
+    residual: float = 0.0
+    """Share of the loss whose gradient also flows into the next value. Biased if transitions are random."""
+
+    def __post_init__(self) -> None:
+        check_options(self, fraction="residual")
+        require(self.count in (1, 2), f"there must be 1 or 2 critics, not {self.count}")
+        if self.min_target is not None and self.max_target is not None:
+            require(self.min_target < self.max_target, "min_target must be below max_target")
+
+
+@dataclass(kw_only=True)
+class Targets:
+    """How target networks follow. For hard copies, set tau to 1."""
+
+    tau: float = 0.005
+    """Share by which they move."""
+    interval: int = 1
+    """Updates between moves."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="tau interval", fraction="tau")
+
+
+@dataclass(kw_only=True)
+class Optimizer:
+    """The gradient steps."""
+
+    name: Literal["adam", "amsgrad", "rmsprop"] = "adam"
+    """The rule."""
+    actor_lr: float = 1e-3
+    """Learning rate of the actor."""
+    critic_lr: float = 1e-3
+    """Learning rate of the critics and the V network."""
+    weight_decay: float = 0.0
+    """L2 penalty on the networks' weights."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="actor_lr critic_lr", non_negative="weight_decay")
+
+
+@dataclass(kw_only=True)
+class Penalties:
+    """The actor's regularisers, each per task."""
+
+    pre_tanh: float | list[float] = 0.0
+    """On the squared length of the action before tanh."""
+
+    def __post_init__(self) -> None:
+        check_options(self, non_negative=" ".join(vars(self)))
+
+
+@dataclass(kw_only=True)
+class GaussianPenalties(Penalties):
+    """The actor's regularisers, each per task."""
+
+    mean: float | list[float] = 0.0
+    """On the mean square of the Gaussian's mean."""
+    log_std: float | list[float] = 0.0
+    """On the mean square of its log deviation."""
+
+
+@dataclass(kw_only=True)
+class Entropy:
+    """The temperatures, and what they weigh."""
+
+    alpha: float | list[float] = 0.2
+    """Per task: the temperature's first value, or its only one."""
+    tune: bool = True
+    """Move each temperature so that its task's entropy meets the target."""
+    target: float | list[float] | None = None
+    """Per task: the entropy to aim at, for actions in [-1, 1]. Default: -1 for each action dimension."""
+    lr: float = 1e-3
+    """Learning rate of log alpha."""
+    min_alpha: float = 1e-6
+    """Floor of a tuned temperature."""
+    max_alpha: float = 500.0
+    """Its ceiling."""
+    action_prior: Literal["uniform", "normal"] = "uniform"
+    """The distribution that the entropy is relative to."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="lr min_alpha max_alpha" + " alpha" * self.tune, non_negative="alpha")
+        require(self.min_alpha <= self.max_alpha, "min_alpha must not exceed max_alpha")
+        require(self.tune or self.target is None, "a target entropy needs tune")
+
+
+@dataclass(kw_only=True)
+class Noise:
+    """Ornstein-Uhlenbeck exploration: x ← (1 − theta)·x + sigma·ε, from 0 in each episode."""
+
+    theta: float = 0.15
+    """The pull back to 0. With 1 the noise is white."""
+    sigma: float = 0.3
+    """The deviation of a step, for actions in [-1, 1]."""
+    final_sigma: float | None = None
+    """If set, sigma moves linearly to this."""
+    anneal_steps: int = 100_000
+    """Environment steps that this move takes."""
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="anneal_steps", non_negative="sigma final_sigma", fraction="theta")
+
+
+@dataclass(kw_only=True)
+class Subtasks:
+    """The sub-tasks' entries in `info`, and their networks."""
+
+    reward_key: str = REWARD_KEY
+    """The entry with their rewards."""
+    terminated_key: str = TERMINATED_KEY
+    """The entry with their terminals. Without it, they end when the environment does."""
+    head_depth: int = 1
+    """Hidden layers of each head and of the mixer, after the shared one."""
+    mixing_penalty: float = 0.0
+    """Pulls the mixing weights towards equal shares."""
+    tau: float | None = None
+    """As targets.tau, for their critics. Default: the same."""
+    interval: int | None = None
+    """As targets.interval, for their critics. Default: the same."""
+    acting: int | None = None
+    """The sub-task whose head acts. Default: the compound policy does."""
+
+    def __post_init__(self) -> None:
+        check_options(
+            self, positive="head_depth tau interval", non_negative="mixing_penalty acting", fraction="tau"
+        )
+
+
+@dataclass(kw_only=True)
+class ActorCriticConfig:
+    """What all four policies share."""
+
+    obs_keys: list[str] | None = None
+    """The parts of a dict observation to use, in order. Default: all."""
+    normalize: Literal["none", "running", "fixed"] = "running"
+    """Standardise observations by all those collected, or observations and actions by the warm-up's."""
+    reward_scale: float | list[float] = 1.0
+    """Per task: a factor on its rewards."""
+    gamma: float | None = None
+    """Discount. Default: from the episode limit in a recipe, else 0.99."""
+    final_gamma: float | None = None
+    """If set, the discount moves linearly to this."""
+    gamma_updates: int = 100_000
+    """Updates that this move takes."""
+    deterministic_eval: bool = True
+    """Outside training, act without noise."""
+    networks: Networks = field(default_factory=Networks)
+    critics: Critics = field(default_factory=Critics)
+    targets: Targets = field(default_factory=Targets)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    penalties: Penalties = field(default_factory=Penalties)
+
+    def __post_init__(self) -> None:
+        check_options(self, positive="reward_scale gamma_updates", fraction="gamma final_gamma")
+
+
+@dataclass(kw_only=True)
+class SACConfig(ActorCriticConfig):
+    """Soft actor-critic."""
+
+    value_network: bool = False
+    """Bootstrap from a V network's target, in place of target critics."""
+    penalties: GaussianPenalties = field(default_factory=GaussianPenalties)
+    entropy: Entropy = field(default_factory=Entropy)
+
+
+@dataclass(kw_only=True)
+class DDPGConfig(ActorCriticConfig):
+    """Deep deterministic policy gradient."""
+
+    evaluate_target: bool = False
+    """Outside training, act with the target actor."""
+    critics: Critics = field(default_factory=lambda: Critics(count=1))
+    noise: Noise = field(default_factory=Noise)
+
+
+@dataclass(kw_only=True)
+class HIUConfig(ActorCriticConfig):
+    """What the HIU policies add."""
+
+    n_subtasks: int | None = None
+    """Sub-tasks, 2 or more. A recipe reads it from the environment."""
+    subtasks: Subtasks = field(default_factory=Subtasks)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count, acting = self.n_subtasks, self.subtasks.acting
+        if count is not None:
+            require(
+                count >= 2, f"HIU needs 2 or more sub-tasks, not {count}: with one there is nothing to mix"
+            )
+            require((acting or 0) < count, f"there is no sub-task {acting}: they are 0 to {count - 1}")
+
+
+@dataclass(kw_only=True)
+class HIUSACConfig(SACConfig, HIUConfig):
+    """SAC on sub-tasks and on their composition."""
+
+    composition: Literal["product", "linear"] = "product"
+    """The compound Gaussian is a weighted product of the heads', or the law of a weighted sum of draws."""
+
+
+@dataclass(kw_only=True)
+class HIUDDPGConfig(DDPGConfig, HIUConfig):
+    """DDPG on sub-tasks and on their composition."""

@@ -1,0 +1,63 @@
+"""HIU: SAC or DDPG on sub-tasks and on their composition, all from the compound policy's experience."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+import gymnasium as gym
+import numpy as np
+from tianshou.data import Batch
+from tianshou.env import BaseVectorEnv
+from torch import Tensor
+
+from tianshou_ext.envs.subtasks import MarkSubtasks, SubtaskEnv, first_info, read_subtasks
+from tianshou_ext.policies.base import Learner
+from tianshou_ext.policies.compositional.config import HIUDDPGConfig, HIUSACConfig
+from tianshou_ext.policies.compositional.ddpg import DDPGPolicy
+from tianshou_ext.policies.compositional.learner import ActorCritic
+from tianshou_ext.policies.compositional.sac import SACPolicy
+
+
+class _WithSubtasks(ActorCritic):
+    def head(self, subtask: int) -> Self:
+        """The policy of one sub-task. It shares this one's networks, and can be collected with or saved."""
+        view = copy.copy(self)
+        view.config = replace(self.config, subtasks=replace(self.subtasks, acting=subtask))
+        return view
+
+    def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
+        """Needed only if every sub-task's reward can be 0 at once: see `MarkSubtasks`."""
+        return MarkSubtasks(envs, self.subtasks.reward_key, self.subtasks.terminated_key)
+
+    def side_tasks(self, env: gym.Env) -> dict[str, tuple[Learner, Callable[[gym.Env], gym.Env]]]:
+        keys = {"reward_key": self.subtasks.reward_key, "terminated_key": self.subtasks.terminated_key}
+        count = self.n_subtasks if self.subtasks.reward_key in first_info(env) else 0
+        return {f"subtask_{k}": (self.head(k), partial(SubtaskEnv, subtask=k, **keys)) for k in range(count)}
+
+    def _outcomes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        keys = self.subtasks.reward_key, self.subtasks.terminated_key
+        rew, terminated = read_subtasks(batch.info, batch.terminated, self.n_subtasks, *keys)
+        return self.tensor(np.vstack([rew.T, batch.rew])), self.tensor(
+            np.vstack([terminated.T, batch.terminated])
+        )
+
+
+class HIUSACPolicy(_WithSubtasks, SACPolicy):
+    """SAC for each of `n_subtasks` heads, and for a mixer that composes their Gaussians in each dimension.
+
+    Only the compound policy acts; each head learns off-policy from its own reward in `info` (Esteban, Rozo
+    and Caldwell, "Hierarchical Reinforcement Learning for Concurrent Discovery of Compound and Composable
+    Policies", IROS 2019). The arguments are those of `SACPolicy`, with the options of `HIUSACConfig`.
+    """
+
+    config: HIUSACConfig
+    config_class = HIUSACConfig
+
+
+class HIUDDPGPolicy(_WithSubtasks, DDPGPolicy):
+    """As `HIUSACPolicy`, with deterministic heads and their weighted mean. It takes `HIUDDPGConfig`."""
+
+    config: HIUDDPGConfig
+    config_class = HIUDDPGConfig

@@ -1,0 +1,228 @@
+"""The one update behind SAC, DDPG, HIU-SAC and HIU-DDPG. Each loss is a sum over tasks, the main one last."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import make_dataclass
+from functools import cache
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch, ReplayBuffer
+from torch import Tensor, nn
+
+from tianshou_ext.errors import require
+from tianshou_ext.host import OffPolicyBase, TrainingStats
+from tianshou_ext.nn.features import Features
+from tianshou_ext.nn.normalizers import Standardizer
+from tianshou_ext.nn.observations import Observations
+from tianshou_ext.nn.optim import Tracker, adam, descend, frozen_copy, ramp
+from tianshou_ext.policies.base import Learner, configure, require_box
+from tianshou_ext.policies.compositional import losses
+from tianshou_ext.policies.compositional.config import Subtasks
+from tianshou_ext.policies.compositional.losses import Draw
+from tianshou_ext.policies.compositional.networks import Actor, TaskCritics
+
+
+class ActorCritic(Learner, OffPolicyBase):
+    """Critics learn y = r + γ·(1 − terminated)·v(s'), and then the actor climbs them.
+
+    A subclass says what v is, and makes the target networks that it needs.
+    """
+
+    config_class: ClassVar[type]
+    always_eval = ("actor_target", "critics_target", "values_target")
+
+    def __init__(
+        self,
+        *,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        encoder: nn.Module | None = None,
+        device: str | torch.device = "cpu",
+        **options: Any,
+    ) -> None:
+        config, box = configure(self.config_class, options), require_box(action_space)
+        require(box.is_bounded(), f"actions must be bounded, to be scaled from [-1, 1]: not {box}")
+        super().__init__(
+            {"encoder": encoder}, observation_space=observation_space, action_space=box, action_scaling=True
+        )
+        self.config, self.n_actions = config, math.prod(box.shape)
+        self.n_subtasks = getattr(config, "n_subtasks", 0)
+        require(
+            self.n_subtasks is not None, "n_subtasks is needed: the length of the sub-task rewards in info"
+        )
+        self.observations = Observations(observation_space, config.obs_keys)
+        self.action_standardizer = Standardizer(self.n_actions)
+        self.register_buffer(
+            "reward_scale", self.per_task("reward_scale", config.reward_scale), persistent=False
+        )
+        self.penalties = {
+            name: self.per_task(name, weight)
+            for name, weight in vars(config.penalties).items()
+            if np.any(weight)
+        }
+        features = Features(self.observations, "ConvEncoder", encoder)
+        self.actor = Actor(
+            features, self.n_actions, self.n_subtasks, self.subtasks.head_depth, self.rule, config.networks
+        )
+        self.critics = self._new_critics(self.n_actions, config.critics.count)
+        self._trackers: list[tuple[Tracker, float, int]] = []
+        self.to(device)
+        self.actor_optim = self._new_optim(self.actor.parameters(), config.optimizer.actor_lr)
+        self.critic_optim = self._new_optim(self.critics.parameters(), config.optimizer.critic_lr)
+
+    def per_task(self, name: str, value: float | list[float]) -> Tensor:
+        """An option as a column [T, 1]."""
+        count, column = self.n_subtasks + 1, self.tensor(value)
+        require(column.shape in ((), (count,)), f"{name} must be one number, or {count}: one for each task")
+        return column.expand(count)[:, None].clone()
+
+    def _new_critics(self, n_actions: int, count: int) -> TaskCritics:
+        depth, sizes = self.subtasks.head_depth, self.config.networks
+        return TaskCritics(self.actor.features, n_actions, count, self.n_subtasks, depth, sizes)
+
+    def _new_target(self, online: Any) -> Any:
+        """A copy that follows `online`. The sub-tasks' critics may have a pace of their own."""
+        target, shared, own = frozen_copy(online), self.config.targets, self.subtasks
+        if isinstance(online, TaskCritics) and online.sub is not None:
+            pace = own.tau or shared.tau, own.interval or shared.interval
+            self._trackers.append((Tracker(target.sub, online.sub), *pace))
+            self._trackers.append((Tracker(target.main, online.main), shared.tau, shared.interval))
+        else:
+            self._trackers.append((Tracker(target, online), shared.tau, shared.interval))
+        return target
+
+    def _new_optim(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
+        name, decay = self.config.optimizer.name, self.config.optimizer.weight_decay
+        if name == "rmsprop":
+            return torch.optim.RMSprop([p for p in parameters if p.requires_grad], lr, weight_decay=decay)
+        return adam(parameters, lr, amsgrad=name == "amsgrad", weight_decay=decay)
+
+    @property
+    def rule(self) -> str | None:
+        """How the actor composes Gaussians, if it has any."""
+        return None
+
+    @property
+    def subtasks(self) -> Subtasks:
+        return getattr(self.config, "subtasks", _NO_SUBTASKS)
+
+    @property
+    def gamma(self) -> float:
+        """The discount at this update. For a schedule of your own, set `config.gamma` between epochs."""
+        c = self.config
+        first = 0.99 if c.gamma is None else c.gamma
+        return (
+            first
+            if c.final_gamma is None
+            else ramp(int(self.n_updates), first, c.final_gamma, c.gamma_updates)
+        )
+
+    # Acting
+
+    def choose(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch | None]:
+        flat = self.observations.flatten(obs)
+        if self.is_within_training_step and not self.n_updates and not deterministic:
+            return flat.new_empty(len(flat), self.n_actions).uniform_(-1, 1), None
+        if self.is_within_training_step and self.config.normalize == "running":
+            self.observations.observe(flat)
+        task = -1 if self.subtasks.acting is None else self.subtasks.acting
+        return self._act(self.observations.standardize(flat), task, state, deterministic)
+
+    def _act(self, obs: Tensor, task: int, state: Batch | None, deterministic: bool) -> tuple[Tensor, Any]:
+        raise NotImplementedError
+
+    # Learning
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        if self.config.normalize != "none" and not self.n_updates:  # the warm-up, however it was collected
+            for rows in np.array_split(buffer.sample_indices(0), 1 + len(buffer) // 4096):
+                self.observations.observe(self.observations.flatten(buffer.get(rows, "obs")))
+                if self.config.normalize == "fixed":
+                    self.action_standardizer.observe(self.tensor(buffer.act[rows]).reshape(len(rows), -1))
+        return batch
+
+    def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TrainingStats:
+        obs = self.observations(batch.obs)
+        rew, terminated = self._outcomes(batch)
+        report = {"reward": rew, **self._fit_critics(obs, batch, rew * self.reward_scale, terminated)}
+
+        draw = self.actor(obs)
+        value = self._value(self.critics, obs, draw)
+        report["actor_loss"], loss = -value.detach(), value.sum() / -len(obs)
+        for name, weight in self.penalties.items():
+            loss = loss + weight.to(loss)[:, 0] @ losses.regularizer(name, draw)
+        if self.subtasks.mixing_penalty:
+            loss = loss + self.subtasks.mixing_penalty * losses.mixing_regularizer(draw.weights)
+        descend(self.actor_optim, loss)
+
+        report |= self._after_actor(obs, draw, value.detach())
+
+        count = int(self.n_updates.add_(1))
+        for tracker, tau, interval in self._trackers:
+            if count % interval == 0:
+                tracker(tau)
+        return self._stats(report, draw.weights)
+
+    def _outcomes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each task's rewards and terminals, [T, B]."""
+        return self.tensor(batch.rew[None]), self.tensor(batch.terminated[None])
+
+    def _fit_critics(self, obs: Tensor, batch: Batch, rew: Tensor, terminated: Tensor) -> dict[str, Tensor]:
+        c, obs_next = self.config.critics, self.observations(batch.obs_next)
+        discount = self.gamma * (1 - terminated)
+        with torch.inference_mode():
+            value_next = self._next_value(obs_next)
+        target = rew.addcmul(discount, value_next)
+        if c.min_target is not None or c.max_target is not None:
+            target = target.clamp(c.min_target, c.max_target)
+        q = self._q(self.critics, obs, self.tensor(batch.act).reshape(1, len(obs), -1))
+        errors = losses.td_error(q, target, c.loss)
+        if c.residual:
+            with torch.no_grad():
+                draw = self.actor(obs_next)
+            online_target = rew + discount * self._value(self.critics, obs_next, draw)
+            errors = errors.lerp(losses.td_error(q, online_target, "mse"), c.residual)
+        if "weight" in batch:  # a prioritised buffer, which then wants new priorities
+            errors = errors * self.tensor(batch.weight)
+            batch.weight = (q.detach() - target).abs().mean((0, 1))
+        descend(self.critic_optim, errors.sum() / len(obs))
+        return {"critic_loss": errors.detach().sum(0), "q": q.detach()[0]}
+
+    def _q(self, critics: nn.Module, obs: Tensor, act: Tensor) -> Tensor:
+        return critics(obs, self.action_standardizer(act) if self.config.normalize == "fixed" else act)
+
+    def _value(self, critics: nn.Module, obs: Tensor, draw: Draw) -> Tensor:
+        """What each task's action is worth, [T, B]: the lower of the critics."""
+        q = self._q(critics, obs, draw.act)
+        return q.min(0).values
+
+    def _next_value(self, obs_next: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _after_actor(self, obs: Tensor, draw: Draw, value: Tensor) -> dict[str, Tensor]:
+        """Any further steps, and what they report."""
+        return {}
+
+    @torch.no_grad()
+    def _stats(self, report: dict[str, Tensor], weights: Tensor | None) -> TrainingStats:
+        """The mean of each entry [T, B] for each task, and of each head's weight in each dimension."""
+        means = torch.stack(list(report.values())).mean(2).tolist()
+        means += [] if weights is None else weights.mean(1).tolist()
+        kind, names = _stats_class(tuple(report), self.n_subtasks, self.n_actions)
+        return kind(**dict(zip(names, (number for row in means for number in row), strict=True)))
+
+
+_NO_SUBTASKS = Subtasks()
+
+
+@cache
+def _stats_class(measures: tuple[str, ...], n_subtasks: int, n_actions: int) -> tuple[type, list[str]]:
+    """Tianshou logs only the float fields of a dataclass, and how many there are depends on the task."""
+    suffixes = [*(f"_{task}" for task in range(n_subtasks)), ""]
+    names = [measure + suffix for measure in measures for suffix in suffixes]
+    names += [f"weight_{head}_{dimension}" for head in range(n_subtasks) for dimension in range(n_actions)]
+    fields = [(name, float) for name in names]
+    return make_dataclass("ActorCriticStats", fields, bases=(TrainingStats,), kw_only=True), names

@@ -1,0 +1,72 @@
+"""The options of `MDGPSPolicy`. They are the constructor's keywords and the recipe's `--policy.*`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tianshou_ext.errors import check_options, require
+
+
+@dataclass(kw_only=True)
+class MDGPSConfig:
+    """Guided policy search."""
+
+    n_conditions: int = 25
+    """Training conditions, each with a controller of its own."""
+    horizon: int | None = None
+    """Steps in every episode. A recipe reads it from the time limit."""
+    obs_keys: list[str] | None = None
+    """The parts of a dict observation that make the state, in order. Default: all."""
+    initial_std: float = 0.1
+    """The first controllers' noise, as a share of half the action range (or of 1, if it is unbounded)."""
+    noise_width: float = 2.0
+    """Noise is smoothed over time by a Gaussian of this deviation, in steps. With 0 it is white."""
+    renormalize_noise: bool = True
+    """Give each rollout's noise a deviation of 1 after the smoothing."""
+    sample_on_policy: bool = False
+    """After the first iteration, collect with the global policy instead of the controllers."""
+    convexify: bool = True
+    """Raise negative curvature of the cost to 0."""
+    window: int = 20
+    """Each condition's latest rollouts, to which the dynamics' prior is fitted."""
+    max_clusters: int = 20
+    """Clusters of a prior's mixture, at most. There is one for every 40 points."""
+    prior_strength: float = 1.0
+    """The weight of a mixture prior, in rollouts."""
+    policy_prior: Literal["mixture", "mixture-window", "constant"] = "mixture"
+    """For linearising the network: a mixture on the new rollouts or on the window, or a weak ridge."""
+    initial_state_var: float = 1e-6
+    """Floor of the first state's variance."""
+    reference: Literal["policy", "controller"] = "policy"
+    """What a new controller must stay near: the global policy, or the previous controller."""
+    kl_step: float = 1.0
+    """How near: the KL for each time step, before the multiplier."""
+    step_rule: Literal["laplace", "mc"] = "laplace"
+    """Adapt the multiplier by the models' costs, or by the rollouts'."""
+    min_multiplier: float = 0.5
+    """Floor of the multiplier."""
+    max_multiplier: float = 3.0
+    """Its ceiling."""
+    entropy_weight: float = 0.0
+    """A bonus for the controllers' entropy, in units of the cost."""
+    width: int = 128
+    """Width of the network's hidden layers."""
+    depth: int = 2
+    """Hidden layers of the network."""
+    fit_updates: int = 2000
+    """Gradient steps of the network in each iteration."""
+    lr: float = 1e-3
+    """Learning rate."""
+    weight_decay: float = 0.0
+    """L2 penalty on the network's weights."""
+    deterministic_eval: bool = True
+    """Outside training, act with the network's mean instead of a draw."""
+
+    def __post_init__(self) -> None:
+        check_options(
+            self,
+            positive="n_conditions initial_std window max_clusters prior_strength initial_state_var kl_step "
+            "min_multiplier max_multiplier width fit_updates lr",
+            non_negative="noise_width entropy_weight depth weight_decay",
+        )
+        require(self.horizon is None or self.horizon >= 2, f"horizon must be 2 or more, not {self.horizon}")
+        require(self.min_multiplier <= self.max_multiplier, "min_multiplier must not exceed max_multiplier")

@@ -1,0 +1,64 @@
+"""The recipe `mdgps`."""
+
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from tianshou_ext.envs.conditions import Conditions
+from tianshou_ext.envs.make import import_named, step_limit
+from tianshou_ext.errors import require
+from tianshou_ext.host.buffer import UniformVectorReplayBuffer
+from tianshou_ext.policies.gps import costs
+from tianshou_ext.policies.gps.expansion import Cost
+from tianshou_ext.policies.gps.policy import MDGPSPolicy
+from tianshou_ext.policies.gps.report import condition_report
+from tianshou_ext.recipes.common import env_factory
+from tianshou_ext.recipes.configs import MDGPSRecipe
+from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.online import OnlineRun
+from tianshou_ext.runs.training import EVAL_SEEDS, SEED_BLOCK, start
+
+NAVIGATION = "TianshouExt/Navigation-v0"
+BUILT_IN = {"Reacher-v5": costs.reacher, "Pendulum-v1": costs.pendulum, NAVIGATION: costs.navigation}
+
+
+def train_mdgps(config: MDGPSRecipe, folder: RunFolder) -> dict[str, Any]:
+    """Each environment plays every condition once in an iteration. Conditions are seeds of `reset`."""
+    start(config, folder)
+    if config.env == NAVIGATION:
+        config.env_kwargs = {"terminate": False} | config.env_kwargs
+    new_env, options, first = env_factory(config), config.policy, config.seed * SEED_BLOCK % 2**31
+    require(options.n_conditions <= EVAL_SEEDS, f"n_conditions must be at most {EVAL_SEEDS}")
+    train = range(first, first + options.n_conditions)
+    test = range(first + EVAL_SEEDS, first + EVAL_SEEDS + config.eval_episodes)
+    with closing(new_env()) as env:
+        options.horizon = options.horizon or step_limit(env)
+        require(
+            options.horizon, f"{config.env} has no TimeLimit: give its episodes' length as --policy.horizon"
+        )
+        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+        policy = MDGPSPolicy(**spaces, cost=_cost(config), device=config.device, **asdict(options))
+        rows = config.n_envs * options.n_conditions * policy.horizon
+        require(config.steps >= rows, f"steps must be at least {rows}, one iteration of all conditions")
+        run = OnlineRun(
+            policy,
+            new_env,
+            config,
+            folder,
+            UniformVectorReplayBuffer(rows, config.n_envs),
+            for_training=partial(Conditions, conditions=train),
+            more_results=partial(condition_report, policy, env, train, test),
+        )
+        return folder.finish(run.follow(run.epochs(rows), rows))
+
+
+def _cost(config: MDGPSRecipe) -> Cost:
+    if config.cost:
+        return import_named(config.cost)
+    require(
+        config.env in BUILT_IN, f"pass --cost module:function: costs are built in for {', '.join(BUILT_IN)}"
+    )
+    if config.env == NAVIGATION and "goal" in config.env_kwargs:
+        return partial(costs.navigation, goal=config.env_kwargs["goal"])
+    return BUILT_IN[str(config.env)]  # type: ignore[return-value]
