@@ -30,10 +30,13 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.tdmpc_speed
 	$(BIN)/python -m benchmarks.icvf_speed
+	$(BIN)/python -m benchmarks.ppo_speed
+	$(BIN)/python -m benchmarks.sac_speed
+	$(BIN)/python -m benchmarks.gps_speed
 
 results: install
 	$(PIP) --editable '.[robotics,control]'
 	$(BIN)/python -m benchmarks.learning_runs
 	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report
-	cp runs/results/maze/demo-0/demo.png docs/demo.png
+	$(BIN)/python -m benchmarks.pictures

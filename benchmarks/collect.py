@@ -13,7 +13,13 @@ from tianshou_ext.envs.maze import GOAL, Maze
 from tianshou_ext.runs.evaluation import evaluate_run
 
 CURVES, FINALS = Path("docs/results/curves.csv"), Path("docs/results/finals.csv")
-KEPT = ("env_steps", "return", "success", "training_episodes", "training_successes")
+DROPPED = ("seconds", "updates", "episodes", "length", "return_std", "stride", "spread")
+# Evaluations in another environment than the training one: its name, its arguments and the episodes.
+TRANSFERS = {
+    "hunter": (None, {"spawn": "Z4C4"}, 500),
+    "babyai": ("benchmarks.babyai:make", {"distractors": [7]}, 200),
+    "errand": ("benchmarks.errand:make", {"counts": [8]}, 200),
+}
 
 
 def rank_correlations(run: Path) -> dict[str, float]:
@@ -31,15 +37,23 @@ def rank_correlations(run: Path) -> dict[str, float]:
     }
 
 
-def measures(run: str, folder: Path, result: dict) -> dict[str, float]:
-    found = {name: result[name] for name in KEPT if name in result}
+def numbers(result: dict, prefix: str = "") -> dict[str, float]:
+    return {
+        prefix + name: x for name, x in result.items() if isinstance(x, int | float) and name not in DROPPED
+    }
+
+
+def measures(run: str, folder: Path) -> dict[str, float]:
+    found, group = numbers(json.loads((folder / "result.json").read_text())), run.split("/")[0]
+    if group in TRANSFERS and (folder / "policy.pt").exists():
+        env, arguments, episodes = TRANSFERS[group]
+        found |= numbers(evaluate_run(folder, env, episodes, 0, None, arguments), "transfer_")
     if run == "maze/icvf":
         return rank_correlations(folder)
     if run.startswith("pendulum/") or run == "pixels/skills":  # the same 200 starts for prior and policy
         env = "benchmarks.dot:make" if run == "pixels/skills" else None
         longer = evaluate_run(folder, env, episodes=200, seed=0, deterministic=None)
-        found |= {name: longer[name] for name in KEPT if name in longer}
-        found |= {f"random_{name}": value for name, value in longer.get("random", {}).items() if name in KEPT}
+        found |= numbers(longer) | numbers(longer.get("random", {}), "random_")
     return found
 
 
@@ -51,10 +65,14 @@ def main() -> None:
         folder = out / "policy" if run == "maze/demo" else out
         if not (folder / "result.json").exists():
             continue
-        found = measures(run, folder, json.loads((folder / "result.json").read_text()))
+        if not (kept := folder / "measures.json").exists():  # some take a while
+            kept.write_text(json.dumps(measures(run, folder)))
+        found = json.loads(kept.read_text())
         finals += [
             {"run": run, "seed": seed, "measure": name, "value": value} for name, value in found.items()
         ]
+        if not (folder / "progress.csv").exists():
+            continue
         log = pd.read_csv(folder / "progress.csv").filter(["env_steps", "eval/return", "eval/success"])
         curves.append(
             log.dropna().rename(columns=lambda name: name.split("/")[-1]).assign(run=run, seed=seed)

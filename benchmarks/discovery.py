@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
+from matplotlib.image import imsave
 from sklearn.metrics import adjusted_rand_score, f1_score
 
 from encoders import Detector
@@ -54,8 +55,11 @@ def main() -> None:
     torch.set_num_threads(1)
     (env, labels), began = scene(args.scene), time.monotonic()
     detector = discover_objects(env, seed=args.seed)
-    result = {"seconds": time.monotonic() - began, **score(detector, *starts(env, labels))}
+    seconds = time.monotonic() - began
+    frames, truth = starts(env, labels)
+    result = {"discovery_seconds": seconds, **score(detector, frames, truth)}
     args.out.mkdir(parents=True, exist_ok=True)
+    imsave(args.out / "found.png", detector.draw(frames[:1])[0].numpy())
     (args.out / "result.json").write_text(json.dumps(result, indent=2))
 
 

@@ -31,6 +31,7 @@ HUNTER = "--env TianshouExt/Hunter-v0"
 BABYAI = "--env benchmarks.babyai:make --steps 100000"
 NAVIGATION = "--env TianshouExt/Navigation-v0 --final-episodes 200"
 REACHER = "--env benchmarks.reacher:make --steps 10000 --final-episodes 100"
+FROM_A_COST = "--env Reacher-v5 --steps 30000 --eval-every 5000 --eval-episodes 20 --final-episodes 100"
 CHEETAH = "--env HalfCheetah-v5 --steps 50000 --eval-every 10000"
 
 # In each stage, by name: the seeds and the command. {dir} is the folder of the name's group.
@@ -97,8 +98,10 @@ STAGES = [
             f"plain/{name}": (range(3), f"{TRAIN} {name} --env Pendulum-v1 --steps 10000")
             for name in ("sac", "ddpg")
         },
+        **{f"gps/{name}": (range(3), f"{TRAIN} {name} {FROM_A_COST}") for name in ("mdgps", "sac")},
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
         "cheetah/sb3": (range(3), "benchmarks.sb3_cheetah"),
+        "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
         "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 30000"),
     },
 ]

@@ -1,14 +1,13 @@
-"""Rewrite the docs' learning tables and figure from the CSV files in docs/results."""
+"""Rewrite the docs' learning tables and figures from the CSV files in docs/results."""
 
 import math
 import re
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks.collect import CURVES, FINALS
+from benchmarks.results import by_seed, curves, finals, steps_to_solve, values, with_seeds
 
 MAZE_METHODS = {
     "SAC": "maze/sac",
@@ -19,46 +18,28 @@ MAZE_METHODS = {
     "skill TD-MPC + ICVF": "maze/skill-tdmpc-icvf",
 }
 SHAPING_FORMS = {
-    "none": "maze/skill-tdmpc",
-    "undiscounted": "maze/skill-tdmpc-icvf",
+    "none": "maze/skill-sac",
+    "undiscounted (the default)": "maze/skill-sac-icvf",
     "discounted, negative": "maze/discounted-negative",
     "discounted, positive": "maze/discounted-positive",
 }
-curves, finals = pd.read_csv(CURVES), pd.read_csv(FINALS)
+PPO_METHODS = {"OCARL": "ocarl", "RRL": "rrl", "SMORL": "smorl", "plain PPO": "ppo"}
+Table = list[list[str]]
 
 
-def by_seed(run: str, measure: str, digits: int) -> str:
-    """The mean, then each seed's value."""
-    values = finals[(finals.run == run) & (finals.measure == measure)].value
-    if len(values) == 1:
-        return f"{values.item():.{digits}f}"
-    return f"{values.mean():.{digits}f} ({', '.join(f'{value:.{digits}f}' for value in values)})"
-
-
-def measured(runs: dict[str, str]) -> dict[str, str]:
-    return {name: run for name, run in runs.items() if run in set(finals.run)}
-
-
-def steps_to_solve(run: str) -> tuple[np.ndarray, np.ndarray]:
-    """For each seed, in thousands: the steps to 0.9 evaluation success (or infinity), and the steps run."""
-    seeds = [rows for _, rows in curves[curves.run == run].groupby("seed")]
-    first = [min(rows.env_steps[rows.success >= 0.9], default=math.inf) for rows in seeds]
-    return np.round(np.divide(first, 1000)), np.round([rows.env_steps.max() / 1000 for rows in seeds])
-
-
-def maze_table(heading: str, runs: dict[str, str]) -> list[list[str]]:
+def maze_table(heading: str, runs: dict[str, str]) -> Table:
     def shown(steps: float, budget: float) -> str:
         return f"{steps:.0f}" if math.isfinite(steps) else f">{budget:.0f}"
 
     rows = [[heading, "Thousands of steps to 0.9: median (seeds)", "Final success: mean (seeds)"]]
-    for name, run in measured(runs).items():
+    for name, run in runs.items():
         first, spent = steps_to_solve(run)
         median = shown(np.median(first), min(spent[np.isinf(first)], default=0))
         rows.append([name, f"{median} ({', '.join(map(shown, first, spent))})", by_seed(run, "success", 2)])
     return rows
 
 
-def tables() -> dict[str, list[list[str]]]:
+def skill_tables() -> dict[str, Table]:
     sac = finals[finals.run == "maze/sac"].pivot(index="seed", columns="measure", values="value")
     long = sac[sac.env_steps >= 300_000]
     goals = (
@@ -104,12 +85,114 @@ def tables() -> dict[str, list[list[str]]]:
     }
 
 
+def hunter_scores(recipe: str, task: str) -> str:
+    random, scripted = (values("hunter/yardsticks", f"{player}_{task}") for player in ("random", "scripted"))
+    returns = values(f"hunter/{recipe}", "return" if task == "train" else "transfer_return")
+    return with_seeds((returns - random) / (scripted - random), 2)
+
+
+def cells(run: str, measures: str, digits: int) -> list[str]:
+    return [by_seed(run, measure, digits) for measure in measures.split()]
+
+
+def object_tables() -> dict[str, Table]:
+    scenes = {"Hunter": "hunter", "Hunter, noise of 0.1": "noisy", "BabyAI GoToRedBall": "minigrid"}
+    return {
+        "discovery": [["Scene", "F1", "Adjusted Rand index", "Categories found", "True", "Seconds"]]
+        + [
+            [
+                name,
+                *cells(f"discovery/{scene}", "f1 ari", 2),
+                *cells(f"discovery/{scene}", "categories true_categories discovery_seconds", 0),
+            ]
+            for name, scene in scenes.items()
+        ],
+        "hunter": [["Policy", "Score, training task", "Score, mixed worlds", "Mixed worlds cleared"]]
+        + [
+            [
+                name,
+                hunter_scores(recipe, "train"),
+                hunter_scores(recipe, "mixed"),
+                by_seed(f"hunter/{recipe}", "transfer_success", 2),
+            ]
+            for name, recipe in PPO_METHODS.items()
+        ],
+        "yardsticks": [["Player", "Return, training task", "Return, mixed worlds"]]
+        + [
+            [one, *cells("hunter/yardsticks", f"{one}_train {one}_mixed", 2)]
+            for one in ("random", "scripted")
+        ],
+        "transfer": [
+            ["Task", "Policy", "Steps", "Success as trained", "With more objects"],
+            [
+                "errand: 2 or 3 objects, then 8",
+                "SMORL",
+                "30,000",
+                *cells("errand/smorl", "success transfer_success", 2),
+            ],
+            [
+                "BabyAI: 1 or 2 distractors, then 7",
+                "OCARL",
+                "100,000",
+                *cells("babyai/ocarl", "success transfer_success", 2),
+            ],
+            ["the same", "plain PPO", "100,000", *cells("babyai/ppo", "success transfer_success", 2)],
+        ],
+    }
+
+
+def compositional_tables() -> dict[str, Table]:
+    tasks, heading = "return subtask_0_return subtask_1_return", ["Policy", "Main task", "x alone", "y alone"]
+    alone = [by_seed(f"reacher/{name}", "return", 1) for name in ("sac", "sac-x", "sac-y")]
+    return {
+        "navigation": [heading]
+        + [[f"`{name}`", *cells(f"navigation/{name}", tasks, 0)] for name in ("hiu-sac", "hiu-ddpg")],
+        "reacher": [
+            heading,
+            ["`hiu-sac`, one run", *cells("reacher/hiu-sac", tasks, 1)],
+            ["`sac`, a run for each", *alone],
+        ],
+        "plain": [
+            ["Task", "Steps", "Policy", "Return"],
+            *[
+                ["Pendulum-v1", "10,000", f"`{name}`", by_seed(f"plain/{name}", "return", 0)]
+                for name in ("sac", "ddpg")
+            ],
+            ["HalfCheetah-v5", "50,000", "`sac`", by_seed("cheetah/sac", "return", 0)],
+            ["HalfCheetah-v5", "50,000", "Stable-Baselines3's SAC", by_seed("cheetah/sb3", "return", 0)],
+        ],
+    }
+
+
+def gps_tables() -> dict[str, Table]:
+    rows = {
+        "the controllers, on their 25 targets": ("mdgps", "controllers_return"),
+        "the global policy, on those": ("mdgps", "train_conditions_return"),
+        "the global policy, on 100 new targets": ("mdgps", "return"),
+        "`sac`, on the same 100": ("sac", "return"),
+    }
+    returns = [[name, by_seed(f"gps/{run}", measure, 1)] for name, (run, measure) in rows.items()]
+    return {"gps": [["Policy", "Return: mean (seeds)"], *returns]}
+
+
+def draw_returns(out: str, runs: dict[str, str], ylabel: str) -> None:
+    """Evaluation returns: the mean over seeds, and a band from the worst to the best."""
+    figure = Figure(figsize=(6, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for name, run in runs.items():
+        returns = curves[curves.run == run].groupby("env_steps")["return"].agg(["mean", "min", "max"])
+        axes.plot(returns.index / 1000, returns["mean"], label=name)
+        axes.fill_between(returns.index / 1000, returns["min"], returns["max"], alpha=0.15)
+    axes.set(xlabel="environment steps (thousands)", ylabel=ylabel)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(out, dpi=100)
+
+
 def draw_maze_curves(out: Path) -> None:
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.subplots()
     for number, (name, run) in enumerate(MAZE_METHODS.items()):
-        if name not in measured(MAZE_METHODS):
-            continue
         first, colour = steps_to_solve(run)[0], ("tab:red", "tab:orange", "tab:blue")[number // 2]
         steps = np.arange(101)
         solved = (first <= steps[:, None]).sum(1) + 0.02 * number  # offset, so that equal lines both show
@@ -121,7 +204,7 @@ def draw_maze_curves(out: Path) -> None:
 
 
 def main() -> None:
-    made = tables()
+    made = skill_tables() | object_tables() | compositional_tables() | gps_tables()
 
     def markdown(block: re.Match) -> str:
         head, *rows = made[block[1]]
@@ -132,6 +215,11 @@ def main() -> None:
         text = page.read_text(encoding="utf-8")
         page.write_text(re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", markdown, text, flags=re.S), "utf-8")
     draw_maze_curves(Path("docs/maze.png"))
+    hunter = {name: f"hunter/{recipe}" for name, recipe in PPO_METHODS.items()}
+    draw_returns("docs/hunter.png", hunter, "return on the training task")
+    cheetah = {"our SAC": "cheetah/sac", "Stable-Baselines3's": "cheetah/sb3"}
+    draw_returns("docs/cheetah.png", cheetah, "return on HalfCheetah-v5")
+    draw_returns("docs/gps.png", {"MDGPS": "gps/mdgps", "SAC": "gps/sac"}, "return on 20 new targets")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,10 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.set_num_threads(1)
-    model, log = SAC("MlpPolicy", ENV, seed=args.seed), configure(str(args.out), ["csv"])
+    # Neither of these two changes what it learns, only how fast it runs.
+    torch.distributions.Distribution.set_default_validate_args(False)
+    model = SAC("MlpPolicy", ENV, seed=args.seed, policy_kwargs={"optimizer_kwargs": {"fused": True}})
+    log = configure(str(args.out), ["csv"])
     while model.num_timesteps < STEPS:
         model.learn(EVAL_EVERY, reset_num_timesteps=False)
         log.record("env_steps", model.num_timesteps)

@@ -39,13 +39,13 @@ class QueryAttention(nn.Module):
             nn.Sequential(nn.Linear(size, width), nn.ReLU(inplace=True), nn.Linear(width, size))
             for _ in range(3)
         )
-        self.outputs = nn.ModuleList(nn.Linear(size, size) for _ in range(queries))
+        self.output = nn.Linear(size, size)
 
     def forward(self, objects: Objects) -> Tensor:
         tokens = torch.cat([objects.centre, objects.code], -1)
         query, key, value = self.to_query(self.queries), self.to_key(tokens), self.to_value(tokens)
         found = presence_attention(query, key, value, objects.presence, masked=self.masked)
-        return torch.cat([output(one) for output, one in zip(self.outputs, found.unbind(1), strict=True)], 1)
+        return self.output(found).flatten(1)
 
 
 class SMORLEncoder(nn.Module):

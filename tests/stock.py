@@ -55,3 +55,29 @@ def train_off_policy(policy, collector, updates, batch_size=32):
         )
         trainer.OffPolicyTrainer(policy, params).run()
     return policy
+
+
+def train_on_policy(policy, collector, rollouts, rows, batch_size, repeat=1):
+    shared = {"batch_size": batch_size, **QUIET}
+    if V1:
+        trainer.OnpolicyTrainer(
+            policy,
+            train_collector=collector,
+            max_epoch=1,
+            step_per_epoch=rollouts * rows,
+            step_per_collect=rows,
+            repeat_per_collect=repeat,
+            episode_per_test=0,
+            **shared,
+        ).run()
+    else:
+        params = trainer.OnPolicyTrainerParams(
+            training_collector=collector,
+            max_epochs=1,
+            epoch_num_steps=rollouts * rows,
+            collection_step_num_env_steps=rows,
+            update_step_num_repetitions=repeat,
+            **shared,
+        )
+        trainer.OnPolicyTrainer(policy, params).run()
+    return policy

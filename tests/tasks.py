@@ -89,3 +89,22 @@ def save_line_demonstrations(path, **changes):
     arrays = {name: np.concatenate([one[name] for one in recorded]) for name in ("obs", "act")}
     np.savez(path, **arrays | {"lengths": [len(one["act"]) for one in recorded]} | changes)
     return path
+
+
+class Spot(gym.Env):
+    """One step: name the quarter of the image that holds a bright square. Actions count from `start`."""
+
+    observation_space = PixelLine.observation_space
+
+    def __init__(self, start=0):
+        self.action_space = Discrete(4, start=start)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.quarter, self.image = self.np_random.integers(4), np.zeros((16, 16, 3), np.uint8)
+        top, left = 8 * (self.quarter // 2) + 2, 8 * (self.quarter % 2) + 2
+        self.image[top : top + 4, left : left + 4] = 255
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, float(action - self.action_space.start == self.quarter), True, False, {}

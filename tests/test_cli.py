@@ -6,7 +6,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+from operator import attrgetter
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -16,11 +18,15 @@ import tianshou_ext as ext
 from tests.subjects import same, weights
 from tests.tasks import save_line_demonstrations
 from tianshou_ext.cli import main, parse_recipe
+from tianshou_ext.policies.base import configure
 from tianshou_ext.recipes.presets import PRESETS, policy_options
 
 LINE = "--env tests.tasks:Line"
 SHORT = "--final-episodes 4 --progress false"
 ONLINE = f"{LINE} {SHORT} --eval-episodes 2 --eval-every 150 --batch-size 16 --n-envs 2"
+PPO = f"--env tests.tasks:PixelLine {SHORT} --eval-episodes 2 --eval-every 150 --n-envs 2 --steps 200"
+SPRITES = "--discovery.steps 60 --discovery.updates 5 --discovery.tile 4"
+SPLIT = "--env TianshouExt/Navigation-v0 --steps 60"
 RUNS = {
     "skills": f"skills {LINE} {SHORT} --data data.npz --steps 25 --policy.horizon 3",
     "icvf": f"icvf {LINE} {SHORT} --data data.npz --steps 20 --batch-size 16",
@@ -28,6 +34,15 @@ RUNS = {
     "tdmpc": f"tdmpc {ONLINE} --steps 300 --warmup-updates 6 --policy.action_repeat 3 --prioritized true",
     "skill-tdmpc": f"skill-tdmpc {ONLINE} --skills skills --steps 300 --policy.distill_updates 3 "
     "--icvf icvf --shaping.goal [0.8,1]",
+    "ppo": f"ppo {PPO} --rollout-steps 32 --policy.width 16",
+    "ocarl": f"ocarl {PPO} --rollout-steps 32 {SPRITES}",
+    "rrl": f"rrl {PPO} --rollout-steps 32",
+    "smorl": f"smorl {PPO} --rollout-steps 32 {SPRITES}",
+    "sac": f"sac {ONLINE} --steps 60 --icvf icvf --shaping.goal [0.8,1]",
+    "ddpg": f"ddpg {ONLINE} --steps 60",
+    "hiu-sac": f"hiu-sac {ONLINE} {SPLIT}",
+    "hiu-ddpg": f"hiu-ddpg {ONLINE} {SPLIT}",
+    "mdgps": f"mdgps {ONLINE} {SPLIT} --steps 240 --policy.n_conditions 2 --policy.fit_updates 3",
 }
 
 
@@ -121,6 +136,30 @@ def test_eval_sets_a_skill_prior_beside_random_actions(capsys):
     assert capsys.readouterr().out.startswith("3 episodes: success")
 
 
+def test_the_oracle_is_named_in_results(capsys):
+    hunter = """--env TianshouExt/Hunter-v0 --env-kwargs '{"labels": true}' --rollout-steps 4 --steps 8"""
+    assert run(f"train ocarl {PPO} {hunter} --oracle true --out oracle") == 0
+    assert json.loads(Path("oracle/result.json").read_text())["detector"] == "Oracle"
+    assert run("""eval oracle --episodes 2 --env-kwargs '{"spawn": "Z4C4"}'""") == 0
+    assert capsys.readouterr().out.count("oracle's true labels") == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "entries"),
+    [
+        ("ocarl", {"env_steps": 60 + 2 * 64, "detector": "SpriteModel"}),
+        ("hiu-sac", dict.fromkeys(["subtask_0_return", "subtask_1_return"], ANY)),
+        (
+            "mdgps",
+            dict.fromkeys(["controllers_cost", "train_conditions_cost", "test_conditions_return"], ANY),
+        ),
+    ],
+)
+def test_a_result_has_its_familys_own_entries(name, entries):
+    result = json.loads(Path(name, "result.json").read_text())
+    assert {key: result[key] for key in entries} == entries
+
+
 def test_skills_need_no_environment():
     assert run("train skills --data data.npz --steps 2 --policy.horizon 3 --out free") == 0
     assert 1 <= ext.Agent.load("free").act(np.zeros(2)) <= 3
@@ -149,15 +188,19 @@ def test_a_preset_sets_defaults_that_options_override(recipe, preset):
         recipe, shlex.split(f"{RUNS[recipe]} --preset {preset} --steps 99999 --out x")[1:]
     )
     assert config.steps == 99999
-    for name, value in policy_options(recipe, preset).items():
-        assert getattr(config.policy, name) == value or f"--policy.{name} " in RUNS[recipe]
+    for path, value in PRESETS[recipe][preset].items():
+        if path.startswith("policy."):
+            assert attrgetter(path)(config) == value or f"--{path} " in RUNS[recipe]
+    configure(type(config.policy), policy_options(recipe, preset))
 
 
 @pytest.mark.parametrize("recipe", RUNS)
 def test_the_papers_settings_train(recipe):
-    online = (
-        "--steps 24 --warmup-steps 12 --updates-per-decision 1" if "--n-envs" in RUNS[recipe] else "--steps 2"
-    )
+    online = "--steps 24 --warmup-steps 12 --updates-per-decision 1"
+    if recipe in ("skills", "icvf"):
+        online = "--steps 2"
+    if recipe in ("ppo", "ocarl", "rrl", "smorl", "mdgps"):
+        online = "" if recipe == "mdgps" else "--rollout-steps 2 --steps 64 --eval-every 64"
     preset = next(iter(PRESETS[recipe]))
     assert (
         run(f"train {RUNS[recipe]} --preset {preset} {online} --batch-size 4 --final-episodes 1 --out paper")
@@ -196,6 +239,18 @@ def test_the_papers_settings_train(recipe):
         ("train icvf --data data.npz --picture-dims [0,2]", "dimensions below 2"),
         (f"train tdmpc {LINE} --steps 1000 --warmup-steps 999", "warmup_steps must be at most 992"),
         ("train skills --config skills/config.yaml --preset paper-maze", "would override paper-maze"),
+        (f"train ocarl {LINE}", "objects are found in one image"),
+        (f"train ocarl {PPO} --oracle true", "bounded grid of `labels`"),
+        (f"train ocarl {PPO}", "steps must be at least 5064"),
+        (f"train rrl {PPO} {SPRITES}", "no objects are discovered"),
+        (f"train ppo {PPO} --policy.tile 5", "not a grid of 5 x 5 tiles"),
+        (f"train hiu-sac {LINE}", "info has no 'sub_reward'"),
+        (f"train hiu-sac {SPLIT} --policy.n_subtasks 3", "has 2 sub-tasks, not 3"),
+        (f"train sac {LINE} --policy.entropy.target 1", "cannot be reached"),
+        (f"train mdgps {SPLIT} --n-envs 1", "2 or more"),
+        (f"train mdgps {SPLIT}", "steps must be at least 3000"),
+        (f"train mdgps {LINE} --policy.horizon 12", "pass --cost"),
+        (f"train mdgps {LINE} --policy.horizon 12 --cost tests.subjects:nothing", "cannot import"),
         ("train nothing", "invalid choice"),
     ],
 )

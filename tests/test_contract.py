@@ -12,7 +12,7 @@ from tianshou.data import PrioritizedVectorReplayBuffer
 import tianshou_ext as ext
 from tests import stock
 from tests.subjects import SUBJECTS, new_skills, same, train, weights
-from tests.tasks import Constant, DictLine, Line, PixelLine, line_demonstrations
+from tests.tasks import Constant, Line, line_demonstrations
 
 
 def each(condition=lambda subject: True):
@@ -21,7 +21,7 @@ def each(condition=lambda subject: True):
     )
 
 
-def behaviour(subject, policy, kind=Line):
+def behaviour(subject, policy, kind):
     """What a user gets from it: a seeded episode's actions, or values."""
     env = kind()
     observations = [env.reset(seed=1)[0]]
@@ -58,13 +58,15 @@ def test_the_stock_trainer_moves_every_optimised_weight(subject):
     policy = subject.new()
     trained = [p for optim in policy.optimizers().values() for p in optim.param_groups[0]["params"]]
     before = [parameter.clone() for parameter in trained]
-    train(policy, partial(Line, goal=0.1), updates=60)
-    assert policy.n_updates == 60
+    train(policy, partial(subject.kind, goal=0.1), updates=subject.updates)
+    assert policy.n_updates == subject.updates
     assert not any(torch.equal(old, new) for old, new in zip(before, trained, strict=True))
 
 
-@each()
-@pytest.mark.parametrize("kind", [Line, DictLine, PixelLine])
+@pytest.mark.parametrize(
+    ("subject", "kind"),
+    [pytest.param(one, kind, id=f"{one.name}-{kind.__name__}") for one in SUBJECTS for kind in one.kinds],
+)
 def test_save_and_load_give_the_same_behaviour(subject, kind, tmp_path):
     policy = train(subject.new(kind), kind, updates=8, batch_size=8)
     policy.save(tmp_path / "policy.pt")
@@ -77,7 +79,7 @@ def test_save_and_load_give_the_same_behaviour(subject, kind, tmp_path):
 @each()
 @pytest.mark.parametrize("way", ["file", "deepcopy", "pickle"])
 def test_a_copy_trains_on_as_the_original_does(subject, way, tmp_path):
-    policy = train(subject.new())
+    policy = train(subject.new(), subject.kind)
     policy.save(tmp_path / "policy.pt")
     twin = {
         "file": lambda: ext.load(tmp_path / "policy.pt"),
@@ -87,7 +89,7 @@ def test_a_copy_trains_on_as_the_original_does(subject, way, tmp_path):
     for one in (policy, twin):
         np.random.seed(1)
         torch.manual_seed(1)
-        train(one)
+        train(one, subject.kind)
     assert same(weights(policy), weights(twin))
 
 
@@ -96,7 +98,7 @@ def test_one_seed_gives_one_result(subject):
     def run(seed):
         np.random.seed(seed)
         torch.manual_seed(seed)
-        return weights(train(subject.new()))
+        return weights(train(subject.new(), subject.kind))
 
     assert same(run(1), run(1))
     assert not same(run(1), run(2))
@@ -104,11 +106,12 @@ def test_one_seed_gives_one_result(subject):
 
 @each()
 def test_evaluation_changes_no_state(subject):
-    policy = train(subject.new(PixelLine), PixelLine, updates=4, batch_size=8)  # its encoders have batch norm
+    kind = subject.kinds[-1]  # pixels if it can, as some of their encoders have batch norm
+    policy = train(subject.new(kind), kind, updates=4, batch_size=8)
     before = weights(policy)
-    behaviour(subject, policy.train(), PixelLine)
+    behaviour(subject, policy.train(), kind)
     if subject.acts:
-        stock.collector_for(policy.train(), PixelLine).collect(n_episode=4)
+        stock.collector_for(policy.train(), kind).collect(n_episode=4)
     if hasattr(policy, "validate"):
         policy.train().validate()
     assert same(before, weights(policy))
@@ -128,12 +131,12 @@ def test_frozen_parts_stay_frozen_and_the_users_copy_is_left_alone(subject):
 @pytest.mark.parametrize(("terminate", "expected"), [(False, 2.0), (True, 1.0)])
 def test_truncation_bootstraps_and_termination_does_not(subject, terminate, expected):
     """A reward of 1 for ever is worth 1 / (1 - 0.5), and the same reward once is worth 1."""
-    policy = subject.new(gamma=0.5, reward_scale=1.0, tau=0.2)
+    policy = subject.new(gamma=0.5, **subject.value_options)
     train(policy, partial(Constant, terminate), updates=240)
     assert subject.value(policy, np.float32([[0, 1]])) == pytest.approx(expected, abs=0.2)
 
 
-@each(lambda subject: subject.value)
+@each(lambda subject: subject.value and subject.replays)
 def test_a_prioritised_buffer_gets_priorities_and_its_weights_count(subject):
     def run(beta):
         np.random.seed(0)
@@ -160,7 +163,10 @@ def test_a_policy_without_an_actor_says_so(subject):
 
 @each(lambda subject: subject.acts)
 def test_a_deterministic_agent_repeats_itself(subject):
-    agent, obs = ext.Agent(train(subject.new()), deterministic=True), Line().reset(seed=0)[0]
+    agent, obs = (
+        ext.Agent(train(subject.new(), subject.kind), deterministic=True),
+        subject.kind().reset(seed=0)[0],
+    )
     first = agent.act(obs)
     agent.reset()
     np.testing.assert_array_equal(first, agent.act(obs))
@@ -171,5 +177,5 @@ def test_a_deterministic_agent_repeats_itself(subject):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @each()
 def test_trains_on_cuda_and_loads_on_the_cpu(subject, tmp_path):
-    train(subject.new(device="cuda")).save(tmp_path / "policy.pt")
-    assert np.isfinite(behaviour(subject, ext.load(tmp_path / "policy.pt"))).all()
+    train(subject.new(device="cuda"), subject.kind).save(tmp_path / "policy.pt")
+    assert np.isfinite(behaviour(subject, ext.load(tmp_path / "policy.pt"), subject.kind)).all()

@@ -119,3 +119,17 @@ def test_a_users_own_encoders_module_is_reported_only_when_it_matters(tmp_path, 
     new_tdmpc()
     with pytest.raises(InputError, match=r"encoders\.py hides"):
         new_tdmpc(PixelLine)
+
+
+@pytest.mark.parametrize("options", [{}, {"amsgrad": True, "weight_decay": 0.1}])
+def test_our_adam_takes_the_steps_of_torchs(options):
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 5)) for _ in range(2))
+    for weight, optim in (
+        (ours, adam([ours], 0.1, **options)),
+        (theirs, torch.optim.Adam([theirs], 0.1, **options)),
+    ):
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optim, 0.9)
+        for step in range(12):
+            descend(optim, (weight * (step % 3 + weight)).sum())
+            scheduler.step()
+    torch.testing.assert_close(ours, theirs)

@@ -38,5 +38,5 @@ def all_cases(family):
 
 
 def cases(family, kind):
-    chosen = [case for case in all_cases(family) if case["kind"] == kind]
+    chosen = [case for case in all_cases(family) if case.get("kind", case.get("function")) == kind]
     return pytest.mark.parametrize("case", [pytest.param(Case(case), id=case["name"]) for case in chosen])

@@ -155,5 +155,7 @@ def epochs(
     else:
         params = stock.OnPolicyTrainerParams(update_step_num_repetitions=repeat, **online, **shared)
     trainer = policy.create_trainer(params)
+    # Our logger does its own averaging, and the trainer's costs a tenth of a small update.
+    trainer._update_moving_avg_stats_and_get_averaged_data = lambda _: {}
     trainer.reset(reset_collectors=False)
     return iter(trainer.execute_epoch, None)

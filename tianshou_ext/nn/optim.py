@@ -62,7 +62,7 @@ class Tracker:
     """Moves a target network towards its online one. The modules are walked once, here."""
 
     def __init__(self, target: nn.Module, online: nn.Module) -> None:
-        self.parameters = list(target.parameters()), list(online.parameters())
+        self.parameters: tuple[list[Any], list[Any]] = list(target.parameters()), list(online.parameters())
         pairs = zip(target.modules(), online.modules(), strict=True)
         self.with_buffers = [pair for pair in pairs if list(pair[0].buffers(recurse=False))]
 

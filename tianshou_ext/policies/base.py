@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -29,8 +29,7 @@ def configure(kind: type[Config], options: dict[str, Any]) -> Config:
     known, groups = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
     for name, value in options.items():
         require(name in known, f"unknown option {name!r}; the options are: {', '.join(known)}")
-        if callable(new_group := known[name].default_factory):
-            group = new_group()
+        if callable(default := known[name].default_factory) and is_dataclass(group := default()):
             require(isinstance(value, dict), f"{name} must be a dict of any of: {', '.join(vars(group))}")
             groups[name] = configure(type(group), vars(group) | value)
     return kind(**options | groups)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import gymnasium as gym
 
@@ -15,6 +16,10 @@ from tianshou_ext.runs.config import OfflineConfig, RunConfig
 def env_factory(config: RunConfig) -> Callable[[], gym.Env]:
     require(config.env, "this recipe needs --env")
     return partial(make_env, str(config.env), config.env_kwargs)
+
+
+def spaces_of(env: gym.Env) -> dict[str, Any]:
+    return {"observation_space": env.observation_space, "action_space": env.action_space}
 
 
 def read_data(config: OfflineConfig) -> Episodes:

@@ -10,7 +10,7 @@ from tianshou_ext.policies.compositional.config import HIUConfig
 from tianshou_ext.policies.compositional.ddpg import DDPGPolicy
 from tianshou_ext.policies.compositional.hiu import HIUDDPGPolicy, HIUSACPolicy
 from tianshou_ext.policies.compositional.sac import SACPolicy
-from tianshou_ext.recipes.common import env_factory
+from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import DDPGRecipe, HIUDDPGRecipe, HIUSACRecipe, SACRecipe
 from tianshou_ext.recipes.online import collector_for, discount_for
 from tianshou_ext.runs.folder import RunFolder
@@ -34,6 +34,6 @@ def train(config: SACRecipe | DDPGRecipe | HIUSACRecipe | HIUDDPGRecipe, folder:
                 f"info[{key!r}] has {found} sub-tasks, not {options.n_subtasks}",
             )
             options.n_subtasks = found
-        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+        spaces = spaces_of(env)
     policy = POLICIES[config.recipe](**spaces, device=config.device, **asdict(options))
     return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))

@@ -13,7 +13,7 @@ from tianshou_ext.policies.gps import costs
 from tianshou_ext.policies.gps.expansion import Cost
 from tianshou_ext.policies.gps.policy import MDGPSPolicy
 from tianshou_ext.policies.gps.report import condition_report
-from tianshou_ext.recipes.common import env_factory
+from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import MDGPSRecipe
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.online import OnlineRun
@@ -37,8 +37,7 @@ def train_mdgps(config: MDGPSRecipe, folder: RunFolder) -> dict[str, Any]:
         require(
             options.horizon, f"{config.env} has no TimeLimit: give its episodes' length as --policy.horizon"
         )
-        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-        policy = MDGPSPolicy(**spaces, cost=_cost(config), device=config.device, **asdict(options))
+        policy = MDGPSPolicy(**spaces_of(env), cost=_cost(config), device=config.device, **asdict(options))
         rows = config.n_envs * options.n_conditions * policy.horizon
         require(config.steps >= rows, f"steps must be at least {rows}, one iteration of all conditions")
         run = OnlineRun(
@@ -61,4 +60,4 @@ def _cost(config: MDGPSRecipe) -> Cost:
     )
     if config.env == NAVIGATION and "goal" in config.env_kwargs:
         return partial(costs.navigation, goal=config.env_kwargs["goal"])
-    return BUILT_IN[str(config.env)]  # type: ignore[return-value]
+    return BUILT_IN[str(config.env)]

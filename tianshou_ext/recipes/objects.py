@@ -15,7 +15,7 @@ from tianshou_ext.nn.observations import leaves
 from tianshou_ext.policies.objects.discovery import discover_objects
 from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy
 from tianshou_ext.policies.objects.variants import OCARLPolicy, SMORLPolicy, names_a_goal
-from tianshou_ext.recipes.common import env_factory
+from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import DiscoveryConfig, OCARLRecipe, PPORecipe, RRLRecipe, SMORLRecipe
 from tianshou_ext.recipes.online import collector_for, episode_limit
 from tianshou_ext.runs.folder import RunFolder
@@ -43,9 +43,8 @@ def _train(kind: type[ObjectCentricPPOPolicy], config: AnyRecipe, folder: RunFol
         config.policy.gamma = round(min(max(1 - 6.4 / limit, 0.9), 0.99), 4)
     with closing(env_factory(config)()) as env:
         detector, spent = (None, 0) if isinstance(config, PPORecipe) else _detector(config, env)
-        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-        policy = kind(**spaces, detector=detector, device=config.device, **asdict(config.policy))
-        picture = detector and _picture(policy, env)
+        policy = kind(**spaces_of(env), detector=detector, device=config.device, **asdict(config.policy))
+        picture: Any = detector and _picture(policy, env)
     result = train_on_policy(policy, env_factory(config), config, folder, collector_for(config), spent)
     if detector:
         imsave(folder.objects, picture)
@@ -72,7 +71,7 @@ def _detector(config: OCARLRecipe | RRLRecipe | SMORLRecipe, env: gym.Env) -> tu
         return None, 0
     rollout_size(config, options.steps)  # refuses too small a budget now, not after discovery
     keys, tile = config.policy.obs_keys, options.tile or getattr(config.policy, "tile", 8)
-    given = asdict(options) | {"tile": tile, "obs_key": keys and keys[0]}
+    given: dict[str, Any] = asdict(options) | {"tile": tile, "obs_key": keys and keys[0]}
     return discover_objects(env, seed=config.seed * SEED_BLOCK % 2**31, **given), options.steps
 
 
@@ -81,6 +80,5 @@ def _picture(policy: ObjectCentricPPOPolicy, env: gym.Env) -> np.ndarray:
     obs = np.array([env.reset(seed=seed)[0] for seed in range(4)])
     with torch.no_grad():
         pixels, objects = policy.perception.inputs(obs, policy.perception.detect(obs))
-    return np.hstack(
-        np.pad(policy.detector.draw(pixels, objects), [(0,), (4,), (4,), (0,)], constant_values=255)
-    )
+    pictures = policy.detector.draw(pixels, objects).numpy()
+    return np.hstack([np.pad(one, [(4,), (4,), (0,)], constant_values=255) for one in pictures])

@@ -6,7 +6,7 @@ from typing import Any
 
 from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
 from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy
-from tianshou_ext.recipes.common import env_factory
+from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import SkillTDMPCRecipe, TDMPCRecipe
 from tianshou_ext.recipes.online import collector_for, discount_for, train_over_skills
 from tianshou_ext.runs.folder import RunFolder
@@ -19,12 +19,7 @@ def train_tdmpc(config: TDMPCRecipe, folder: RunFolder) -> dict[str, Any]:
     if config.policy.gamma is None:
         config.policy.gamma = discount_for(config, config.policy.action_repeat)
     with closing(env_factory(config)()) as env:
-        policy = TDMPCPolicy(
-            observation_space=env.observation_space,
-            action_space=env.action_space,
-            device=config.device,
-            **asdict(config.policy),
-        )
+        policy = TDMPCPolicy(**spaces_of(env), device=config.device, **asdict(config.policy))
     return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))
 
 

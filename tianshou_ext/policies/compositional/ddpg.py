@@ -1,6 +1,6 @@
 """DDPG: the learner with deterministic actors, a target actor and noise from outside."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from tianshou.data import Batch
@@ -20,7 +20,7 @@ class DDPGPolicy(ActorCritic):
     """
 
     config: DDPGConfig
-    config_class: Any = DDPGConfig
+    config_class: ClassVar[type[Any]] = DDPGConfig
     n_decisions: Tensor
 
     def __init__(self, **arguments: Any) -> None:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -32,7 +32,10 @@ class _WithSubtasks(ActorCritic):
         return MarkSubtasks(envs, self.subtasks.reward_key, self.subtasks.terminated_key)
 
     def side_tasks(self, env: gym.Env) -> dict[str, tuple[Learner, Callable[[gym.Env], gym.Env]]]:
-        keys = {"reward_key": self.subtasks.reward_key, "terminated_key": self.subtasks.terminated_key}
+        keys: dict[str, Any] = {
+            "reward_key": self.subtasks.reward_key,
+            "terminated_key": self.subtasks.terminated_key,
+        }
         count = self.n_subtasks if self.subtasks.reward_key in first_info(env) else 0
         return {f"subtask_{k}": (self.head(k), partial(SubtaskEnv, subtask=k, **keys)) for k in range(count)}
 

@@ -31,7 +31,8 @@ class ActorCritic(Learner, OffPolicyBase):
     A subclass says what v is, and makes the target networks that it needs.
     """
 
-    config_class: ClassVar[type]
+    config_class: ClassVar[type[Any]]
+    reward_scale: Tensor
     always_eval = ("actor_target", "critics_target", "values_target")
 
     def __init__(

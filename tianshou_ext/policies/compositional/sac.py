@@ -1,7 +1,7 @@
 """Soft actor-critic: the learner with Gaussian actors and an entropy bonus."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from tianshou.data import Batch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ class SACPolicy(ActorCritic):
     """
 
     config: SACConfig
-    config_class: Any = SACConfig
+    config_class: ClassVar[type[Any]] = SACConfig
     target_entropy: Tensor
 
     def __init__(self, **arguments: Any) -> None:

@@ -71,7 +71,7 @@ def mixture_prior(points: Tensor, pool: Tensor, max_clusters: int, strength: flo
     return priors[0]._replace(mean=means, scatter=scatters)
 
 
-def fit_mixture(points: Tensor, clusters: int) -> tuple[Tensor, ...]:
+def fit_mixture(points: Tensor, clusters: int) -> tuple[Tensor, Tensor, Tensor]:
     """The weights [J], means [J, Z] and covariances [J, Z, Z] of a Gaussian mixture on points [n, Z]."""
     from sklearn.exceptions import ConvergenceWarning  # slow to import, and acting does not need it
     from sklearn.mixture import GaussianMixture
@@ -79,7 +79,8 @@ def fit_mixture(points: Tensor, clusters: int) -> tuple[Tensor, ...]:
     seed = int(torch.randint(2**31, ()))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a rough fit will do
         mixture = GaussianMixture(clusters, tol=1e-2, random_state=seed).fit(points.cpu().numpy())
-    return tuple(map(points.new_tensor, (mixture.weights_, mixture.means_, mixture.covariances_)))
+    weights, means, covs = map(points.new_tensor, (mixture.weights_, mixture.means_, mixture.covariances_))
+    return weights, means, covs
 
 
 def prior_from_clusters(

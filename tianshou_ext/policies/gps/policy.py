@@ -44,18 +44,21 @@ class MDGPSPolicy(Learner, OnPolicyBase):
     Args:
         cost: cost(x, u, t), a torch scalar for one state [dX], action [dU] and step. A file cannot hold it:
             to train a loaded policy further, set its `cost`.
-        network: your own, from standardised states [B, dX] to actions [B, dU] in the environment's units.
+        network: your own, from standardised states [B, dX] to actions [B, dU], with the bounds at ±1.
         options: the fields of `MDGPSConfig`. `horizon` is needed.
     """
 
     config: MDGPSConfig
+    centre: Tensor
+    half_range: Tensor
     gains: Tensor
     offsets: Tensor
     covs: Tensor
     eta: Tensor
     multiplier: Tensor
     variance: Tensor
-    last_costs: Tensor
+    last_cost: Tensor
+    predicted_cost: Tensor
     history: Tensor
     n_remembered: Tensor
 
@@ -88,21 +91,29 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         if cost is not None:
             derivatives(cost, torch.ones(1, 2, 1, self.n_states + self.n_actions).double(), self.n_states)
         self.network = network or mlp(self.n_states, [config.width] * config.depth, self.n_actions)
-        self._register_state(np.nan_to_num((box.high - box.low).ravel() / 2, posinf=1.0))
+        self._register_state(box)
         self.to(device)
+        shape = tuple(self.network(self.tensor(torch.zeros(2, self.n_states))).shape)
+        require(shape == (2, self.n_actions), f"the network must give [B, {self.n_actions}], not {shape}")
         self.optim = adam(self.network.parameters(), config.lr, weight_decay=config.weight_decay)
 
-    def _register_state(self, half_range: np.ndarray) -> None:
+    def _register_state(self, box: gym.spaces.Box) -> None:
+        bounded = (box.bounded_below & box.bounded_above).ravel()
+        low, high = (torch.tensor(np.where(bounded, x.ravel(), y)) for x, y in ((box.low, -1), (box.high, 1)))
+        centre, half_range = (high + low) / 2, (high - low) / 2
+        self.register_buffer("centre", centre.float(), persistent=False)
+        self.register_buffer("half_range", half_range.float(), persistent=False)
         c, n_x, n_u = self.config, self.n_states, self.n_actions
-        shape, variance = (c.n_conditions, self.horizon), torch.tensor(c.initial_std * half_range) ** 2
+        shape, variance = (c.n_conditions, self.horizon), (c.initial_std * half_range) ** 2
         state = {
             "gains": torch.zeros(*shape, n_u, n_x),
-            "offsets": torch.zeros(*shape, n_u),
+            "offsets": centre.repeat(*shape, 1),
             "covs": variance.diag().repeat(*shape, 1, 1),
             "eta": torch.ones(c.n_conditions),
             "multiplier": torch.ones(()),
             "variance": variance,
-            "last_costs": torch.zeros(2),
+            "last_cost": torch.zeros(()),
+            "predicted_cost": torch.zeros(()),
             "history": torch.zeros(*shape, c.window, n_x + n_u),
         }
         for name, tensor in state.items():
@@ -154,7 +165,10 @@ class MDGPSPolicy(Learner, OnPolicyBase):
 
     def _mean_action(self, x: Tensor) -> Tensor:
         rows = self.observations.standardize(x.float()).flatten(0, -2)
-        return self.network(rows).double().reshape(*x.shape[:-1], self.n_actions)
+        return self._network_action(rows).double().reshape(*x.shape[:-1], self.n_actions)
+
+    def _network_action(self, standardized: Tensor) -> Tensor:
+        return self.centre.addcmul(self.half_range, self.network(standardized))
 
     # Learning
 
@@ -190,20 +204,19 @@ class MDGPSPolicy(Learner, OnPolicyBase):
             fit()  # so that π starts out as the first controllers
         reference = self._linearized(x, recent) if c.reference == "policy" else self.controllers
         sampled = values.sum(1).mean().item()
-        before = model_cost(reference) if c.step_rule == "laplace" else sampled
-        self._adapt_step(before)
+        self._adapt_step(model_cost(reference), sampled)
 
         budget = c.kl_step * self.multiplier.item() * self.horizon
         found, self.eta, kl = lqr.constrained_step(
             dynamics, cost, reference, start, self.eta, budget, c.entropy_weight
         )
         self.gains, self.offsets, self.covs = found
-        self.last_costs = x.new_tensor([before, model_cost(found)])
+        self.predicted_cost.fill_(model_cost(found))
         fit_loss = fit()
         self.n_updates += 1
         return MDGPSStats(
             sampled_cost=sampled,
-            predicted_cost=self.last_costs[1].item(),
+            predicted_cost=self.predicted_cost.item(),
             kl=kl.mean().item() / self.horizon,
             eta=self.eta.median().item(),
             multiplier=self.multiplier.item(),
@@ -229,14 +242,17 @@ class MDGPSPolicy(Learner, OnPolicyBase):
             prior = fitting.mixture_prior(points, pool, c.max_clusters, c.prior_strength)
         return fitting.linearize_policy(x, act, self.variance, prior)
 
-    def _adapt_step(self, cost_now: float) -> None:
-        """Compare the improvement that the last step predicted with the one that came."""
+    def _adapt_step(self, modelled: float, sampled: float) -> None:
+        """Compare the improvement that the last step predicted with the one that came, by either cost."""
+        c, before = self.config, self.last_cost.item()
+        now = modelled if c.step_rule == "laplace" else sampled
         if self.n_updates:
-            c, (cost_before, predicted) = self.config, self.last_costs.tolist()
-            gains = cost_before - predicted, cost_before - cost_now
-            self.multiplier.fill_(
-                lqr.next_multiplier(self.multiplier.item(), *gains, c.min_multiplier, c.max_multiplier)
+            gains, bounds = (
+                (before - self.predicted_cost.item(), before - now),
+                (c.min_multiplier, c.max_multiplier),
             )
+            self.multiplier.fill_(lqr.next_multiplier(self.multiplier.item(), *gains, *bounds))
+        self.last_cost.fill_(now)
 
     def _fit_network(self, x: Tensor, batch_size: int, updates: int) -> float:
         """Minimise KL(π ‖ controllers) at the states x: ½·(net − u*)ᵀ·Λ·(net − u*), and σ² in closed form."""
@@ -250,14 +266,9 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         precision = precision.expand(*x.shape[:3], -1, -1).flatten(0, 2).float()
 
         def loss(rows: Tensor | slice) -> Tensor:
-            errors = self.network(inputs[rows]) - targets[rows]
+            errors = self._network_action(inputs[rows]) - targets[rows]
             return 0.5 * (errors * apply(precision[rows], errors)).sum(-1).mean()
 
-        shape = tuple(self.network(inputs[:2]).shape)
-        require(
-            shape == (2, self.n_actions),
-            f"the network must give [B, {self.n_actions}], but gave {shape} for two states",
-        )
         with torch.enable_grad():
             for rows in torch.randint(len(inputs), (updates, batch_size)):
                 descend(self.optim, loss(rows))

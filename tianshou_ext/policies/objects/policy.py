@@ -47,7 +47,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         options: the fields of `PPOConfig`.
     """
 
-    config_class: ClassVar[type] = PPOConfig
+    config_class: ClassVar[type[Any]] = PPOConfig
     always_eval = ("perception",)
 
     def __init__(

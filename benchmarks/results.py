@@ -1,0 +1,32 @@
+"""Reading the CSV files in docs/results."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.collect import CURVES, FINALS
+
+curves, finals = pd.read_csv(CURVES), pd.read_csv(FINALS)
+
+
+def values(run: str, measure: str) -> np.ndarray:
+    """One for each seed."""
+    return finals[(finals.run == run) & (finals.measure == measure)].value.to_numpy()
+
+
+def with_seeds(numbers: np.ndarray, digits: int) -> str:
+    """The mean, then each seed's value."""
+    each = ", ".join(f"{number:.{digits}f}" for number in numbers)
+    return f"{numbers.mean():.{digits}f} ({each})" if len(numbers) > 1 else each or "not run"
+
+
+def by_seed(run: str, measure: str, digits: int) -> str:
+    return with_seeds(values(run, measure), digits)
+
+
+def steps_to_solve(run: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each seed, in thousands: the steps to 0.9 evaluation success (or infinity), and the steps run."""
+    seeds = [rows for _, rows in curves[curves.run == run].groupby("seed")]
+    first = [min(rows.env_steps[rows.success >= 0.9], default=math.inf) for rows in seeds]
+    return np.round(np.divide(first, 1000)), np.round([rows.env_steps.max() / 1000 for rows in seeds])
