@@ -37,6 +37,27 @@ class Detector(nn.Module):
     def forward(self, pixels: Tensor) -> Objects:
         raise NotImplementedError
 
+    def check(self, objects: Objects, n_frames: int) -> None:
+        """Raise on output that would put an object silently in the wrong cell or category."""
+        if not isinstance(objects, Objects):
+            raise ValueError(f"a detector must give Objects, not {type(objects).__name__}")
+        slots, shapes = (n_frames, objects.presence.shape[-1]), [tuple(field.shape) for field in objects]
+        if shapes != (wanted := [slots, (*slots, 2), slots, (*slots, self.code_size)]):
+            raise ValueError(f"presence, centre, label and code should have shapes {wanted}, not {shapes}")
+        if objects.label.dtype != torch.long:
+            raise ValueError(f"labels must be int64, not {objects.label.dtype}")
+        # A centre may lie a little outside the image.
+        ranges = {
+            "presence": (0, 1),
+            "centre": (-1.5, 1.5),
+            "label": (0, self.n_categories - 1),
+            "code": (-1e9, 1e9),
+        }
+        for name, (low, high) in ranges.items():
+            least, most = getattr(objects, name).aminmax()
+            if not low <= least <= most <= high:
+                raise ValueError(f"{name} should be within {low:g} and {high:g}, not {least:g} to {most:g}")
+
     @torch.no_grad()
     def draw(self, pixels: Tensor, objects: Objects | None = None, zoom: int = 4) -> Tensor:
         """The frames as RGB [B, zoom · H, zoom · W, 3], with a ring on each object, coloured by category."""

@@ -30,6 +30,8 @@ def fit_sprites(
     """
     if frames.ndim != 4 or frames.max() <= 1:
         raise ValueError("frames must be [n, C, H, W], with pixels from 0 to 255")
+    if min(max_sprites, code_size, updates) < 1 or not 0 <= max_shift < tile:
+        raise ValueError("max_sprites, code_size and updates must be positive, and max_shift less than tile")
     shape = (frames.shape[1], frames.shape[2], frames.shape[3])
     model = SpriteModel(shape, max_sprites, max_sprites, tile, max_shift, code_size).to(frames.device)
     model.background.data = _logit(cut(_draw(frames, SAMPLE), shape, tile).flatten(1, 2).median(0)[0] / 255)

@@ -392,3 +392,22 @@ def test_what_a_buffer_could_have_spoiled_needs_the_wrapper(rewards, message):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ext.InputError, match=message):
         new_hiu_sac(**options)
+
+
+def test_a_head_made_in_training_does_not_explore_or_move_the_normaliser():
+    policy = train(new_hiu_sac())
+    with policy_within_training_step(policy):
+        agent = ext.Agent(policy.head(0))
+    before = weights(policy)
+    assert agent.act(OBS[0]) == agent.act(OBS[0])
+    assert same(before, weights(policy))
+
+
+def test_nan_in_an_observation_stops_acting_before_the_normaliser_takes_it_in():
+    policy = train(new_sac())
+    with (
+        policy_within_training_step(policy),
+        pytest.raises(FloatingPointError, match="check the observations"),
+    ):
+        policy(Batch(obs=OBS * np.nan))
+    assert policy.observations.standardizer.mean.isfinite().all()

@@ -15,7 +15,7 @@ from tests import stock
 from tests.subjects import new_mdgps, same, train, weights
 from tests.tasks import Line, PixelLine
 from tests.vectors import cases
-from tianshou_ext.policies.gps import fitting, lqr, rollouts
+from tianshou_ext.policies.gps import costs, fitting, lqr, rollouts
 from tianshou_ext.policies.gps.expansion import expand_cost, mean_quadratic
 from tianshou_ext.policies.gps.models import LinearGaussian, Moments, Quadratic
 
@@ -324,6 +324,7 @@ def test_conditions_fix_the_start_alone_and_move_on_only_after_an_episode():
         ({"cost": lambda x, u, t: x[0] if t else u[0]}, "torch.where"),
         ({"cost": lambda x, u, t: x[7]}, r"x \[2\], u \[1\]"),
         ({"kind": PixelLine}, "cannot use images"),
+        ({"horizon": 5}, "lower noise_width"),
         ({"horizon": None}, "horizon is needed"),
         ({"action_space": gym.spaces.Discrete(2)}, "continuous"),
     ],
@@ -363,3 +364,20 @@ def test_one_rollout_is_too_few():
     collector = stock.collector_for(policy, lambda: ext.Conditions(Line(goal=9), [0, 1]), count=1)
     with pytest.raises(ext.InputError, match=r"2 or more, but they have \[1, 1\]"):
         stock.train_on_policy(policy, collector, 1, 24, 8)
+
+
+def test_the_built_in_costs_follow_the_rewards():
+    pendulum = gym.make("Pendulum-v1")
+    obs, act = pendulum.reset(seed=0, options={"x_init": 0.3})[0], np.float32([1])
+    assert costs.pendulum(torch.tensor(obs), torch.tensor(act), 0) == pytest.approx(
+        -pendulum.step(act)[1], rel=0.01
+    )
+    x = torch.tensor([0.0] * 8 + [0.3, 0.4])
+    assert costs.reacher(x, torch.tensor([0.5, 0.0]), 0) == pytest.approx(0.75, abs=1e-3)
+
+
+def test_a_module_as_the_cost_is_not_saved(tmp_path):
+    policy = new_mdgps()
+    policy.cost = nn.Bilinear(2, 1, 1)
+    policy.save(tmp_path / "p")
+    assert ext.load(tmp_path / "p").cost is None

@@ -21,6 +21,7 @@ from tianshou_ext.recipes.presets import policy_options
 from tianshou_ext.runs.evaluation import Evaluator
 
 CLOSE = {"rtol": 1e-5, "atol": 1e-5}
+ERRAND = errand.Errand.observation_space
 RRL = {"detector": None, "show_categories": False, "category_weight": 0, "routing": False}
 
 
@@ -222,7 +223,7 @@ def test_any_layout_of_a_frame_with_no_objects_gives_finite_numbers(kind, shape)
     [
         (new_ocarl, {"observation_space": Box(0, 1, (16, 16, 3))}, "images must be uint8"),
         (new_ocarl, {"observation_space": Box(0, 1, (16, 16))}, "needs one image"),
-        (new_ocarl, {"observation_space": Box(0, 255, (32, 32, 3), np.uint8)}, "detector cannot read"),
+        (new_ocarl, {"observation_space": Box(0, 255, (32, 32, 3), np.uint8)}, "detector failed"),
         (new_ocarl, {"detector": None}, "needs a detector"),
         (new_ocarl, RRL | {"miss_rate": 0.1}, "miss_rate needs a detector"),
         (new_ocarl, {"detector": nn.Identity()}, "must be an encoders.Detector"),
@@ -230,6 +231,14 @@ def test_any_layout_of_a_frame_with_no_objects_gives_finite_numbers(kind, shape)
         (new_smorl, {"detector": None}, "needs a detector"),
         (new_ppo, {"head": nn.Linear(32, 5)}, r"must give \[B, 2\]"),
         (new_ppo, {"action_space": gym.spaces.MultiBinary(2)}, "Discrete or a Box"),
+        (new_ppo, {"observation_space": Box(0, 1, (64, 64))}, "looks like a grey image"),
+        (new_ppo, {"kind": PixelLine, "encoder": encoders.TileTrunk((3, 16, 16))}, "must give 2 axes"),
+        (new_smorl, {"heads": 2}, "there is no goal"),
+        (
+            new_smorl,
+            {"detector": None, "observation_space": ERRAND, "obs_keys": ["objects"]},
+            "reads exactly",
+        ),
         (new_ppo, {"dual_clip": 1.0}, "must exceed 1"),
     ],
 )
@@ -242,3 +251,29 @@ def test_a_detector_that_nothing_reads_is_refused():
     for new, options in ((new_ppo, {}), (new_ocarl, RRL)):
         with pytest.raises(ext.InputError, match=r"reads no objects|is not used"):
             new(PixelLine, **options | {"detector": line_sprites()})
+
+
+@pytest.mark.parametrize(
+    ("field", "spoil", "message"),
+    [
+        ("label", lambda label: label + 2, "label should be within 0 and 1"),
+        ("label", torch.Tensor.float, "int64"),
+        ("centre", lambda centre: 8 * centre + 8, "centre should be within"),
+        ("code", lambda code: code * np.nan, "code should be within"),
+        ("presence", lambda presence: presence[..., None], "should have shapes"),
+    ],
+)
+def test_a_detectors_mistakes_are_named(field, spoil, message):
+    class Spoiled(encoders.SpriteModel):
+        def forward(self, pixels):
+            objects = super().forward(pixels)
+            return objects._replace(**{field: spoil(getattr(objects, field))})
+
+    with pytest.raises(ext.InputError, match=message):
+        new_ocarl(detector=Spoiled((3, 16, 16), 2, 2))
+
+
+def test_only_an_oracle_reads_true_labels():
+    space = gym.spaces.Dict({"image": PixelLine.observation_space, "labels": Box(0, 2, (8, 8), np.uint8)})
+    assert list(new_ppo(observation_space=space).observations.spaces) == ["image"]
+    assert new_ocarl(observation_space=space, detector=encoders.Oracle(2)).observations.vectors == ["labels"]

@@ -1,5 +1,6 @@
 """Sub-task rewards in `info`: adding them, promoting one, and reading them back from a buffer."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -29,12 +30,13 @@ class SubtaskRewards(gym.Wrapper):
         self.rewards, self.terminals = rewards, terminals
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self._obs, info = self.env.reset(**kwargs)
-        return self._obs, info
+        obs, info = self.env.reset(**kwargs)
+        self._obs = copy.deepcopy(obs)  # some environments write every observation into one array
+        return obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        step, self._obs = (self._obs, action, obs, float(reward), info), obs
+        step, self._obs = (self._obs, action, obs, float(reward), info), copy.deepcopy(obs)
         rewards = np.array(self.rewards(*step), np.float32)
         ends = np.array(self.terminals(*step), bool) if self.terminals else np.full(rewards.shape, terminated)
         require(rewards.ndim == 1, f"the sub-task rewards must be a list of numbers, not {rewards.shape}")

@@ -70,7 +70,7 @@ class Features(nn.Module):
         rows = obs.reshape(-1, obs.shape[-1])
         if self.n_pixels:
             images = rows[:, : self.n_pixels].reshape(-1, *self.image_shape)
-            features = torch.cat([self.encoder(images), rows[:, self.n_pixels :]], -1)
+            features = torch.cat([self.encoder(images).flatten(1), rows[:, self.n_pixels :]], -1)
         else:
             features = self.encoder(rows)
         return features.reshape(*obs.shape[:-1], -1)

@@ -1,7 +1,7 @@
 """From observations as environments give them (arrays, dicts, images) to one flat tensor."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -33,8 +33,11 @@ def differ(a: Any, b: Any, leading: int) -> np.ndarray:
     """
     others, found = leaves(b), []
     for path, part in leaves(a).items():
-        x, y = (z.astype(np.float32) if z.dtype.kind == "f" else z for z in (part, others[path]))
-        found.append(((x != y) & (x == x) & (y == y)).any(axis=tuple(range(leading, x.ndim))))
+        x, y = (z.astype(np.float32, copy=False) if z.dtype.kind == "f" else z for z in (part, others[path]))
+        places = np.unravel_index(np.flatnonzero(x != y), x.shape)  # few, so the rest is cheap
+        real = (x[places] == x[places]) & (y[places] == y[places])
+        found.append(np.zeros(x.shape[:leading], bool))
+        found[-1][tuple(axis[real] for axis in places[:leading])] = True
     return np.any(found, axis=0)
 
 
@@ -65,10 +68,12 @@ class Observations(nn.Module):
     """Turns observations with any leading axes into [..., size]: the pixels, then the standardised rest.
 
     `keys` chooses and orders the parts of a dict (default: all, in the space's order). Images (uint8) are
-    joined along their channels and keep the range 0 to 255.
+    joined along their channels and keep the range 0 to 255. Parts named in `not_images` are read as numbers.
     """
 
-    def __init__(self, space: gym.Space, keys: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, space: gym.Space, keys: Sequence[str] | None = None, not_images: Container = ()
+    ) -> None:
         super().__init__()
         available = leaves(space)
         self.spaces: dict[str, gym.spaces.Box] = {} if keys else available
@@ -84,7 +89,9 @@ class Observations(nn.Module):
                 _is_image(part) or len(part.shape) < 3 or sorted(part.shape)[-2] < 8,
                 f"{_name(path)} looks like an image but is {part.dtype}: images must be uint8, 0 to 255",
             )
-        self.images = [path for path, part in self.spaces.items() if _is_image(part)]
+        self.images = [
+            path for path, part in self.spaces.items() if _is_image(part) and path not in not_images
+        ]
         self.vectors = [path for path in self.spaces if path not in self.images]
         self.image_shape = self._joined_image_shape()
         self.n_pixels = math.prod(self.image_shape)

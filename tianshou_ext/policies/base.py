@@ -1,5 +1,6 @@
 """What all our policies share, on top of the host's bases."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import asdict, fields, is_dataclass
@@ -39,6 +40,11 @@ def require_box(action_space: gym.Space) -> gym.spaces.Box:
     if not isinstance(action_space, gym.spaces.Box) or not np.issubdtype(action_space.dtype, np.floating):
         raise InputError(f"actions must be continuous (a Box): discrete {action_space} is not supported")
     return action_space
+
+
+def require_finite(numbers: Tensor) -> None:
+    if not math.isfinite(numbers.sum().item()):
+        raise FloatingPointError("the policy met NaN or infinity while acting: check the observations")
 
 
 class Learner(nn.Module):

@@ -1,5 +1,6 @@
 """The recipe `mdgps`."""
 
+import re
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
@@ -29,16 +30,23 @@ def train_mdgps(config: MDGPSRecipe, folder: RunFolder) -> dict[str, Any]:
     if config.env == NAVIGATION:
         config.env_kwargs = {"terminate": False} | config.env_kwargs
     new_env, options, first = env_factory(config), config.policy, config.seed * SEED_BLOCK % 2**31
-    require(options.n_conditions <= EVAL_SEEDS, f"n_conditions must be at most {EVAL_SEEDS}")
-    train = range(first, first + options.n_conditions)
-    test = range(first + EVAL_SEEDS, first + EVAL_SEEDS + config.eval_episodes)
     with closing(new_env()) as env:
-        options.horizon = options.horizon or step_limit(env)
+        limit = step_limit(env)
+        horizon = options.horizon = options.horizon or limit or 0
+        require(horizon, f"{config.env} has no TimeLimit: give its episodes' length as --policy.horizon")
         require(
-            options.horizon, f"{config.env} has no TimeLimit: give its episodes' length as --policy.horizon"
+            limit in (None, horizon), f"the horizon must be the time limit, {limit}: set max_episode_steps"
+        )
+        count = options.n_conditions = options.n_conditions or min(
+            max(config.steps // (6 * config.n_envs * horizon), 1), 25
+        )
+        require(count <= EVAL_SEEDS, f"n_conditions must be at most {EVAL_SEEDS}")
+        train, test = (
+            range(first, first + count),
+            range(first + EVAL_SEEDS, first + EVAL_SEEDS + config.eval_episodes),
         )
         policy = MDGPSPolicy(**spaces_of(env), cost=_cost(config), device=config.device, **asdict(options))
-        rows = config.n_envs * options.n_conditions * policy.horizon
+        rows = config.n_envs * count * horizon
         require(config.steps >= rows, f"steps must be at least {rows}, one iteration of all conditions")
         run = OnlineRun(
             policy,
@@ -58,6 +66,8 @@ def _cost(config: MDGPSRecipe) -> Cost:
     require(
         config.env in BUILT_IN, f"pass --cost module:function: costs are built in for {', '.join(BUILT_IN)}"
     )
+    changed = [name for name in config.env_kwargs if re.search("cost|weight|bonus|radius", name)]
+    require(not changed, f"the built-in cost does not follow {', '.join(changed)}: pass --cost")
     if config.env == NAVIGATION and "goal" in config.env_kwargs:
         return partial(costs.navigation, goal=config.env_kwargs["goal"])
     return BUILT_IN[str(config.env)]

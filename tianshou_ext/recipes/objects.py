@@ -1,7 +1,9 @@
 """The recipes `ppo`, `ocarl`, `rrl` and `smorl`."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,14 +14,14 @@ from matplotlib.image import imsave
 from tianshou_ext.errors import require
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.observations import leaves
-from tianshou_ext.policies.objects.discovery import discover_objects
+from tianshou_ext.policies.objects.discovery import discover_objects, frame_reader
 from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy
 from tianshou_ext.policies.objects.variants import OCARLPolicy, SMORLPolicy, names_a_goal
 from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import DiscoveryConfig, OCARLRecipe, PPORecipe, RRLRecipe, SMORLRecipe
 from tianshou_ext.recipes.online import collector_for, episode_limit
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.online import rollout_size, train_on_policy
+from tianshou_ext.runs.online import on_policy_run, rollout_size
 from tianshou_ext.runs.training import SEED_BLOCK, start
 
 AnyRecipe = PPORecipe | OCARLRecipe | RRLRecipe | SMORLRecipe
@@ -42,17 +44,22 @@ def _train(kind: type[ObjectCentricPPOPolicy], config: AnyRecipe, folder: RunFol
     if config.policy.gamma is None and (limit := episode_limit(config)):
         config.policy.gamma = round(min(max(1 - 6.4 / limit, 0.9), 0.99), 4)
     with closing(env_factory(config)()) as env:
-        detector, spent = (None, 0) if isinstance(config, PPORecipe) else _detector(config, env)
-        policy = kind(**spaces_of(env), detector=detector, device=config.device, **asdict(config.policy))
-        picture: Any = detector and _picture(policy, env)
-    result = train_on_policy(policy, env_factory(config), config, folder, collector_for(config), spent)
-    if detector:
+        new_policy = partial(kind, **spaces_of(env), device=config.device, **asdict(config.policy))
+        detector, spent = (None, 0) if isinstance(config, PPORecipe) else _detector(config, env, new_policy)
+        policy = new_policy(detector=detector)
+        picture = _picture(policy, env) if detector and len(policy.observations.images) == 1 else None
+    run, rows = on_policy_run(policy, env_factory(config), config, folder, collector_for(config), spent)
+    if picture is not None:
         imsave(folder.objects, picture)
+    result = run.follow(run.epochs(rows, repeat=config.repeat), rows)
+    if detector:
         result |= {"detector": type(detector).__name__, "categories": detector.n_categories}
     return folder.finish(result)
 
 
-def _detector(config: OCARLRecipe | RRLRecipe | SMORLRecipe, env: gym.Env) -> tuple[Any, int]:
+def _detector(
+    config: OCARLRecipe | RRLRecipe | SMORLRecipe, env: gym.Env, new_policy: Callable[..., Any]
+) -> tuple[Any, int]:
     """The detector, if the policy needs one, and the environment steps that it took."""
     space, options = env.observation_space, config.discovery
     needed = not names_a_goal(space) if isinstance(config, SMORLRecipe) else config.policy.needs_objects
@@ -69,9 +76,13 @@ def _detector(config: OCARLRecipe | RRLRecipe | SMORLRecipe, env: gym.Env) -> tu
         return build_encoder("Oracle", int(np.max(labels.high))), 0  # type: ignore[union-attr]
     if not needed:
         return None, 0
-    rollout_size(config, options.steps)  # refuses too small a budget now, not after discovery
     keys, tile = config.policy.obs_keys, options.tile or getattr(config.policy, "tile", 8)
-    given: dict[str, Any] = asdict(options) | {"tile": tile, "obs_key": keys and keys[0]}
+    # Whatever would be refused after discovery is refused now.
+    rollout_size(config, options.steps)
+    shape = frame_reader(space, keys[0] if keys else None).image_shape
+    with torch.random.fork_rng(devices=[]):
+        new_policy(detector=build_encoder("SpriteModel", shape, 1, 1, tile))
+    given: dict[str, Any] = asdict(options) | {"tile": tile, "obs_key": keys[0] if keys else None}
     return discover_objects(env, seed=config.seed * SEED_BLOCK % 2**31, **given), options.steps
 
 

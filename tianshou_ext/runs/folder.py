@@ -50,7 +50,12 @@ class RunFolder:
             yield
         except BaseException:
             if not self.checkpoint.exists() and not self.best.exists():
-                for file in (self.config, self.progress, *self.path.glob(f"events.*.{os.getpid()}.*")):
+                for file in (
+                    self.config,
+                    self.progress,
+                    self.objects,
+                    *self.path.glob(f"events.*.{os.getpid()}.*"),
+                ):
                     file.unlink(missing_ok=True)
             raise
 

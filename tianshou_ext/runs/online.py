@@ -49,7 +49,7 @@ class OnlineRun:
         self.envs = policy.wrap(self.monitor)
         self.envs.seed(self.seed)
         self.collector = new_collector(policy, self.envs, buffer)
-        self.collector.reset()
+        self.collector.reset(reset_buffer=False)
         folder.create(asdict(config))
         self.logger = RunLogger(folder, "env_steps", config.steps, config.progress)
 
@@ -80,21 +80,21 @@ class OnlineRun:
         )
 
 
-def train_on_policy(
+def on_policy_run(
     policy: Learner,
     new_env: Callable[[], gym.Env],
     config: OnPolicyConfig,
     folder: RunFolder,
     new_collector: Callable[..., Collector] = Collector,
     spent: int = 0,
-) -> dict[str, Any]:
-    """`spent` steps of the budget are gone already. The caller adds to the result and finishes the folder."""
+) -> tuple[OnlineRun, int]:
+    """A run of which `spent` steps are gone already, and the rows of its rollouts."""
     rows = rollout_size(config, spent)
     run = OnlineRun(
         policy, new_env, config, folder, UniformVectorReplayBuffer(rows, config.n_envs), new_collector
     )
     run.monitor.env_steps = spent
-    return run.follow(run.epochs(rows, repeat=config.repeat), rows)
+    return run, rows
 
 
 def rollout_size(config: OnPolicyConfig, spent: int) -> int:
@@ -109,6 +109,7 @@ def train_off_policy(
     config: OffPolicyConfig,
     folder: RunFolder,
     new_collector: Callable[..., Collector] = Collector,
+    buffer: ReplayBuffer | None = None,
 ) -> dict[str, Any]:
     """Spend at most `config.steps` environment steps, then evaluate the final policy."""
     horizon = policy.low_level.horizon if policy.low_level else 1
@@ -123,7 +124,8 @@ def train_off_policy(
         warmup <= max(last_start, stride),
         f"warmup_steps must be at most {last_start}, to leave steps to learn in",
     )
-    run = OnlineRun(policy, new_env, config, folder, _replay(config, horizon), new_collector)
+    buffer = replay(config, horizon) if buffer is None else buffer
+    run = OnlineRun(policy, new_env, config, folder, buffer, new_collector)
 
     def cycles() -> Iterator[Any]:
         while run.monitor.env_steps < warmup:
@@ -143,9 +145,10 @@ def _rows_per_collect(config: OffPolicyConfig) -> int:
     return config.n_envs * Fraction(per_round).limit_denominator(max(4, math.ceil(1 / per_round))).denominator
 
 
-def _replay(config: OffPolicyConfig, horizon: int) -> ReplayBuffer:
-    # It is allocated whole. The quarter to spare is for skills that an episode's end cuts short.
-    size = min(config.buffer_size, config.steps, math.ceil(1.25 * config.steps / horizon))
+def replay(config: OffPolicyConfig, horizon: int, spare: int = 0) -> ReplayBuffer:
+    """A buffer for the run's rows and `spare` more. It is allocated whole."""
+    # The extra quarter is for skills that an episode's end cuts short.
+    size = min(config.buffer_size, spare + min(config.steps, math.ceil(1.25 * config.steps / horizon)))
     if config.prioritized:
         return PrioritizedVectorReplayBuffer(size, config.n_envs, alpha=0.6, beta=0.4)
     return UniformVectorReplayBuffer(size, config.n_envs)

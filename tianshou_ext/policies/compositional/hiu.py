@@ -25,10 +25,15 @@ class _WithSubtasks(ActorCritic):
         """The policy of one sub-task. It shares this one's networks, and can be collected with or saved."""
         view = copy.copy(self)
         view.config = replace(self.config, subtasks=replace(self.subtasks, acting=subtask))
+        view.is_within_training_step = False
         return view
 
+    def train(self, mode: bool = True) -> Self:
+        self.training = self.actor.training  # a head shares its networks, so its own flag can be stale
+        return super().train(mode)
+
     def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
-        """Needed only if every sub-task's reward can be 0 at once: see `MarkSubtasks`."""
+        """Checks the sub-tasks' entries at every step, and lets all their rewards be 0 at once."""
         return MarkSubtasks(envs, self.subtasks.reward_key, self.subtasks.terminated_key)
 
     def side_tasks(self, env: gym.Env) -> dict[str, tuple[Learner, Callable[[gym.Env], gym.Env]]]:

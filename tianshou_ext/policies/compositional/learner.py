@@ -18,7 +18,7 @@ from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.normalizers import Standardizer
 from tianshou_ext.nn.observations import Observations
 from tianshou_ext.nn.optim import Tracker, adam, descend, frozen_copy, ramp
-from tianshou_ext.policies.base import Learner, configure, require_box
+from tianshou_ext.policies.base import Learner, configure, require_box, require_finite
 from tianshou_ext.policies.compositional import losses
 from tianshou_ext.policies.compositional.config import Subtasks
 from tianshou_ext.policies.compositional.losses import Draw
@@ -125,6 +125,7 @@ class ActorCritic(Learner, OffPolicyBase):
 
     def choose(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch | None]:
         flat = self.observations.flatten(obs)
+        require_finite(flat)
         if self.is_within_training_step and not self.n_updates and not deterministic:
             return flat.new_empty(len(flat), self.n_actions).uniform_(-1, 1), None
         if self.is_within_training_step and self.config.normalize == "running":
@@ -143,6 +144,9 @@ class ActorCritic(Learner, OffPolicyBase):
                 self.observations.observe(self.observations.flatten(buffer.get(rows, "obs")))
                 if self.config.normalize == "fixed":
                     self.action_standardizer.observe(self.tensor(buffer.act[rows]).reshape(len(rows), -1))
+            if self.config.normalize == "fixed":  # what barely moved in the warm-up may move later
+                for standardizer in (self.observations.standardizer, self.action_standardizer):
+                    standardizer.std.clamp_(min=1e-2)
         return batch
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TrainingStats:

@@ -1,5 +1,6 @@
 """The options of `MDGPSPolicy`. They are the constructor's keywords and the recipe's `--policy.*`."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,8 +11,8 @@ from tianshou_ext.errors import check_options, require
 class MDGPSConfig:
     """Guided policy search."""
 
-    n_conditions: int = 25
-    """Training conditions, each with a controller of its own."""
+    n_conditions: int | None = None
+    """Training conditions, each with a controller. In a recipe: 25, or as many as leave six iterations."""
     horizon: int | None = None
     """Steps in every episode. A recipe reads it from the time limit."""
     obs_keys: list[str] | None = None
@@ -69,4 +70,9 @@ class MDGPSConfig:
             non_negative="noise_width entropy_weight depth weight_decay",
         )
         require(self.horizon is None or self.horizon >= 2, f"horizon must be 2 or more, not {self.horizon}")
+        require(
+            not self.renormalize_noise or (self.horizon or math.inf) >= 5 * self.noise_width,
+            "noise this smooth is nearly constant, and renormalising would blow it up: "
+            "lower noise_width to a fifth of the horizon",
+        )
         require(self.min_multiplier <= self.max_multiplier, "min_multiplier must not exceed max_multiplier")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import MultivariateNormal
 
+from tianshou_ext.errors import InputError
 from tianshou_ext.policies.gps.models import LinearGaussian, apply, outer, symmetric
 
 POINTS_PER_CLUSTER = 40
@@ -78,7 +79,13 @@ def fit_mixture(points: Tensor, clusters: int) -> tuple[Tensor, Tensor, Tensor]:
 
     seed = int(torch.randint(2**31, ()))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a rough fit will do
-        mixture = GaussianMixture(clusters, tol=1e-2, random_state=seed).fit(points.cpu().numpy())
+        try:
+            mixture = GaussianMixture(clusters, tol=1e-2, random_state=seed).fit(points.cpu().numpy())
+        except ValueError:
+            largest = points.abs().max()
+            raise InputError(
+                f"no mixture fits states or actions as large as {largest:.3g}: scale them down"
+            ) from None
     weights, means, covs = map(points.new_tensor, (mixture.weights_, mixture.means_, mixture.covariances_))
     return weights, means, covs
 

@@ -16,7 +16,7 @@ from tianshou_ext.host import OnPolicyBase, TrainingStats
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.observations import Observations
 from tianshou_ext.nn.optim import adam, descend
-from tianshou_ext.policies.base import Learner, configure, require_box
+from tianshou_ext.policies.base import Learner, configure, require_box, require_finite
 from tianshou_ext.policies.gps import fitting, lqr, rollouts
 from tianshou_ext.policies.gps.config import MDGPSConfig
 from tianshou_ext.policies.gps.expansion import Cost, derivatives, expand_cost
@@ -45,7 +45,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         cost: cost(x, u, t), a torch scalar for one state [dX], action [dU] and step. A file cannot hold it:
             to train a loaded policy further, set its `cost`.
         network: your own, from standardised states [B, dX] to actions [B, dU], with the bounds at ±1.
-        options: the fields of `MDGPSConfig`. `horizon` is needed.
+        options: the fields of `MDGPSConfig`. `horizon` and `n_conditions` are needed.
     """
 
     config: MDGPSConfig
@@ -87,7 +87,8 @@ class MDGPSPolicy(Learner, OnPolicyBase):
             self.observations.size,
             math.prod(box.shape),
         )
-        self.cost = cost and partial(cost)  # so that a module's weights are not taken for ours
+        require(config.n_conditions, "n_conditions is needed: the number of training conditions")
+        self.cost, self.n_conditions = cost, int(config.n_conditions or 0)
         if cost is not None:
             derivatives(cost, torch.ones(1, 2, 1, self.n_states + self.n_actions).double(), self.n_states)
         self.network = network or mlp(self.n_states, [config.width] * config.depth, self.n_actions)
@@ -104,12 +105,12 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         self.register_buffer("centre", centre.float(), persistent=False)
         self.register_buffer("half_range", half_range.float(), persistent=False)
         c, n_x, n_u = self.config, self.n_states, self.n_actions
-        shape, variance = (c.n_conditions, self.horizon), (c.initial_std * half_range) ** 2
+        shape, variance = (self.n_conditions, self.horizon), (c.initial_std * half_range) ** 2
         state = {
             "gains": torch.zeros(*shape, n_u, n_x),
             "offsets": centre.repeat(*shape, 1),
             "covs": variance.diag().repeat(*shape, 1, 1),
-            "eta": torch.ones(c.n_conditions),
+            "eta": torch.ones(self.n_conditions),
             "multiplier": torch.ones(()),
             "variance": variance,
             "last_cost": torch.zeros(()),
@@ -119,6 +120,11 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         for name, tensor in state.items():
             self.register_buffer(name, tensor.double())
         self.register_buffer("n_remembered", torch.tensor(0))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "cost" and isinstance(value, nn.Module):
+            value = partial(value)  # or its weights would be saved as ours
+        super().__setattr__(name, value)
 
     @property
     def controllers(self) -> LinearGaussian:
@@ -137,10 +143,11 @@ class MDGPSPolicy(Learner, OnPolicyBase):
     ) -> Batch:
         """With `local`, the controllers act even outside training."""
         x, c = self.observations.flatten(batch.obs).double(), self.config
+        require_finite(x)
         if local is None:
             local = self.is_within_training_step and not (c.sample_on_policy and self.n_updates)
         if local or self.is_within_training_step:
-            condition, t = rollouts.place(batch.get("info", Batch()), c.n_conditions, self.horizon)
+            condition, t = rollouts.place(batch.get("info", Batch()), self.n_conditions, self.horizon)
         acting = pick(self.controllers, condition, t) if local else None
         act = acting.mean(x) if acting else self._mean_action(x)
         if not self.acts_deterministically(deterministic):
@@ -179,7 +186,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         """One iteration. The network's fit takes `repeat` × `fit_updates` minibatches of `batch_size`."""
         if self.cost is None:
             raise InputError("this policy has no cost to learn from: pass cost=, or set policy.cost")
-        c, rows = self.config, rollouts.arrange(batch, self.config.n_conditions, self.horizon)
+        c, rows = self.config, rollouts.arrange(batch, self.n_conditions, self.horizon)
         x = self.observations.flatten(batch.obs[rows]).double()
         z = torch.cat([x, x.new_tensor(batch.act[rows]).reshape(*rows.shape, -1)], -1)
         require(z.isfinite().all(), "the observations hold NaN or infinity")

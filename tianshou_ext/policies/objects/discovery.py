@@ -29,11 +29,7 @@ def discover_objects(
 
 def random_frames(env: gym.Env, steps: int, seed: int, obs_key: str | None = None) -> Tensor:
     """What a random policy sees before each of its steps: uint8 [steps, C, H, W]."""
-    reader = Observations(env.observation_space, [obs_key] if obs_key else image_keys(env.observation_space))
-    require(
-        len(reader.images) == 1 and not reader.vectors,
-        f"objects are found in one image (uint8, 0 to 255), but the observation is {env.observation_space}",
-    )
+    reader = frame_reader(env.observation_space, obs_key)
     require(steps > 0, f"steps must be positive, not {steps}")
     frames = torch.empty(steps, *reader.image_shape, dtype=torch.uint8)
     env.action_space.seed(seed)
@@ -44,3 +40,12 @@ def random_frames(env: gym.Env, steps: int, seed: int, obs_key: str | None = Non
         if terminated or truncated:
             obs, _ = env.reset()
     return frames
+
+
+def frame_reader(space: gym.Space, obs_key: str | None) -> Observations:
+    reader = Observations(space, [obs_key] if obs_key else image_keys(space))
+    require(
+        len(reader.images) == 1 and not reader.vectors,
+        f"objects are found in one image (uint8, 0 to 255), but the observation is {space}",
+    )
+    return reader

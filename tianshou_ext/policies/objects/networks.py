@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
-from tianshou_ext.errors import InputError
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.normalizers import Standardizer
@@ -50,6 +50,12 @@ class FlatEncoder(nn.Module):
     def __init__(self, observations: Observations, config: PPOConfig) -> None:
         super().__init__()
         self.images, self.vectors = observations.images, observations.vectors
+        for path in self.vectors:
+            space = observations.spaces[path]
+            require(
+                len(space.shape) < 2 or min(space.shape) < 32,
+                f"{space} looks like a grey image: images must be uint8. If it is not one, flatten it",
+            )
         size = observations.size - observations.n_pixels
         self.standardizer = Standardizer(size)
         if self.images:

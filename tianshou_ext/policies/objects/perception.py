@@ -27,7 +27,7 @@ class Perception(nn.Module):
         self.labels_key: str | None = detector and detector.reads
         if self.labels_key:
             keys = [*(keys or Observations(space).spaces), self.labels_key]
-        self.observations = Observations(space, keys and [key for key in keys if key])
+        self.observations = Observations(space, keys and [key for key in keys if key], [self.labels_key])
         require(
             detector is None or self.labels_key or len(self.observations.images) == 1,
             f"a detector needs one image (uint8, 0 to 255) in the observation, which is {space}",
@@ -40,8 +40,9 @@ class Perception(nn.Module):
         seen = self.observations.tensors(obs)[self.labels_key or self.observations.images[0]]
         try:
             objects = self.detector(seen)
+            self.detector.check(objects, len(seen))
         except ValueError as error:
-            raise InputError(f"the detector cannot read these observations: {error}") from None
+            raise InputError(f"the detector failed: {error}") from None
         if self.miss_rate:
             kept = torch.rand_like(objects.presence) >= self.miss_rate
             objects = objects._replace(presence=objects.presence * kept)

@@ -14,8 +14,9 @@ from tianshou_ext.errors import require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
 from tianshou_ext.nn.features import describe_detector
 from tianshou_ext.nn.normalizers import Standardizer
+from tianshou_ext.nn.observations import image_keys, leaves
 from tianshou_ext.nn.optim import adam, descend
-from tianshou_ext.policies.base import Learner, configure
+from tianshou_ext.policies.base import Learner, configure, require_finite
 from tianshou_ext.policies.objects import losses
 from tianshou_ext.policies.objects.config import PPOConfig
 from tianshou_ext.policies.objects.networks import ActionDistribution, FlatEncoder, initialized, output_mlp
@@ -48,6 +49,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
     """
 
     config_class: ClassVar[type[Any]] = PPOConfig
+    feature_axes: ClassVar[int] = 2  # what the default head reads
     always_eval = ("perception",)
 
     def __init__(
@@ -79,6 +81,11 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         self.return_moments = Standardizer(1)
         with torch.no_grad():
             features = self.to(device).encoder.eval()(*self.perception.blank_inputs())
+            require(
+                head is not None or features.ndim == self.feature_axes,
+                f"the encoder must give {self.feature_axes} axes, the batch first and features last, "
+                f"not {tuple(features.shape)}: flatten it, or pass a head",
+            )
             self.head = self._default_head(features.shape[-1]) if head is None else head
             shape, wanted = tuple(self.to(device).head.eval()(features).shape), 1 + distribution.size
         require(
@@ -91,7 +98,9 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         self.optim = adam(self.parameters(), config.lr)
 
     def _default_keys(self, detector: nn.Module | None) -> list[str] | None:
-        return None
+        """All but an image's true `labels`, which only an oracle may read."""
+        paths = list(leaves(self.observation_space))
+        return [path for path in paths if path != "labels"] if image_keys(self.observation_space) else None
 
     def _default_encoder(self) -> nn.Module:
         require(
@@ -125,6 +134,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
     ) -> Batch:
         objects = self.perception.detect(batch.obs)
         value, distribution = self._heads(self.encoder(*self.perception.inputs(batch.obs, objects)))
+        require_finite(value)
         act = distribution.mode if self.acts_deterministically(deterministic) else distribution.sample()
         result = Batch(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=None)
         if self.is_within_training_step:
@@ -158,6 +168,9 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
             "version" in batch.policy and (batch.policy.version == int(self.n_updates) + 1).all(),
             "PPO learns only from rows that it collected, in training, since its last update: "
             "empty the buffer, and do not collect at random",
+        )
+        require(
+            not buffer.options["ignore_obs_next"], "PPO needs next observations: turn ignore_obs_next off"
         )
         batch.end = batch.done | np.isin(indices, buffer.unfinished_index())
         return batch

@@ -23,6 +23,7 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
 
     config: OCARLConfig
     config_class = OCARLConfig
+    feature_axes = 3
 
     def _default_keys(self, detector: nn.Module | None) -> list[str] | None:
         return image_keys(self.observation_space)
@@ -53,7 +54,7 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
 
 
 class SMORLPolicy(ObjectCentricPPOPolicy):
-    """PPO that attends to a set of objects, so that neither their order nor their number matters.
+    """PPO that attends to a set of objects, so that neither their order nor empty slots matter.
 
     From Zadaianchuk, Seitzer and Martius, "Self-supervised Visual Reinforcement Learning with Object-centric
     Representations", ICLR 2021. With a detector, learned queries attend to what it finds in the image.
@@ -67,15 +68,32 @@ class SMORLPolicy(ObjectCentricPPOPolicy):
     def _default_keys(self, detector: nn.Module | None) -> list[str] | None:
         if detector:
             return image_keys(self.observation_space)
+        count = leaves(self.observation_space).get("count", gym.spaces.Box(0, 1))
+        require(
+            isinstance(count, gym.spaces.Box), f"the objects' count must be a Box of one number, not {count}"
+        )
         return [key for key in ("objects", "goal", "count") if key in leaves(self.observation_space)]
 
     def _default_encoder(self) -> nn.Module:
         c, spaces = self.config, self.observations.spaces
         if self.detector:
             require(c.queries != 0, "queries must be positive, as there is no goal to attend with")
+            require(
+                (c.heads, c.head_size) == (SMORLConfig.heads, SMORLConfig.head_size),
+                "heads and head_size are the goal's attention's, and there is no goal",
+            )
+            require(
+                set(self.observations.vectors) <= {self.perception.labels_key}, "SMORL reads objects alone"
+            )
             attention = build_encoder("QueryAttention", self.detector.code_size, c.queries or 4, 32, c.masked)
             return ObjectsOnly(attention)
         require(names_a_goal(self.observation_space), f"SMORL {NO_DETECTOR}, or a dict of objects and a goal")
+        wanted = self._default_keys(None) or []
+        require(
+            set(spaces) == set(wanted),
+            f"SMORL reads exactly {wanted}: put anything else in the objects' rows",
+        )
+        require(c.masked, "the goal's attention is always masked")
         objects, goal = spaces["objects"].shape, spaces["goal"].shape
         require(
             len(objects) == 2 and len(goal) == 1 and goal[0] <= objects[1],
