@@ -12,7 +12,7 @@ install: $(VENV)/installed
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) torch
-	$(PIP) '$(HOST)' --editable '.[robotics,dev]'
+	$(PIP) '$(HOST)' --editable '.[data,robotics,dev]'
 	touch $@
 
 demo: install
@@ -33,6 +33,7 @@ bench: install
 	$(BIN)/python -m benchmarks.ppo_speed
 	$(BIN)/python -m benchmarks.sac_speed
 	$(BIN)/python -m benchmarks.gps_speed
+	$(BIN)/python -m benchmarks.loading_speed
 
 results: install
 	$(PIP) --editable '.[robotics,control]'

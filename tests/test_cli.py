@@ -160,6 +160,28 @@ def test_a_result_has_its_familys_own_entries(name, entries):
     assert {key: result[key] for key in entries} == entries
 
 
+def test_inspect_says_what_the_data_holds_and_whether_it_fits(capsys):
+    assert run(f"inspect data.npz {LINE} --json") == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["episodes"], summary["shapes"], summary["fits"]) == (40, {"obs": [2], "act": [1]}, True)
+    assert "obs never changes in columns [1]" in summary["warnings"]
+    assert run("inspect data.npz --env Pendulum-v1") == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].startswith(f"40 episodes, {summary['n_transitions']} transitions")
+    assert "should have shape (3,)" in lines[-2]
+    assert "outside the environment's bounds" in lines[-1]
+
+
+@pytest.mark.parametrize("name", ["skill-sac", "skill-tdmpc"])
+def test_demonstrations_with_rewards_seed_the_replay(name):
+    """The environment's goal is out of reach, so any reward that the learner sees is the data's."""
+    save_line_demonstrations("paid.npz", rew=np.ones(len(np.load("data.npz")["act"])))
+    command = f"train {RUNS[name]} --env-kwargs 'goal: 9' --icvf null --shaping.goal goal_obs --steps 60"
+    for data, largest in (("", 0), ("--data paid.npz", 3)):
+        assert run(f"{command} {data} --out seeded{largest}") == 0
+        assert ext.load(f"seeded{largest}").reward_scaler.largest == largest
+
+
 def test_skills_need_no_environment():
     assert run("train skills --data data.npz --steps 2 --policy.horizon 3 --out free") == 0
     assert 1 <= ext.Agent.load("free").act(np.zeros(2)) <= 3
@@ -248,7 +270,12 @@ def test_the_papers_settings_train(recipe):
         (f"train hiu-sac {SPLIT} --policy.n_subtasks 3", "has 2 sub-tasks, not 3"),
         (f"train sac {LINE} --policy.entropy.target 1", "cannot be reached"),
         (f"train mdgps {SPLIT} --n-envs 1", "2 or more"),
-        (f"train mdgps {SPLIT}", "steps must be at least 3000"),
+        (f"train mdgps {SPLIT}", "steps must be at least 120"),
+        (f"train mdgps {SPLIT} --policy.horizon 20", "must be the time limit"),
+        (f"train mdgps {SPLIT} --env-kwargs 'action_cost: 1'", "does not follow action_cost"),
+        (f"train smorl {PPO} --steps 9999 --policy.queries 0", "queries must be positive"),
+        (f"train skill-sac --skills skills {LINE} --data data.npz", "have no rewards"),
+        (f"train skill-sac --skills skills {LINE} --episode-length 3", "need --data"),
         (f"train mdgps {LINE} --policy.horizon 12", "pass --cost"),
         (f"train mdgps {LINE} --policy.horizon 12 --cost tests.subjects:nothing", "cannot import"),
         ("train nothing", "invalid choice"),

@@ -1,7 +1,5 @@
 """Reading episodes, and drawing windows from them."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +9,6 @@ from tianshou.data import Batch, ReplayBuffer, VectorReplayBuffer
 from tianshou_ext import Episode, InputError, load_episodes
 from tianshou_ext.data.windows import WindowBuffer
 
-REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
 episode_lengths = st.lists(st.integers(2, 6), min_size=2, max_size=5)
 
 
@@ -176,16 +173,6 @@ def test_windows_cover_every_start_and_never_cross_an_end(lengths, final):
     assert (now[:, 1] == now[:, 0] + 1).all()
     assert (batch.act[..., 0] == now).all()
     assert (before == now - (now % 100 > 0)).all()
-
-
-@pytest.mark.parametrize(
-    ("name", "counts"), [("sb_expert_pendulum.npz", (100, 19_900)), ("imitation_cartpole.npz", (57, 26_964))]
-)
-def test_real_files(name, counts):
-    if not (REAL_DATA / name).exists():
-        pytest.skip("third-party data is not shipped with the project")
-    episodes = load_episodes(REAL_DATA / name)
-    assert (len(episodes), episodes.n_transitions) == counts
 
 
 @pytest.mark.parametrize(

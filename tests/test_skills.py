@@ -242,3 +242,20 @@ def test_skills_refuse_environments_with_other_spaces():
         ext.SkillVectorEnv(stock.vector(partial(Counter, 3)), trained_skills())
     with pytest.raises(ext.InputError, match="asynchronous"):
         ext.SkillVectorEnv(DummyVectorEnv([Line] * 2, wait_num=1), trained_skills())
+
+
+@pytest.mark.parametrize(
+    ("terminated", "rewards"), [(True, [7, 56, 14, 48, 28, 32]), (False, [7, 56, 14, 28])]
+)
+@pytest.mark.parametrize("kind", [Line, PixelLine])
+def test_seeded_rows_are_skills_from_every_start_and_never_cross_an_end(kind, terminated, rewards):
+    one, buffer = line_demonstrations(kind)[1], ext.UniformVectorReplayBuffer(40, 1)
+    demonstration = ext.Episode(one.obs[:7], one.act[:6], 2.0 ** np.arange(6), terminated)
+    policy = new_skill_sac(kind)
+    assert ext.seed_replay(policy, buffer, [demonstration]) == len(rewards)
+    rows = buffer[: len(rewards)]
+    assert rows.rew.tolist() == rewards
+    assert (rows.done.sum(), rows.terminated.sum()) == (3, 3 * terminated)
+    np.testing.assert_array_equal(
+        rows.obs_next[0].current if kind is PixelLine else rows.obs_next[0], one.obs[3]
+    )

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy
     from tianshou_ext.policies.objects.variants import OCARLPolicy, SMORLPolicy
     from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy
+    from tianshou_ext.policies.skills.seeding import seed_replay
     from tianshou_ext.policies.skills.vae import SkillVAEPolicy
     from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
     from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy
@@ -70,6 +71,7 @@ __all__ = [
     "load",
     "load_episodes",
     "plot_value",
+    "seed_replay",
     "state_cost",
     "time_weight",
 ]
@@ -109,6 +111,7 @@ _HOMES = {
     "load": "runs.load",
     "load_episodes": "data.load",
     "plot_value": "runs.value_picture",
+    "seed_replay": "policies.skills.seeding",
     "state_cost": "policies.gps.costs",
     "time_weight": "policies.gps.costs",
 }

@@ -5,6 +5,7 @@ import json
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from tianshou_ext import __version__
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.recipes import configs
 from tianshou_ext.recipes.presets import PRESETS
+from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.folder import RunFolder
 
 # Functions are named, not imported: torch loads only once the options are known to be sound.
@@ -70,6 +72,18 @@ def _parser() -> argparse.ArgumentParser:
         "--deterministic", action=argparse.BooleanOptionalAction, help="default: as the run"
     )
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    inspect = commands.add_parser("inspect", help="describe a data set", allow_abbrev=False)
+    inspect.add_argument("data", help="a file, a dataset's folder or a Minari id")
+    inspect.add_argument("--env", help="say whether the data fits this environment")
+    inspect.add_argument("--env-kwargs", type=json.loads, default={}, help="its arguments, as JSON")
+    inspect.add_argument(
+        "--data-keys", type=json.loads, default={}, help="the arrays' names by role, as JSON"
+    )
+    inspect.add_argument("--episode-length", type=int, help="the step limit, if endings are not all marked")
+    inspect.add_argument("--action-units", choices=["env", "unit"], help="default: as the format says")
+    inspect.add_argument("--max-gb", type=float, default=DataConfig.max_gb, help="larger data is refused")
+    inspect.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 
 
@@ -148,6 +162,11 @@ def _run(arguments: Sequence[str]) -> str:
     parser.parse_args(arguments)  # only `train` has options of its own
     if args.command == "demo":
         return resolve_name("tianshou_ext.recipes.demo:run_demo")(args.out, args.seed)
+    if args.command == "inspect":
+        inspection = import_module("tianshou_ext.recipes.inspection")
+        data = DataConfig(**{name: getattr(args, name) for name in vars(DataConfig())})
+        summary = inspection.inspect_data(data, args.env, args.env_kwargs)
+        return json.dumps(summary) if args.json else inspection.describe_data(summary)
     evaluate = resolve_name("tianshou_ext.runs.evaluation:evaluate_run")
     result = evaluate(args.run, args.env, args.episodes, args.seed, args.deterministic, args.env_kwargs)
     if args.json:

@@ -37,9 +37,9 @@ def split_episodes(columns: Columns, episode_length: int | None = None) -> list[
     )
     episodes = []
     for number, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True)):
-        part = {role: _take(columns[role], slice(start, end)) for role in rows}
-        part["obs"] = _take(columns["obs"], slice(start + final * number, end + final * (number + 1)))
-        episodes.append(_one_episode(part))
+        part = {role: take(columns[role], slice(start, end)) for role in rows}
+        part["obs"] = take(columns["obs"], slice(start + final * number, end + final * (number + 1)))
+        episodes.append(one_episode(part))
     return episodes
 
 
@@ -51,10 +51,10 @@ def listed_episode(columns: Columns, episode_length: int | None) -> Episode:
         not (endings or too_long or np.any(columns.get("starts", [])[1:])),
         "a list holds one episode an entry, but one goes on past an ending: give its dict alone to split it",
     )
-    return _one_episode(columns)
+    return one_episode(columns)
 
 
-def _one_episode(columns: Columns) -> Episode:
+def one_episode(columns: Columns) -> Episode:
     """The episode whose arrays, by role, are `columns`."""
     obs, rew = columns["obs"], columns.get("rew")
     if "obs_next" in columns and _rows(columns["obs_next"]) == _rows(obs):
@@ -89,7 +89,7 @@ def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np
         last[:-1] |= columns["step"][1:] <= columns["step"][:-1]
         complete |= last.any()
     if "obs_next" in columns and _rows(columns["obs"]) == n_steps:
-        obs, obs_next = _take(columns["obs"], slice(1, None)), _take(_next_parts(columns), slice(-1))
+        obs, obs_next = take(columns["obs"], slice(1, None)), take(_next_parts(columns), slice(-1))
         last[:-1] |= differ(obs, obs_next, leading=1)
         complete = True
     require(
@@ -135,7 +135,7 @@ def _group_by_episode(columns: Columns, n_obs: int) -> Columns:
             "an episode id comes back after another: if the rows are interleaved, add a 'step' array that "
             "counts within each episode; if ids are reused, make them unique"
         )
-    return {role: _take(columns[role], order) for role in ("obs", *PER_STEP) if role in columns}
+    return {role: take(columns[role], order) for role in ("obs", *PER_STEP) if role in columns}
 
 
 def _is_stacked(columns: Columns) -> bool:
@@ -163,7 +163,7 @@ def _unstack(columns: Columns) -> list[Episode]:
     lengths = np.diff(_checked(np.cumsum(columns["lengths"]), "lengths"), prepend=0)
     require(len(lengths) == count and lengths.max() <= width, f"lengths must be {count} numbers to {width}")
     return [
-        _one_episode({role: _take(columns[role], (i, slice(n + shapes[role][1] - width))) for role in shapes})
+        one_episode({role: take(columns[role], (i, slice(n + shapes[role][1] - width))) for role in shapes})
         for i, n in enumerate(lengths)
     ]
 
@@ -173,7 +173,7 @@ def _as_vector(role: str, column: Any) -> Any:
         return column
     require(column.size == len(column), f"{role} should be one number a row, not {column.shape[1:]}")
     require(role == "episode" or column.dtype.kind in "biuf", f"{role} must hold numbers")
-    require(role not in FLAGS or np.isin(column, (0, 1)).all(), f"the {role} flags must be 0 or 1")
+    require(role not in FLAGS or ((column == 0) | (column == 1)).all(), f"the {role} flags must be 0 or 1")
     return column.reshape(-1)
 
 
@@ -185,12 +185,12 @@ def _next_parts(columns: Columns) -> dict[str, np.ndarray]:
     return obs_next
 
 
-def _map(column: Any, function: Callable[[np.ndarray], Any]) -> Any:
+def map_parts(column: Any, function: Callable[[np.ndarray], Any]) -> Any:
     return {k: function(part) for k, part in column.items()} if isinstance(column, dict) else function(column)
 
 
-def _take(column: Any, index: Any) -> Any:
-    return _map(column, lambda part: part[index])
+def take(column: Any, index: Any) -> Any:
+    return map_parts(column, lambda part: part[index])
 
 
 def _first(column: Any) -> np.ndarray:
@@ -200,5 +200,5 @@ def _first(column: Any) -> np.ndarray:
 def _rows(column: Any) -> int:
     rows = {len(part) for part in leaves(column).values()}
     if len(rows) > 1:
-        raise InputError(f"the parts of the observations differ in length: {_map(column, len)}")
+        raise InputError(f"the parts of the observations differ in length: {map_parts(column, len)}")
     return rows.pop()

@@ -1,6 +1,7 @@
 """Finding the arrays of a file or dict by the names that people give them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,21 @@ import numpy as np
 from tianshou_ext.errors import require
 from tianshou_ext.nn.observations import leaves
 
+Keys = Mapping[str, str | Sequence[str] | None]
+
 ALIASES = {
     "obs": ("obs", "observation", "observations", "obs_old"),
     "act": ("act", "acts", "action", "actions"),
     "rew": ("rew", "rews", "reward", "rewards"),
-    "obs_next": ("obs_next", "next_obs", "next_observation", "next_observations", "obs_new", "next_states"),
+    "obs_next": (
+        "obs_next",
+        "next_obs",
+        "next_observation",
+        "next_observations",
+        "obs_new",
+        "next_state",
+        "next_states",
+    ),
     "episode": ("episode", "episode_id", "episode_ids", "episode_index"),
     "lengths": ("lengths", "episode_lengths"),
     "ends": ("ends", "episode_ends"),
@@ -27,34 +38,61 @@ ALIASES = {
 STATE_ALIASES = ("state", "states")
 
 
-def find_columns(source: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-    """The arrays of `source` by role, touching no others. `keys` maps roles to names and always wins."""
-    for role in keys:
+def check_keys(keys: Keys) -> None:
+    require(isinstance(keys, Mapping), f"keys must map roles to names, as in {{'obs': 'qpos'}}, not {keys!r}")
+    for role, given in keys.items():
         require(role in ALIASES, f"{role!r} is not a role; the roles are: {', '.join(ALIASES)}")
-    names, columns = ", ".join(source), {}
+        names = given if isinstance(given, list | tuple) and given else [given]
+        require(
+            given is None or all(isinstance(one, str) for one in names), f"{given!r} is not a name or a list"
+        )
+
+
+def find_names(stems: Collection[str], settled: Collection[str]) -> dict[str, str]:
+    """For each role that is not `settled`, the stem that is one of its aliases, if there is one."""
+    found = {}
+    for role in (role for role in ALIASES if role not in settled):
+        matches = sorted(stem for stem in stems if stem.lower() in ALIASES[role])
+        if role == "obs" and not matches:
+            matches = sorted(stem for stem in stems if stem.lower() in STATE_ALIASES)
+        require(len(matches) < 2, f"{' and '.join(matches)} could both be {role!r}: choose one with keys")
+        if matches:
+            found[role] = matches[0]
+    return found
+
+
+def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
+    """The arrays of `source` by role, touching no others and reading none. `keys` always wins."""
+    names, columns = ", ".join(list(source)[:40]) or "nothing", {}
+    claimed = {
+        one for given in keys.values() if given for one in ([given] if isinstance(given, str) else given)
+    }
     stems = {name: name.replace(".", "/").split("/")[0] for name in source}
-    unclaimed = {stem for name, stem in stems.items() if not {name, stem} & set(keys.values())}
-    for role, aliases in ALIASES.items():
-        found = [keys[role]] if role in keys else sorted(s for s in unclaimed if s.lower() in aliases)
-        if role == "obs" and not found:
-            found = sorted(stem for stem in unclaimed if stem.lower() in STATE_ALIASES)
-        require(len(found) < 2, f"{' and '.join(found)} could both be {role!r}: choose one with keys")
-        if found:
-            parts = _read(source, found[0])
-            require(parts, f"there is no array {found[0]!r}; found: {names}")
-            if not all(part.ndim for part in parts.values()):
-                require(role not in keys, f"{found[0]!r} must be an array, not a single value")
-                continue  # a note such as steps=1000
-            require("" in parts or role.startswith("obs"), f"{found[0]!r} must be one array, not a dict")
-            columns[role] = parts.get("", parts)
+    unclaimed = {stem for name, stem in stems.items() if not {name, stem} & claimed}
+    for role, given in (
+        find_names(unclaimed, keys) | {role: one for role, one in keys.items() if one}
+    ).items():
+        parts: dict[str, Any] = {}
+        for name in [given] if isinstance(given, str) else given:
+            # Each of a list is a part of a dict, under its own name less that of its group.
+            found = _parts(
+                source, name, "" if isinstance(given, str) else re.split("[/.]", name, maxsplit=1)[-1]
+            )
+            require(found, f"there is no array {name!r}; found: {names}")
+            parts |= found
+        if not all(part.shape for part in parts.values()):
+            require(role not in keys, f"{given!r} must be an array, not a single value")
+            continue  # a note such as steps=1000
+        require("" in parts or role.startswith("obs"), f"{given!r} must be one array, not a dict")
+        columns[role] = parts.get("", parts)
     require("obs" in columns, f"no observations among: {names}. Name them with keys={{'obs': NAME}}")
     return columns
 
 
-def _read(source: Mapping[str, Any], stem: str) -> dict[str, np.ndarray]:
+def _parts(source: Mapping[str, Any], stem: str, path: str) -> dict[str, Any]:
     """The array or dict `stem`, or the dict that is spread over names such as "stem/a" and "stem.b"."""
     parts: dict[str, Any] = {}
     for name in source:
         if name == stem or name.startswith((f"{stem}/", f"{stem}.")):
-            parts |= leaves(source[name], name[len(stem) + 1 :])
-    return {path: np.asarray(part) for path, part in parts.items()}
+            parts |= leaves(source[name], f"{path}/{name[len(stem) + 1 :]}".strip("/"))
+    return {path: part if hasattr(part, "shape") else np.asarray(part) for path, part in parts.items()}

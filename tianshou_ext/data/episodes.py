@@ -1,15 +1,21 @@
 """What every reader produces: checked, time-ordered episodes."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from tianshou.data import Batch, ReplayBuffer
 
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.files import replacing
 from tianshou_ext.nn.observations import leaves
 
 ActionUnits = Literal["env", "unit"]
+SAVED_MARK, SAVED_VERSION = "tianshou_ext_episodes", 1
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,16 @@ class Episode:
     @property
     def n_observations(self) -> int:
         return len(next(iter(leaves(self.obs).values())))
+
+    @property
+    def n_steps(self) -> int:
+        recorded = self.rew if self.act is None else self.act
+        return self.n_observations - 1 if recorded is None else len(recorded)
+
+    def first(self, steps: int) -> "Episode":
+        """With only the first `steps` actions and rewards."""
+        act, rew = (None if column is None else column[:steps] for column in (self.act, self.rew))
+        return replace(self, act=act, rew=rew)
 
     def columns(self) -> dict[str, np.ndarray]:
         columns = leaves(self.obs, "obs") | {"act": self.act, "rew": self.rew}
@@ -66,6 +82,78 @@ class Episodes:
     def n_transitions(self) -> int:
         """The steps that have a next observation."""
         return sum(episode.n_observations - 1 for episode in self)
+
+    def __add__(self, other: "Episodes") -> "Episodes":
+        require(
+            self.action_units == other.action_units or self[0].act is None,
+            f"actions in the units {self.action_units!r} and {other.action_units!r} cannot be joined: "
+            "if they are the same, load both with one action_units",
+        )
+        return Episodes([*self, *other], self.action_units)
+
+    def filter(self, keep: Callable[[Episode], object]) -> "Episodes":
+        kept = [episode for episode in self if keep(episode)]
+        require(kept, "the filter keeps no episodes")
+        return Episodes(kept, self.action_units)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an npz file, under exactly this name, from which `load_episodes` gives all of it back."""
+        arrays: dict[str, Any] = _joined([episode.columns() for episode in self])
+        for name, array in arrays.items():
+            require(array.dtype.kind in "biuf", f"{name} holds {array.dtype}, and only numbers can be saved")
+        notes: dict[str, Any] = {
+            SAVED_MARK: SAVED_VERSION,
+            "obs_ends": np.cumsum([episode.n_observations for episode in self]),
+            "step_ends": np.cumsum([episode.n_steps for episode in self]),
+            "is_terminated": [episode.terminated for episode in self],
+            "action_units": self.action_units or "",
+        }
+        with replacing(Path(path)) as file:
+            np.savez(file, **arrays | notes)
+
+    def to_buffer(self, action_space: Any = None) -> ReplayBuffer:
+        """The transitions as a full Tianshou buffer. With a bounded Box, actions are scaled to [-1, 1].
+
+        A last step with no next observation is dropped, unless it terminates: then its own stands in.
+        """
+        require(self[0].act is not None and self[0].rew is not None, "a buffer needs actions and rewards")
+        rows = Batch(_nested(_joined([_transitions(episode) for episode in self])))
+        require(len(rows), "no episode has a whole transition")
+        if action_space is not None and self.action_units != "unit":
+            require(self.action_units, "the actions' units are unknown: load them with action_units")
+            rows.act = 2 * (rows.act - action_space.low) / (action_space.high - action_space.low) - 1
+        buffer = ReplayBuffer.from_data(
+            rows.obs,
+            rows.act,
+            rows.rew,
+            rows.terminated,
+            rows.done & ~rows.terminated,
+            rows.done,
+            rows.obs_next,
+        )
+        buffer.last_index[0] = len(rows) - 1  # `from_data` leaves row 0 looking like an episode's end
+        return buffer
+
+
+def _joined(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def _nested(flat: dict[str, np.ndarray]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for path, array in flat.items():
+        *above, name = path.split("/")
+        reduce(lambda branch, key: branch.setdefault(key, {}), above, tree)[name] = array
+    return tree
+
+
+def _transitions(episode: Episode) -> dict[str, np.ndarray]:
+    last = episode.n_observations - 1
+    steps = np.arange(episode.n_steps if episode.terminated else last)
+    following, done = np.minimum(steps + 1, last), steps == len(steps) - 1
+    rows = {name: column[steps] for name, column in episode.columns().items()}
+    rows |= {name: part[following] for name, part in leaves(episode.obs, "obs_next").items()}
+    return rows | {"done": done, "terminated": done & episode.terminated}
 
 
 def _layout(episode: Episode) -> dict[str, tuple[int, ...]]:

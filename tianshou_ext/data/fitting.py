@@ -78,8 +78,8 @@ def with_unit_actions(episodes: Episodes, space: gym.spaces.Box) -> list[Episode
     low, high = space.low.ravel(), space.high.ravel()
     require(
         episodes.action_units or ((low == -1).all() and (high == 1).all()),
-        "a Tianshou buffer holds actions as the policy gave them, in [-1, 1] or in the environment's units: "
-        "pass load_episodes(buffer, action_units='unit') or action_units='env'",
+        "this format may hold actions in [-1, 1] or in the environment's units, and does not say which: "
+        "pass action_units='unit' or action_units='env'",
     )
     actions = [act.reshape(len(act), low.size).astype(np.float32) for act in _actions(episodes)]
     if episodes.action_units == "env":

@@ -1,6 +1,5 @@
 """The checkpoint file: tensors and plain data in torch's zip format, with a format version."""
 
-import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -11,20 +10,14 @@ import numpy as np
 import torch
 
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.files import replacing
 
 FORMAT_VERSION = 1
 
 
 def write_checkpoint(path: Path, contents: dict[str, Any]) -> None:
-    """An interrupted write leaves the file that was there."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("wb") as file:
-            torch.save(_plain({"format_version": FORMAT_VERSION, **contents}), file)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        torch.save(_plain({"format_version": FORMAT_VERSION, **contents}), file)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

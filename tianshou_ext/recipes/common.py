@@ -10,7 +10,7 @@ from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.make import make_env
 from tianshou_ext.errors import require
-from tianshou_ext.runs.config import OfflineConfig, RunConfig
+from tianshou_ext.runs.config import DataConfig, RunConfig
 
 
 def env_factory(config: RunConfig) -> Callable[[], gym.Env]:
@@ -22,10 +22,11 @@ def spaces_of(env: gym.Env) -> dict[str, Any]:
     return {"observation_space": env.observation_space, "action_space": env.action_space}
 
 
-def read_data(config: OfflineConfig) -> Episodes:
+def read_data(config: DataConfig) -> Episodes:
     return load_episodes(
         config.data,
         keys=config.data_keys,
         episode_length=config.episode_length,
         action_units=config.action_units,
+        max_gb=config.max_gb,
     )

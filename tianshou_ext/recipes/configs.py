@@ -11,7 +11,7 @@ from tianshou_ext.policies.icvf.config import ICVFConfig
 from tianshou_ext.policies.objects.config import OCARLConfig, PPOConfig, SMORLConfig
 from tianshou_ext.policies.skills.config import SkillPriorSACConfig, SkillVAEConfig
 from tianshou_ext.policies.tdmpc.config import TDMPCConfig, TDMPCPriorConfig
-from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig, OnlineConfig, OnPolicyConfig
+from tianshou_ext.runs.config import DataConfig, OfflineConfig, OffPolicyConfig, OnlineConfig, OnPolicyConfig
 
 
 def from_options(kind: type, options: dict[str, Any]) -> Any:
@@ -63,17 +63,22 @@ class Shaped(OnlineConfig):
 
 
 @dataclass(kw_only=True)
-class OverSkills(OffPolicyConfig, Shaped):
+class OverSkills(OffPolicyConfig, Shaped, DataConfig):
     """A run whose decisions are skills."""
 
     skills: str | None = None
     """The run folder or checkpoint of the skills. Its environment is the default."""
+    data: str | None = None
+    """Demonstrations with rewards, to start the replay with."""
     steps: int = 300_000
     """The budget, in environment steps, warm-up included."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.skills, "this recipe needs --skills, the folder of a `train skills` run")
+        require(not (self.data and self.icvf), "--data cannot seed a shaped replay: drop it, or --icvf")
+        reading = {name: getattr(self, name) for name in vars(DataConfig())}
+        require(self.data or reading == vars(DataConfig()), "the options for reading data need --data")
 
 
 @dataclass(kw_only=True)

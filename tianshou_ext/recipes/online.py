@@ -14,13 +14,14 @@ from tianshou_ext.envs.make import step_limit
 from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.policies.icvf.policy import ICVFPolicy
+from tianshou_ext.policies.skills.seeding import add_runs, skill_rows
 from tianshou_ext.policies.skills.vae import SkillVAEPolicy
-from tianshou_ext.recipes.common import env_factory
+from tianshou_ext.recipes.common import env_factory, read_data
 from tianshou_ext.recipes.configs import Shaped, SkillSACRecipe, SkillTDMPCRecipe
 from tianshou_ext.runs.config import RunConfig
 from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import load
-from tianshou_ext.runs.online import train_off_policy
+from tianshou_ext.runs.online import replay, train_off_policy
 from tianshou_ext.runs.training import start
 
 P = TypeVar("P")
@@ -39,7 +40,12 @@ def train_over_skills(
     if config.policy.gamma is None:
         config.policy.gamma = discount_for(config, skills.horizon)
     policy = kind(skills=skills, device=config.device, **asdict(config.policy))
-    return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))
+    seeds = skill_rows(policy, read_data(config)) if config.data else []
+    buffer = replay(
+        config, skills.horizon, spare=sum(map(len, seeds)) + config.n_envs * max(map(len, seeds), default=0)
+    )
+    add_runs(buffer, seeds)
+    return train_off_policy(policy, env_factory(config), config, folder, collector_for(config), buffer)
 
 
 def load_for_env(path: str, kind: type[P], config: RunConfig) -> P:

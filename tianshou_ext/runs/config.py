@@ -41,19 +41,27 @@ class RunConfig:
 
 
 @dataclass(kw_only=True)
-class OfflineConfig(RunConfig):
-    """A run that learns from recorded episodes."""
+class DataConfig:
+    """Recorded episodes, and how to read them."""
 
     data: str | None = None
-    """The npz file of episodes."""
-    decay_lr: bool = True
-    """Lower the learning rate linearly to a fiftieth, which settles the networks."""
-    data_keys: dict[str, str] = field(default_factory=dict)
+    """The episodes: a file, a dataset's folder or a Minari id."""
+    data_keys: dict[str, str | list[str] | None] = field(default_factory=dict)
     """The arrays' names by role, where they are unusual, such as '{"obs": "qpos"}'."""
     episode_length: int | None = None
     """The step limit of the recorded episodes, if the file does not mark every ending."""
-    action_units: Literal["env", "unit"] = "env"
-    """Whether recorded actions are in the environment's units or in [-1, 1]."""
+    action_units: Literal["env", "unit"] | None = None
+    """Whether recorded actions are in the environment's units or in [-1, 1]. Default: as the format says."""
+    max_gb: float = 8.0
+    """Larger data is refused before it is read."""
+
+
+@dataclass(kw_only=True)
+class OfflineConfig(DataConfig, RunConfig):
+    """A run that learns from recorded episodes."""
+
+    decay_lr: bool = True
+    """Lower the learning rate linearly to a fiftieth, which settles the networks."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

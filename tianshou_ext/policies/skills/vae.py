@@ -197,6 +197,12 @@ class SkillVAEPolicy(Learner, OfflineBase):
         """p(z | s) for observations [N, O] from `observations.flatten`."""
         return Gaussian.from_head(self.prior(self.observations.standardize(flat)))
 
+    @torch.no_grad()
+    def encode(self, obs: Any, act: np.ndarray) -> np.ndarray:
+        """The likeliest skills [N, D] for windows of observations [N, H, ...] and actions in [-1, 1]."""
+        output = self.eval().posterior(self.features(self.observations(obs)), self.tensor(act))
+        return Gaussian.from_head(output).mean.cpu().numpy().clip(self.skill_space.low, self.skill_space.high)
+
     def begin(self, obs: Any, skill: np.ndarray) -> np.ndarray:
         """The skills themselves [N, D], or if decoding is open, all their actions [N, H, A]."""
         return skill if self.config.decoding == "closed" else self._decode(obs, skill)

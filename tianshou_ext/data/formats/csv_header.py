@@ -1,0 +1,99 @@
+"""Finding the header of a CSV file, and what its columns are for."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tianshou_ext.data.columns import ALIASES, STATE_ALIASES, Keys, find_names
+from tianshou_ext.errors import InputError, require
+
+SEPARATORS = ",;\t| "
+VECTOR_ROLES = ("obs", "act", "obs_next")
+# Longest first, so that obs_next_0 is not taken for a part of obs.
+STEMS = sorted([*STATE_ALIASES, *(a for role in VECTOR_ROLES for a in ALIASES[role])], key=len)[::-1]
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
+def plain(name: str) -> str:
+    return re.sub(r"\s+", "_", name.strip().lower())
+
+
+def find_header(lines: list[str], keys: Keys) -> Header:
+    """The line of names just above the first line with a number in it. Titles may come before."""
+    wanted, candidates = keys.get("obs") or [*ALIASES["obs"], *STATE_ALIASES], []
+    stems = [plain(stem) for stem in ([wanted] if isinstance(wanted, str) else wanted)]
+    for number, line in enumerate(lines):
+        line = line.lstrip("# ")  # NumPy writes its header as a comment
+        splits = {
+            one: next(csv.reader([line], delimiter=one, skipinitialspace=True), []) for one in SEPARATORS
+        }
+        separator = max(SEPARATORS[:-1], key=lambda one: len(splits[one]))
+        separator = " " if len(splits[separator]) == 1 else separator
+        names = [plain(name) for name in splits[separator]]
+        if any(_suffix(name, stem) is not None for name in names for stem in stems):
+            candidates.append(Header(number, separator, names))
+        elif candidates and any(re.fullmatch(r"[-+.,\de]*\d", name) for name in names[:2]):
+            break
+    if not candidates:
+        found = next((line.strip()[:200] for line in lines if line.strip() and line[0] != "#"), "nothing")
+        require(
+            not found.startswith("r,l,t"), "a monitor.csv has a row for each episode, and no observations"
+        )
+        raise InputError(f"no observations among: {found}. Name them with keys={{'obs': [COLUMN, ...]}}")
+    header = max(reversed(candidates), key=lambda one: len(one.names))
+    for name, count in Counter(filter(None, header.names)).items():
+        require(count == 1, f"{count} columns are named {name!r}")
+    return header
+
+
+def columns_by_role(names: list[str], keys: Keys) -> dict[str, list[int]]:
+    """The positions of each role's columns. In `keys`, a name is a column or the stem of several."""
+    chosen = {role: _chosen(names, given) for role, given in keys.items() if given}
+    taken = {column for columns in chosen.values() for column in columns}
+    stems = {
+        column: next((stem for stem in STEMS if _suffix(name, stem) is not None), name)
+        for column, name in enumerate(names)
+        if column not in taken
+    }
+    for role, stem in find_names(set(stems.values()), dict.fromkeys(keys)).items():
+        chosen[role] = _ordered(names, [column for column in stems if stems[column] == stem], stem)
+    require("obs" in chosen, f"no observations among: {', '.join(names)}. Name them with keys")
+    for role, columns in chosen.items():
+        require(role in VECTOR_ROLES or len(columns) == 1, f"{role} must be one column, not {len(columns)}")
+    return chosen
+
+
+def _chosen(names: list[str], given: str | Sequence[str]) -> list[int]:
+    wanted = [plain(name) for name in ([given] if isinstance(given, str) else given)]
+    if set(wanted) <= set(names):
+        return [names.index(name) for name in wanted]
+    columns = [column for column, name in enumerate(names) if _suffix(name, wanted[0])]
+    require(isinstance(given, str) and columns, f"{given!r} is not among the columns: {', '.join(names)}")
+    return _ordered(names, columns, wanted[0])
+
+
+def _ordered(names: list[str], columns: list[int], stem: str) -> list[int]:
+    """Numbered columns by their numbers, and named ones as they stand."""
+    suffixes = {column: _suffix(names[column], stem) or "" for column in columns}
+    if len(columns) == 1 or all(suffix and not suffix.isdigit() for suffix in suffixes.values()):
+        return columns
+    numbers = {column: int(suffix) for column, suffix in suffixes.items() if suffix.isdigit()}
+    first = min(numbers.values(), default=0)
+    require(
+        sorted(numbers.values()) == list(range(first, first + len(columns))),
+        f"{', '.join(names[column] for column in columns)} are not one numbered run: choose with keys",
+    )
+    return sorted(columns, key=numbers.__getitem__)
+
+
+def _suffix(name: str, stem: str) -> str | None:
+    """What follows `stem` in a name such as obs_3, obs[3], obs3 or obs.x; None if it is not such a name."""
+    match = re.fullmatch(rf"{re.escape(stem)}(?:[_./\[-]+(.+?)]?|(\d*))", name)
+    return match and (match[1] or match[2])

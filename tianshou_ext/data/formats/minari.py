@@ -1,0 +1,88 @@
+"""Minari datasets. Minari's own reader may build the environment, and splits long Arrow episodes wrongly."""
+
+import io
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tianshou_ext.data.arrays import one_episode
+from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
+from tianshou_ext.data.formats.hdf5 import datasets, numbered, opened
+from tianshou_ext.data.reading import Reading, Stored
+from tianshou_ext.errors import InputError, require
+
+HDF5_FILE = "main_data.hdf5"
+
+
+def read(folder: Path, reading: Reading) -> Episodes:
+    if (folder / HDF5_FILE).exists():
+        with opened(folder / HDF5_FILE) as file:
+            spaces = _spaces(folder, file.attrs)
+            sources = [
+                _decoded(datasets(file[name]), spaces, padding=0) for name in numbered(file, "episode_")
+            ]
+            return Episodes(map(one_episode, reading.read_all(sources)))
+    with arrow_errors():
+        spaces, sources = _spaces(folder, {}), []
+        for name in numbered([entry.name for entry in folder.iterdir()], ""):
+            tables = list((folder / name).glob("part-*"))
+            require(len(tables) == 1, f"episode {name} should be one table, not {len(tables)}")
+            sources.append(_decoded(table_arrays(tables[0]), spaces, padding=1))
+        return Episodes(map(one_episode, reading.read_all(sources)))
+
+
+def _spaces(folder: Path, attributes: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The leaves of the two spaces by path. Before Minari 0.5 they were attributes of the HDF5 file."""
+    file = folder / "metadata.json"
+    try:
+        metadata = json.loads(file.read_bytes()) if file.exists() else attributes
+        names = {"observations": "observation_space", "actions": "action_space"}
+        return {
+            path: leaf
+            for root, key in names.items()
+            if key in metadata
+            for path, leaf in _leaves(metadata[key], root)
+        }
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"metadata.json is damaged ({error!r})") from None
+
+
+def _leaves(space: Any, path: str) -> list[tuple[str, dict[str, Any]]]:
+    space = json.loads(space) if isinstance(space, str) else space
+    if "subspaces" not in space:
+        return [(path, {"type": space["type"], "shape": space.get("shape")})]
+    parts = space["subspaces"]
+    named = parts.items() if isinstance(parts, dict) else enumerate(parts)
+    return [leaf for key, part in named for leaf in _leaves(part, f"{path}/{key}")]
+
+
+def _decoded(arrays: dict[str, Any], spaces: dict[str, dict[str, Any]], padding: int) -> dict[str, Any]:
+    """With the spaces' shapes, and no text. In a table, every column but the observations ends in padding."""
+    decoded = {}
+    for name, array in arrays.items():
+        name = name.replace("/_index_", "/")
+        space = spaces.get(name, {})
+        if space.get("type") != "Text" and array.shape:
+            rows = array.shape[0] - padding * (not name.startswith(("observations", "infos")))
+            shape = (rows, *(space.get("shape") or array.shape[1:]))
+            dtype = np.dtype(np.uint8) if array.dtype == object else array.dtype
+            decoded[name] = Stored(shape, dtype, partial(_read, array, rows, space.get("shape")))
+    return decoded
+
+
+def _read(array: Any, rows: int, shape: list[int] | None) -> np.ndarray:
+    values = np.asarray(array)[:rows]
+    if shape is None:
+        return values
+    try:
+        if values.dtype == object or values[:1].size not in (0, np.prod(shape)):
+            values = np.array([Image.open(io.BytesIO(bytes(frame)), formats=["JPEG"]) for frame in values])
+        return values.reshape(rows, *shape)
+    except (OSError, ValueError) as error:
+        raise InputError(f"an array does not have its space's shape {shape} ({error})") from None

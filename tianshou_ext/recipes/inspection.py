@@ -1,0 +1,44 @@
+"""`tianshou-ext inspect`."""
+
+from contextlib import closing
+from typing import Any
+
+from tianshou_ext.data.summary import misfits, summarize
+from tianshou_ext.envs.make import make_env, step_limit
+from tianshou_ext.recipes.common import read_data
+from tianshou_ext.runs.config import DataConfig
+
+
+def inspect_data(config: DataConfig, env_name: str | None, env_kwargs: dict[str, Any]) -> dict[str, Any]:
+    episodes = read_data(config)
+    summary = summarize(episodes)
+    if env_name:
+        with closing(make_env(env_name, env_kwargs)) as env:
+            (problems, notes), limit = misfits(episodes, env), step_limit(env)
+        if limit and summary["steps"]["max"] > limit + 1:
+            notes.append(
+                f"episodes outlast the limit of {limit} steps: if endings are unmarked, pass --episode-length"
+            )
+        summary |= {"env": env_name, "fits": not problems, "problems": problems}
+        summary["warnings"] += notes
+    return summary
+
+
+def describe_data(summary: dict[str, Any]) -> str:
+    steps, units = summary["steps"], {"env": "the environment's", "unit": "[-1, 1]", None: "not stated"}
+    lines = [
+        "{episodes:,} episodes, {n_transitions:,} transitions; {terminated:,} terminate".format(**summary),
+        f"steps in an episode: {steps['min']} to {steps['max']}, mean {steps['mean']:.1f}",
+        *[
+            f"{name}: {array['dtype']} {tuple(array['shape'])}, from {array['min']:.4g} to {array['max']:.4g}"
+            for name, array in summary["arrays"].items()
+        ],
+        f"action units: {units[summary['action_units']]}" if "act" in summary["arrays"] else "no actions",
+        f"mean return: {summary['mean_return']:.6g}" if "mean_return" in summary else "no rewards",
+        *[f"warning: {note}" for note in summary["warnings"]],
+    ]
+    if "env" in summary:
+        lines += [f"does not fit {summary['env']}: {one}" for one in summary["problems"]] or [
+            f"fits {summary['env']}"
+        ]
+    return "\n".join(lines)
