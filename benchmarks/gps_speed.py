@@ -1,54 +1,49 @@
 """How an MDGPS iteration, rollouts included, grows with the conditions and the horizon, on one thread."""
 
-import copy
 from collections.abc import Callable
+from functools import partial
 
+import gymnasium as gym
 import torch
 from tianshou.data import Collector
 from tianshou.env import DummyVectorEnv
 from tianshou.utils import LazyLogger
 
 import tianshou_ext as ext
-from benchmarks import point_mass
 from benchmarks.timing import in_turns
 from tianshou_ext.host import epochs
+from tianshou_ext.policies.gps import costs
 
 CONDITIONS, HORIZON, ROLLOUTS = 4, 50, 5
+FIT_UPDATES = 100  # the network's fit costs the same at any size, so a long one would flatter the ratios
 
 
-def first_iteration(n_conditions: int, horizon: int) -> Callable[[], object]:
-    """The network's fit costs the same at any size and would flatter the ratios, so it is cut to one step."""
-    env, rows = point_mass.make(), n_conditions * horizon * ROLLOUTS
-    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-    fresh = ext.MDGPSPolicy(
-        **spaces, cost=point_mass.cost, n_conditions=n_conditions, horizon=horizon, fit_updates=1
+def iteration(n_conditions: int, horizon: int) -> Callable[[], object]:
+    new_env = partial(gym.make, "TianshouExt/Navigation-v0", terminate=False, max_episode_steps=horizon)
+    env, rows = new_env(), n_conditions * horizon * ROLLOUTS
+    policy = ext.MDGPSPolicy(
+        observation_space=env.observation_space,
+        action_space=env.action_space,
+        cost=costs.navigation,
+        n_conditions=n_conditions,
+        horizon=horizon,
+        fit_updates=FIT_UPDATES,
     )
-
-    def call() -> None:
-        envs = DummyVectorEnv(
-            [lambda: ext.Conditions(point_mass.make(horizon), range(n_conditions))] * ROLLOUTS
-        )
-        policy = copy.deepcopy(fresh)
-        collector = Collector(policy, envs, ext.UniformVectorReplayBuffer(rows, ROLLOUTS))
-        collector.reset()
-        next(epochs(policy, collector, steps=rows, batch_size=64, logger=LazyLogger()))
-
-    return call
+    envs = DummyVectorEnv([lambda: ext.Conditions(new_env(), range(n_conditions))] * ROLLOUTS)
+    collector = Collector(policy, envs, ext.UniformVectorReplayBuffer(rows, ROLLOUTS))
+    collector.reset()
+    return partial(next, epochs(policy, collector, steps=rows, batch_size=64, logger=LazyLogger()))
 
 
 def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    rivals = {"usual": first_iteration(CONDITIONS, HORIZON)}
-    for factor in (3, 10):
-        rivals[f"{factor} x the conditions"] = first_iteration(factor * CONDITIONS, HORIZON)
-        rivals[f"{factor} x the horizon"] = first_iteration(CONDITIONS, factor * HORIZON)
+    sizes = {"usual": (1, 1), "conditions": (10, 1), "horizon": (1, 10)}
+    rivals = {name: iteration(m * CONDITIONS, t * HORIZON) for name, (m, t) in sizes.items()}
     seconds = in_turns(rivals, turns=3, calls=1)
     usual = seconds.pop("usual")
     ratios = ", ".join(f"{name} {time / usual:.1f}" for name, time in seconds.items())
-    print(
-        f"MDGPS iteration, {CONDITIONS} conditions of {HORIZON} steps: {usual:.2f} s. Times as long: {ratios}"
-    )
+    print(f"MDGPS, {CONDITIONS} conditions of {HORIZON} steps: {usual:.2f} s. With ten times the {ratios}")
 
 
 if __name__ == "__main__":

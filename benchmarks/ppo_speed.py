@@ -27,7 +27,7 @@ from tianshou_ext.host import epochs
 from tianshou_ext.recipes.presets import policy_options
 
 HUNTER = partial(gym.make, "TianshouExt/Hunter-v0")
-N_ENVS, ROWS, BATCH, REPEAT = 8, 1024, 256, 4
+N_ENVS, ROWS, BATCH, REPEAT = 8, 256, 256, 4  # the paper's work for each step, in shorter rollouts
 
 
 def paper_policy(recipe: str) -> ext.ObjectCentricPPOPolicy:
@@ -101,7 +101,7 @@ def sb3_cycle() -> Callable[[], object]:
 def main() -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         before, peak = fresh.submit(memory_of_ocarl).result()
-    seconds = in_turns({name: forward_and_backward(name) for name in ("ocarl", "ppo")}, turns=7, calls=1)
+    seconds = in_turns({name: forward_and_backward(name) for name in ("ocarl", "ppo")}, turns=5, calls=1)
     print(
         f"OCARL, both passes at batch {BATCH}: {seconds['ocarl'] / seconds['ppo']:.2f} times IMPALA's "
         f"{seconds['ppo']:.2f} s. It takes the process from {before:.2f} to {peak:.2f} GB"

@@ -17,7 +17,7 @@ from tianshou.utils.net.continuous import ContinuousActorProbabilistic, Continuo
 import tianshou_ext as ext
 from benchmarks.timing import in_turns
 
-N_OBS, N_ACTIONS, ROWS = 17, 6, 10_000
+N_OBS, N_ACTIONS, ROWS = 17, 6, 2_000
 
 
 class Noise(gym.Env):
@@ -79,7 +79,7 @@ def main() -> None:
     torch.set_num_threads(1)
     np.random.seed(0)
     for width, batch in ((64, 128), (256, 256)):
-        seconds = in_turns(rivals(width, batch), calls=10)
+        seconds = in_turns(rivals(width, batch), turns=20, calls=10)
         ours = seconds.pop("ours")
         ratios = ", ".join(f"{name} {theirs / ours:.2f}" for name, theirs in seconds.items())
         print(f"SAC update at 2 x {width}, batch {batch}: {1000 * ours:.2f} ms. Times as long: {ratios}")

@@ -34,7 +34,7 @@ class UniformVectorReplayBuffer(VectorReplayBuffer):
     def sample_indices(self, batch_size: int | None) -> np.ndarray:
         if batch_size is None or batch_size <= 0 or self.options["sample_avail"]:
             return super().sample_indices(batch_size)
-        ends = np.cumsum(self._lengths)
+        ends = self._lengths.cumsum()
         draws = self._random_state.randint(ends[-1], size=batch_size)
-        ring = np.searchsorted(ends, draws, side="right")
+        ring = ends.searchsorted(draws, side="right")
         return self.subbuffer_edges[ring] + draws - (ends - self._lengths)[ring]

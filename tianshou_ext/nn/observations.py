@@ -16,7 +16,9 @@ from tianshou_ext.nn.normalizers import Standardizer
 
 def leaves(tree: Any, path: str = "") -> dict[str, Any]:
     """The parts of an observation or space by path, such as "arm/joints". A bare one has the path ""."""
-    if isinstance(tree, np.ndarray) and tree.dtype == object and tree.size and isinstance(tree.flat[0], dict):
+    if isinstance(tree, np.ndarray):
+        if not (tree.dtype.hasobject and tree.size and isinstance(tree.flat[0], dict)):
+            return {path: tree}
         tree = Batch(tree)  # how vector environments return dict observations
     if not isinstance(tree, Mapping | Batch):
         return {path: tree}

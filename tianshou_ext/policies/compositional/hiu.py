@@ -10,7 +10,6 @@ import gymnasium as gym
 import numpy as np
 from tianshou.data import Batch
 from tianshou.env import BaseVectorEnv
-from torch import Tensor
 
 from tianshou_ext.envs.subtasks import MarkSubtasks, SubtaskEnv, first_info, read_subtasks
 from tianshou_ext.policies.base import Learner
@@ -44,12 +43,10 @@ class _WithSubtasks(ActorCritic):
         count = self.n_subtasks if self.subtasks.reward_key in first_info(env) else 0
         return {f"subtask_{k}": (self.head(k), partial(SubtaskEnv, subtask=k, **keys)) for k in range(count)}
 
-    def _outcomes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _outcomes(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         keys = self.subtasks.reward_key, self.subtasks.terminated_key
         rew, terminated = read_subtasks(batch.info, batch.terminated, self.n_subtasks, *keys)
-        return self.tensor(np.vstack([rew.T, batch.rew])), self.tensor(
-            np.vstack([terminated.T, batch.terminated])
-        )
+        return np.vstack([rew.T, batch.rew]), np.vstack([terminated.T, batch.terminated])
 
 
 class HIUSACPolicy(_WithSubtasks, SACPolicy):

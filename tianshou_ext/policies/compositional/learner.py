@@ -152,7 +152,8 @@ class ActorCritic(Learner, OffPolicyBase):
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TrainingStats:
         obs = self.observations(batch.obs)
         rew, terminated = self._outcomes(batch)
-        report = {"reward": rew, **self._fit_critics(obs, batch, rew * self.reward_scale, terminated)}
+        rew, discount = self.tensor(rew), self.tensor(np.where(terminated, 0, self.gamma))
+        report = {"reward": rew, **self._fit_critics(obs, batch, rew * self.reward_scale, discount)}
 
         draw = self.actor(obs)
         value = self._value(self.critics, obs, draw)
@@ -171,13 +172,12 @@ class ActorCritic(Learner, OffPolicyBase):
                 tracker(tau)
         return self._stats(report, draw.weights)
 
-    def _outcomes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _outcomes(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Each task's rewards and terminals, [T, B]."""
-        return self.tensor(batch.rew[None]), self.tensor(batch.terminated[None])
+        return batch.rew[None], batch.terminated[None]
 
-    def _fit_critics(self, obs: Tensor, batch: Batch, rew: Tensor, terminated: Tensor) -> dict[str, Tensor]:
+    def _fit_critics(self, obs: Tensor, batch: Batch, rew: Tensor, discount: Tensor) -> dict[str, Tensor]:
         c, obs_next = self.config.critics, self.observations(batch.obs_next)
-        discount = self.gamma * (1 - terminated)
         with torch.inference_mode():
             value_next = self._next_value(obs_next)
         target = rew.addcmul(discount, value_next)
@@ -202,7 +202,7 @@ class ActorCritic(Learner, OffPolicyBase):
     def _value(self, critics: nn.Module, obs: Tensor, draw: Draw) -> Tensor:
         """What each task's action is worth, [T, B]: the lower of the critics."""
         q = self._q(critics, obs, draw.act)
-        return q.min(0).values
+        return q.min(0).values if q.requires_grad else q.amin(0)  # each is the faster where it is used
 
     def _next_value(self, obs_next: Tensor) -> Tensor:
         raise NotImplementedError

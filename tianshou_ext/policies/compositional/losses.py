@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import huber_loss, softplus
+from torch.nn.functional import hardtanh, huber_loss, softplus
 
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI
 
@@ -44,7 +44,7 @@ def stochastic_draw(
 
     The compound sees the heads as constants, so its loss trains the mixer and never a head.
     """
-    log_stds, weights = log_stds.clamp(*LOG_STD_RANGE), None
+    log_stds, weights = hardtanh(log_stds, *LOG_STD_RANGE), None  # a clamp, with a cheaper gradient
     if logits is not None:
         weights = logits.softmax(0) if rule == "linear" else logits.sigmoid()
         mean, log_std = compose(rule, means.detach(), log_stds.detach().exp(), weights)

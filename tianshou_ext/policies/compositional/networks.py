@@ -80,7 +80,7 @@ class _Critic(nn.Module):
         self.heads = _mlp(sizes.width if self.trunk else n_in, depth, 1, sizes, count * n_tasks)
 
     def forward(self, obs: Tensor, act: Tensor) -> Tensor:
-        x = torch.cat([self.features(obs).expand(len(act), -1, -1), act], -1)
+        x = torch.cat([self.features(obs).expand(act.shape[0], -1, -1), act], -1)
         if self.trunk is not None:
             shared = self.trunk(x.flatten(0, 1)).unflatten(1, x.shape[:2])
             x = shared.expand(-1, self.n_tasks, -1, -1).flatten(0, 1)
