@@ -103,6 +103,7 @@ def test_next_observations_are_not_taken_for_observations(load):
         (CLEAN.replace("0.75", ""), "act holds NaN or infinity in episode 1, row 0"),
         (CLEAN[:-10], "episode 1, row 1|0 or 1"),
         ("Log\n" + CLEAN.replace("2.5", "#REF!"), "line 5 has '#REF!' in 'obs_0'"),
+        (CLEAN.replace("-0.5", "(0.5)"), r"line 3 has '\(0.5\)'"),
         (CLEAN + CLEAN, "line 6 has 'obs_0'"),
         (CLEAN.replace(".", ","), "more cells than the header"),
         (CLEAN.replace(",", ";").replace("0.5;", "0,5;"), "which is decimal"),

@@ -88,11 +88,11 @@ def _numbers(cells: pd.Series, name: str) -> np.ndarray:
     """From numbers, True and False, or lists such as "[0.1 0.2]". An empty cell is NaN."""
     if cells.dtype.kind in "biuf":
         return cells.to_numpy()
-    words = cells.str.lower().str.replace(r"[\[\](),\s]+", " ", regex=True).str.strip()
+    words = cells.str.lower().str.replace(r"[\[\],\s]+", " ", regex=True).str.strip()
     parts = words.str.split(" ", expand=True).replace({"true": "1", "false": "0", "": None})
     numbers = parts.apply(pd.to_numeric, errors="coerce")
     bad = (numbers.isna() & parts.notna() & (parts != "nan")).any(axis=1)
-    bad |= ~cells.str.contains(r"[\[(]").fillna(True) & (parts.notna().sum(axis=1) > 1)
+    bad |= ~cells.str.contains("[", regex=False).fillna(True) & (parts.notna().sum(axis=1) > 1)
     for line in cells.index[bad][:1]:
         raise InputError(f"line {line} has {cells[line][:40]!r} in {name!r}, which is not a number")
     return numbers.to_numpy(float, na_value=np.nan)
