@@ -84,7 +84,7 @@ STAGES = [
             f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}")
             for name in ("ocarl", "rrl", "ppo", "smorl")
         },
-        **{f"babyai/{name}": (range(3), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
+        **{f"babyai/{name}": (range(1), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
         **{
             f"navigation/{name}": (range(3), f"{TRAIN} {name} {NAVIGATION}")
             for name in ("hiu-sac", "hiu-ddpg")
@@ -102,7 +102,7 @@ STAGES = [
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
         "cheetah/sb3": (range(3), "benchmarks.sb3_cheetah"),
         "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
-        "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 30000"),
+        "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 80000"),
     },
 ]
 

@@ -127,7 +127,7 @@ def object_tables() -> dict[str, Table]:
             [
                 "errand: 2 or 3 objects, then 8",
                 "SMORL",
-                "30,000",
+                "80,000",
                 *cells("errand/smorl", "success transfer_success", 2),
             ],
             [
