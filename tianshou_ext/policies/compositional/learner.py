@@ -151,8 +151,8 @@ class ActorCritic(Learner, OffPolicyBase):
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TrainingStats:
         obs = self.observations(batch.obs)
-        rew, terminated = self._outcomes(batch)
-        rew, discount = self.tensor(rew), self.tensor(np.where(terminated, 0, self.gamma))
+        rewards, terminated = self._outcomes(batch)
+        rew, discount = self.tensor(rewards), self.tensor(np.where(terminated, 0, self.gamma))
         report = {"reward": rew, **self._fit_critics(obs, batch, rew * self.reward_scale, discount)}
 
         draw = self.actor(obs)

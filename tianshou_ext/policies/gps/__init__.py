@@ -1,1 +1,1 @@
-"""Mirror-descent guided policy search. Outside the network, every tensor is float64."""
+"""Mirror-descent guided policy search. States are read as float32; the local models are float64."""
