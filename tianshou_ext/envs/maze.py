@@ -2,8 +2,8 @@
 
 import contextlib
 import io
+import tempfile
 from collections import deque
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -29,8 +29,13 @@ class Maze(gym.Env):
         with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about unrelated tasks
             point_maze = import_extra("gymnasium_robotics.envs.maze.point_maze", "robotics")
         layout = import_extra("gymnasium_robotics.envs.maze.maps", "robotics").LARGE_MAZE
-        self._env = point_maze.PointMazeEnv(layout, render_mode, continuing_task=False)
-        Path(self._env.tmp_xml_file_path).unlink()  # already compiled; it would be left behind
+        # It leaves its model in the temporary folder, in old releases under one name for all processes.
+        with tempfile.TemporaryDirectory() as private:
+            shared, tempfile.tempdir = tempfile.tempdir, private
+            try:
+                self._env = point_maze.PointMazeEnv(layout, render_mode, continuing_task=False)
+            finally:
+                tempfile.tempdir = shared
         self.walls = np.array(layout, dtype=bool)
         self.render_mode = render_mode
         self.observation_space = self._env.observation_space["observation"]
