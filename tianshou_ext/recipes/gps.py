@@ -18,7 +18,7 @@ from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import MDGPSRecipe
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.online import OnlineRun
-from tianshou_ext.runs.training import EVAL_SEEDS, SEED_BLOCK, start
+from tianshou_ext.runs.training import EVAL_SEEDS, first_seed, start
 
 NAVIGATION = "TianshouExt/Navigation-v0"
 BUILT_IN = {"Reacher-v5": costs.reacher, "Pendulum-v1": costs.pendulum, NAVIGATION: costs.navigation}
@@ -29,7 +29,7 @@ def train_mdgps(config: MDGPSRecipe, folder: RunFolder) -> dict[str, Any]:
     start(config, folder)
     if config.env == NAVIGATION:
         config.env_kwargs = {"terminate": False} | config.env_kwargs
-    new_env, options, first = env_factory(config), config.policy, config.seed * SEED_BLOCK % 2**31
+    new_env, options, first = env_factory(config), config.policy, first_seed(config)
     with closing(new_env()) as env:
         limit = step_limit(env)
         horizon = options.horizon = options.horizon or limit or 0

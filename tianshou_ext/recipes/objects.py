@@ -22,7 +22,7 @@ from tianshou_ext.recipes.configs import DiscoveryConfig, OCARLRecipe, PPORecipe
 from tianshou_ext.recipes.online import collector_for, episode_limit
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.online import on_policy_run, rollout_size
-from tianshou_ext.runs.training import SEED_BLOCK, start
+from tianshou_ext.runs.training import first_seed, start
 
 AnyRecipe = PPORecipe | OCARLRecipe | RRLRecipe | SMORLRecipe
 
@@ -83,7 +83,7 @@ def _detector(
     with torch.random.fork_rng(devices=[]):
         new_policy(detector=build_encoder("SpriteModel", shape, 1, 1, tile))
     given: dict[str, Any] = asdict(options) | {"tile": tile, "obs_key": keys[0] if keys else None}
-    return discover_objects(env, seed=config.seed * SEED_BLOCK % 2**31, **given), options.steps
+    return discover_objects(env, seed=first_seed(config), **given), options.steps
 
 
 def _picture(policy: ObjectCentricPPOPolicy, env: gym.Env) -> np.ndarray:

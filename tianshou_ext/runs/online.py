@@ -22,7 +22,7 @@ from tianshou_ext.runs.config import OffPolicyConfig, OnlineConfig, OnPolicyConf
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.logger import RunLogger
-from tianshou_ext.runs.training import EVAL_SEEDS, FINAL_SEEDS, SEED_BLOCK, supervise
+from tianshou_ext.runs.training import EVAL_SEEDS, FINAL_SEEDS, first_seed, supervise
 
 
 class OnlineRun:
@@ -42,7 +42,7 @@ class OnlineRun:
         for_training: Callable[[gym.Env], gym.Env] = lambda env: env,
         more_results: Callable[[], dict[str, float]] = dict,
     ) -> None:
-        self.began, self.seed = time.monotonic(), config.seed * SEED_BLOCK % 2**31
+        self.began, self.seed = time.monotonic(), first_seed(config)
         self.policy, self.config, self.folder, self.more_results = policy, config, folder, more_results
         self.evaluator = Evaluator(policy, new_env, max(config.eval_episodes, config.final_episodes))
         self.monitor = Monitor(DummyVectorEnv([lambda: for_training(new_env())] * config.n_envs))

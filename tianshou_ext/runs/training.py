@@ -23,6 +23,10 @@ LOG_ROWS = 100
 SEED_BLOCK, EVAL_SEEDS, FINAL_SEEDS = 10_000, 5_000, 7_500
 
 
+def first_seed(config: RunConfig) -> int:
+    return config.seed * SEED_BLOCK % 2**31
+
+
 def start(config: RunConfig, folder: RunFolder) -> None:
     """The first call of every recipe: check what is quick to check, and seed everything."""
     folder.require_free()
