@@ -12,7 +12,7 @@ install: $(VENV)/installed
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) torch
-	$(PIP) '$(HOST)' --editable '.[data,robotics,dev]'
+	$(PIP) '$(HOST)' --editable '.[data,robotics,export,ray,video,dev]'
 	touch $@
 
 demo: install
@@ -36,7 +36,7 @@ bench: install
 	$(BIN)/python -m benchmarks.loading_speed
 
 results: install
-	$(PIP) --editable '.[robotics,control]'
+	$(PIP) --editable '.[robotics,control,arm]'
 	$(BIN)/python -m benchmarks.learning_runs
 	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report

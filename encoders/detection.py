@@ -81,7 +81,8 @@ class Oracle(Detector):
         self.reads, self.arguments = reads, [n_categories, reads]
 
     def forward(self, labels: Tensor) -> Objects:
-        if labels.ndim != 3 or labels.min() < 0 or labels.max() > self.n_categories:
+        known = torch.compiler.is_compiling() or 0 <= labels.min() <= labels.max() <= self.n_categories
+        if labels.ndim != 3 or not known:
             raise ValueError(f"the oracle needs grids [B, rows, columns] of labels 0 to {self.n_categories}")
         centres = (coordinate_grid(*labels.shape[1:]) - 1).flatten(0, 1).to(labels.device)
         labels = labels.flatten(1).long()

@@ -24,6 +24,8 @@ def route_and_pool(
 
     Each f_s runs only on the cells where its share is not 0, which is exact for soft maps too.
     """
+    if torch.compiler.is_compiling():  # a traced graph, as for ONNX, cannot have sizes that follow the data
+        return (torch.stack([expert(cells) for expert in experts], -1) @ categories[..., None]).amax((1, 3))
     shares = categories.flatten(0, 1).T
     category, cell = shares.nonzero(as_tuple=True)
     counts = category.bincount(minlength=len(experts)).tolist()

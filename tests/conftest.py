@@ -1,4 +1,5 @@
 import os
+import shutil
 
 # Before Tianshou is imported: compiling its helpers takes longer than these tests spend in them.
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
@@ -9,6 +10,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.commands import RUNS, run
+from tests.tasks import save_line_demonstrations
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -17,3 +21,20 @@ settings.load_profile("seeded")
 def seeded():
     np.random.seed(0)
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A folder with one finished run of each recipe, and their data."""
+    folder = tmp_path_factory.mktemp("runs")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        save_line_demonstrations("data.npz")
+        for name, command in RUNS.items():
+            assert run(f"train {command} --out {name}") == 0
+    return folder
+
+
+@pytest.fixture
+def among_runs(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(trained, tmp_path / "work"))

@@ -1,5 +1,10 @@
 """Tiny environments with known answers, and demonstrations for them."""
 
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
@@ -48,6 +53,20 @@ class PixelLine(Line):
         image = np.zeros((16, 16, 3), np.uint8)
         image[:, round(7.5 * (self.x + 1))] = 255
         return image
+
+
+class Fatal(Line):
+    """Kills its process at its 25th step, if it is the one that takes away the file `kill-one`."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        with suppress(FileNotFoundError):
+            if self.steps == 25:
+                Path("kill-one").unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
 
 
 class Constant(gym.Env):

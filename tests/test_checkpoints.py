@@ -1,12 +1,27 @@
+import json
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 import tianshou_ext as ext
 from tests import stock
-from tests.subjects import new_icvf, new_skill_sac, new_skills, new_tdmpc, same, train, weights
+from tests.subjects import (
+    SUBJECTS,
+    new_icvf,
+    new_skill_sac,
+    new_skills,
+    new_tdmpc,
+    same,
+    train,
+    trained_skills,
+    weights,
+)
 from tests.tasks import DictLine, line_demonstrations
+from tests.version_1 import FIXTURES, answer
 
 
 @pytest.fixture
@@ -29,6 +44,25 @@ def test_a_damaged_file_is_named(saved, damage):
     saved.write_bytes(damage(saved.read_bytes()))
     with pytest.raises(ext.InputError, match=r"skills\.pt is damaged"):
         ext.load(saved)
+
+
+@given(place=st.floats(0, 1, exclude_max=True) | st.integers(-40, -1), bit=st.integers(0, 7))
+def test_any_flipped_bit_is_noticed(tmp_path_factory, place, bit):
+    trained_skills().save(path := tmp_path_factory.mktemp("flipped") / "skills.pt")
+    content = bytearray(path.read_bytes())
+    content[place if place < 0 else int(place * len(content))] ^= 1 << bit
+    path.write_bytes(content)
+    with pytest.raises(ext.InputError, match=r"skills\.pt is damaged"):
+        ext.load(path)
+
+
+@pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)
+def test_a_version_1_checkpoint_opens_answers_as_it_did_and_trains_on(subject):
+    policy = ext.load(FIXTURES / f"{subject.name}.pt")
+    expected = json.loads((FIXTURES / "answers.json").read_text())[subject.name]
+    np.testing.assert_allclose(answer(policy, subject), expected, atol=1e-4)
+    before = int(policy.n_updates)
+    assert train(policy, subject.kind, updates=4).n_updates > before > 0
 
 
 def test_loading_runs_no_code(tmp_path):

@@ -15,55 +15,15 @@ import pytest
 import yaml
 
 import tianshou_ext as ext
+from tests.commands import LINE, PPO, RUNS, SPLIT, SPRITES, run
 from tests.subjects import same, weights
 from tests.tasks import save_line_demonstrations
-from tianshou_ext.cli import main, parse_recipe
+from tianshou_ext.cli import parse_recipe
 from tianshou_ext.policies.base import configure
 from tianshou_ext.recipes.presets import PRESETS, policy_options
+from tianshou_ext.runs.resume.state import TrainingState
 
-LINE = "--env tests.tasks:Line"
-SHORT = "--final-episodes 4 --progress false"
-ONLINE = f"{LINE} {SHORT} --eval-episodes 2 --eval-every 150 --batch-size 16 --n-envs 2"
-PPO = f"--env tests.tasks:PixelLine {SHORT} --eval-episodes 2 --eval-every 150 --n-envs 2 --steps 200"
-SPRITES = "--discovery.steps 60 --discovery.updates 5 --discovery.tile 4"
-SPLIT = "--env TianshouExt/Navigation-v0 --steps 60"
-RUNS = {
-    "skills": f"skills {LINE} {SHORT} --data data.npz --steps 25 --policy.horizon 3",
-    "icvf": f"icvf {LINE} {SHORT} --data data.npz --steps 20 --batch-size 16",
-    "skill-sac": f"skill-sac {ONLINE} --skills skills --steps 300",
-    "tdmpc": f"tdmpc {ONLINE} --steps 300 --warmup-updates 6 --policy.action_repeat 3 --prioritized true",
-    "skill-tdmpc": f"skill-tdmpc {ONLINE} --skills skills --steps 300 --policy.distill_updates 3 "
-    "--icvf icvf --shaping.goal [0.8,1]",
-    "ppo": f"ppo {PPO} --rollout-steps 32 --policy.width 16",
-    "ocarl": f"ocarl {PPO} --rollout-steps 32 {SPRITES}",
-    "rrl": f"rrl {PPO} --rollout-steps 32",
-    "smorl": f"smorl {PPO} --rollout-steps 32 {SPRITES}",
-    "sac": f"sac {ONLINE} --steps 60 --icvf icvf --shaping.goal [0.8,1]",
-    "ddpg": f"ddpg {ONLINE} --steps 60",
-    "hiu-sac": f"hiu-sac {ONLINE} {SPLIT}",
-    "hiu-ddpg": f"hiu-ddpg {ONLINE} {SPLIT}",
-    "mdgps": f"mdgps {ONLINE} {SPLIT} --steps 240 --policy.n_conditions 2 --policy.fit_updates 3",
-}
-
-
-def run(command):
-    return main(shlex.split(command))
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        save_line_demonstrations("data.npz")
-        for name, command in RUNS.items():
-            assert run(f"train {command} --out {name}") == 0
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def inside(trained, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(trained, tmp_path / "work"))
+pytestmark = pytest.mark.usefixtures("among_runs")
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -121,11 +81,9 @@ def test_a_fractional_update_ratio_is_kept(ratio):
 
 def test_checkpoints_follow_their_interval(monkeypatch):
     saves = []
-    monkeypatch.setattr(
-        ext.SkillVAEPolicy, "save", lambda self, path: saves.append((path.name, int(self.n_updates)))
-    )
+    monkeypatch.setattr(TrainingState, "save", lambda self, step, progress: saves.append(step))
     assert run(f"train {RUNS['skills']} --checkpoint-every 10 --out often") == 0
-    assert [update for name, update in saves if name == "policy.pt"] == [10, 20, 25]
+    assert saves == [10, 20, 25]
 
 
 def test_eval_sets_a_skill_prior_beside_random_actions(capsys):
@@ -147,7 +105,7 @@ def test_the_oracle_is_named_in_results(capsys):
 @pytest.mark.parametrize(
     ("name", "entries"),
     [
-        ("ocarl", {"env_steps": 60 + 2 * 64, "detector": "SpriteModel"}),
+        ("ocarl", {"env_steps": 60 + 3 * 64, "detector": "SpriteModel"}),
         ("hiu-sac", dict.fromkeys(["subtask_0_return", "subtask_1_return"], ANY)),
         (
             "mdgps",

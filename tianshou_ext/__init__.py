@@ -32,7 +32,9 @@ if TYPE_CHECKING:
     from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
     from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy
     from tianshou_ext.runs.agent import Agent
+    from tianshou_ext.runs.export import export
     from tianshou_ext.runs.load import load
+    from tianshou_ext.runs.resume.callbacks import resumable
     from tianshou_ext.runs.value_picture import plot_value
 
 __version__ = "0.1.0"
@@ -68,9 +70,11 @@ __all__ = [
     "action_cost",
     "condition_report",
     "discover_objects",
+    "export",
     "load",
     "load_episodes",
     "plot_value",
+    "resumable",
     "seed_replay",
     "state_cost",
     "time_weight",
@@ -108,9 +112,11 @@ _HOMES = {
     "action_cost": "policies.gps.costs",
     "condition_report": "policies.gps.report",
     "discover_objects": "policies.objects.discovery",
+    "export": "runs.export",
     "load": "runs.load",
     "load_episodes": "data.load",
     "plot_value": "runs.value_picture",
+    "resumable": "runs.resume.callbacks",
     "seed_replay": "policies.skills.seeding",
     "state_cost": "policies.gps.costs",
     "time_weight": "policies.gps.costs",

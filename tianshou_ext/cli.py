@@ -2,41 +2,21 @@
 
 import argparse
 import json
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import asdict
 from importlib import import_module
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
-import jsonargparse
-import yaml
-
 from tianshou_ext import __version__
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.recipes import configs
-from tianshou_ext.recipes.presets import PRESETS
+from tianshou_ext.interrupts import Interrupted, stoppable
+from tianshou_ext.recipes.parsing import RECIPES, parse_recipe, train
+from tianshou_ext.recipes.sweep import plan_sweep, run_sweep
 from tianshou_ext.runs.config import DataConfig
-from tianshou_ext.runs.folder import RunFolder
-
-# Functions are named, not imported: torch loads only once the options are known to be sound.
-RECIPES: dict[str, tuple[type, str]] = {
-    "skills": (configs.SkillsRecipe, "skills:train_skills"),
-    "skill-sac": (configs.SkillSACRecipe, "skills:train_skill_sac"),
-    "tdmpc": (configs.TDMPCRecipe, "tdmpc:train_tdmpc"),
-    "skill-tdmpc": (configs.SkillTDMPCRecipe, "tdmpc:train_skill_tdmpc"),
-    "icvf": (configs.ICVFRecipe, "icvf:train_icvf"),
-    "ppo": (configs.PPORecipe, "objects:train_ppo"),
-    "ocarl": (configs.OCARLRecipe, "objects:train_ocarl"),
-    "rrl": (configs.RRLRecipe, "objects:train_ocarl"),
-    "smorl": (configs.SMORLRecipe, "objects:train_smorl"),
-    "sac": (configs.SACRecipe, "compositional:train"),
-    "ddpg": (configs.DDPGRecipe, "compositional:train"),
-    "hiu-sac": (configs.HIUSACRecipe, "compositional:train"),
-    "hiu-ddpg": (configs.HIUDDPGRecipe, "compositional:train"),
-    "mdgps": (configs.MDGPSRecipe, "gps:train_mdgps"),
-}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,13 +32,40 @@ def _parser() -> argparse.ArgumentParser:
     demo = commands.add_parser(
         "demo", help="solve a sparse-reward maze from demonstrations", allow_abbrev=False
     )
-    demo.add_argument("--out", help="a new folder (default: runs/demo, numbered if taken)")
+    demo.add_argument(
+        "--out", help="a new folder, or a demo's to go on with (default: runs/demo, numbered if taken)"
+    )
     demo.add_argument("--seed", type=int, default=0)
 
-    train = commands.add_parser("train", help="train a recipe into a run folder")
-    recipes = train.add_subparsers(dest="recipe", required=True)
+    training = commands.add_parser("train", help="train a recipe into a run folder, or go on with it")
+    recipes = training.add_subparsers(dest="recipe", required=True)
     for name, (config, _) in RECIPES.items():
         recipes.add_parser(name, help=config.__doc__, add_help=False)
+
+    sweep = commands.add_parser(
+        "sweep",
+        help="train a recipe for several seeds and options, on Ray",
+        epilog="Other options are the recipe's, and go to every run. In them, {seed} stands for its seed.",
+        allow_abbrev=False,
+    )
+    sweep.add_argument("recipe", choices=RECIPES, metavar="RECIPE")
+    sweep.add_argument("--out", required=True, help="the folder to hold the run folders")
+    sweep.add_argument("--seeds", nargs="+", default=["0"], metavar="N", help="such as 0 1 2, or 0-9")
+    sweep.add_argument(
+        "--grid", action="append", default=[], metavar="OPTION=A,B", help="values to try; may be repeated"
+    )
+    where = sweep.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=int, help="cores to use on this machine (default: all)")
+    where.add_argument("--address", help="a running Ray cluster, whose nodes share this folder")
+
+    plot = commands.add_parser("plot", help="draw and tabulate runs by configuration", allow_abbrev=False)
+    plot.add_argument("runs", nargs="+", metavar="RUN", help="run folders, or folders that hold them")
+    plot.add_argument("--out", required=True, nargs="+", metavar="FILE", help=".png, .pdf, .csv or .md")
+    plot.add_argument("--metric", help="a column of progress.csv (default: eval/return, or the loss)")
+
+    export = commands.add_parser("export", help="write a trained policy as ONNX", allow_abbrev=False)
+    export.add_argument("run", help="a run folder or a checkpoint")
+    export.add_argument("--out", required=True, metavar="FILE.onnx")
 
     evaluate = commands.add_parser("eval", help="play episodes with a trained policy", allow_abbrev=False)
     evaluate.add_argument("run", help="a run folder or a checkpoint")
@@ -71,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--deterministic", action=argparse.BooleanOptionalAction, help="default: as the run"
     )
+    evaluate.add_argument("--video", metavar="FILE", help="film one episode, as .mp4 or .gif")
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
 
     inspect = commands.add_parser("inspect", help="describe a data set", allow_abbrev=False)
@@ -85,54 +93,6 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--max-gb", type=float, default=DataConfig.max_gb, help="larger data is refused")
     inspect.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
-
-
-def parse_recipe(name: str, arguments: Sequence[str]) -> tuple[Any, RunFolder]:
-    """A recipe's config from its defaults, then the preset, then the config file and options in order."""
-    kind = RECIPES[name][0]
-    jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
-    presets = PRESETS.get(name, {})
-    parser = jsonargparse.ArgumentParser(
-        prog=f"tianshou-ext train {name}",
-        usage="%(prog)s --out DIR [options]",
-        epilog=f"Presets: {', '.join(presets) or 'none'}.",
-        exit_on_error=False,
-        allow_abbrev=False,
-    )
-    parser.add_argument("--out", required=True, type=str, help="The run folder to make.")
-    parser.add_argument(
-        "--config", action="config", help="A YAML file of options, such as a run's config.yaml."
-    )
-    parser.add_class_arguments(kind)
-    arguments = [_underscored(argument) for argument in arguments]
-    try:
-        given = parser.parse_args(arguments)
-        if given.preset:
-            _check_preset(name, given.preset, given.config or ())
-            parser.set_defaults(presets[given.preset])
-        options = parser.parse_args(arguments).as_dict()
-    except argparse.ArgumentError as error:
-        raise InputError(f"{error} (see {parser.prog} --help)") from None
-    folder = RunFolder(options.pop("out"))
-    del options["config"]
-    return configs.from_options(kind, options), folder
-
-
-def _check_preset(recipe: str, preset: str, config_files: Sequence[Any]) -> None:
-    for file in config_files:
-        # A run's config.yaml sets every option, and would undo the preset.
-        named = (yaml.safe_load(Path(file).read_bytes()) or {}).get("preset", preset)
-        require(named == preset, f"{file} has preset {named}, and its options would override {preset}")
-    known = PRESETS.get(recipe, {})
-    require(preset in known, f"{recipe} has no preset {preset!r}, only: {', '.join(known) or 'none'}")
-
-
-def _underscored(argument: str) -> str:
-    """--checkpoint-every and --checkpoint_every are one option."""
-    if not argument.startswith("--"):
-        return argument
-    name, equals, value = argument[2:].partition("=")
-    return f"--{name.replace('-', '_')}{equals}{value}"
 
 
 def _describe(result: dict[str, Any]) -> str:
@@ -151,24 +111,46 @@ def _describe(result: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def _run(arguments: Sequence[str]) -> str:
-    parser = _parser()
-    args, options = parser.parse_known_args(arguments)
-    if args.command == "train":
-        config, folder = parse_recipe(args.recipe, options)
-        folder.require_free()
-        result = resolve_name(f"tianshou_ext.recipes.{RECIPES[args.recipe][1]}")(config, folder)
-        return f"{folder.path}: {_describe(result) or 'done'}"
-    parser.parse_args(arguments)  # only `train` has options of its own
-    if args.command == "demo":
-        return resolve_name("tianshou_ext.recipes.demo:run_demo")(args.out, args.seed)
-    if args.command == "inspect":
-        inspection = import_module("tianshou_ext.recipes.inspection")
-        data = DataConfig(**{name: getattr(args, name) for name in vars(DataConfig())})
-        summary = inspection.inspect_data(data, args.env, args.env_kwargs)
-        return json.dumps(summary) if args.json else inspection.describe_data(summary)
-    evaluate = resolve_name("tianshou_ext.runs.evaluation:evaluate_run")
-    result = evaluate(args.run, args.env, args.episodes, args.seed, args.deterministic, args.env_kwargs)
+def _train(args: argparse.Namespace, options: list[str]) -> str:
+    config, folder = parse_recipe(args.recipe, options)
+    finished = folder.check(asdict(config))
+    summary = _describe(train(config, folder)) or "done"
+    return f"{folder.path} is already finished: {summary}" if finished else f"{folder.path}: {summary}"
+
+
+def _sweep(args: argparse.Namespace, options: list[str]) -> str:
+    runs = plan_sweep(args.recipe, args.out, args.seeds, args.grid, options)
+    failed = 0
+    for path, state, outcome in run_sweep(runs, args.address, args.workers):
+        failed += state == "failed"
+        print(f"{path} {state}: {outcome if state == 'failed' else _describe(outcome)}", flush=True)
+    require(not failed, f"{failed} of {len(runs)} runs failed: the same command tries those again")
+    return f"To compare the runs: tianshou-ext plot {shlex.quote(args.out)} --out curves.png"
+
+
+def _demo(args: argparse.Namespace) -> str:
+    return resolve_name("tianshou_ext.recipes.demo:run_demo")(args.out, args.seed)
+
+
+def _plot(args: argparse.Namespace) -> str:
+    return resolve_name("tianshou_ext.runs.plot:plot_runs")(args.runs, args.out, args.metric)
+
+
+def _export(args: argparse.Namespace) -> str:
+    return resolve_name("tianshou_ext.runs.export:export")(args.run, args.out)
+
+
+def _inspect(args: argparse.Namespace) -> str:
+    inspection = import_module("tianshou_ext.recipes.inspection")
+    data = DataConfig(**{name: getattr(args, name) for name in vars(DataConfig())})
+    summary = inspection.inspect_data(data, args.env, args.env_kwargs)
+    return json.dumps(summary) if args.json else inspection.describe_data(summary)
+
+
+def _eval(args: argparse.Namespace) -> str:
+    result = resolve_name("tianshou_ext.runs.evaluation:evaluate_run")(
+        args.run, args.env, args.episodes, args.seed, args.deterministic, args.env_kwargs, args.video
+    )
     if args.json:
         return json.dumps(result)
     if "random" in result:
@@ -177,14 +159,24 @@ def _run(arguments: Sequence[str]) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    parser, command = _parser(), None
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), stoppable():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            print(_run(sys.argv[1:] if arguments is None else arguments))
+            args, options = parser.parse_known_args(arguments)
+            if (command := args.command) in ("train", "sweep"):
+                print({"train": _train, "sweep": _sweep}[command](args, options))
+            else:
+                parser.parse_args(arguments)  # these take no options of a recipe
+                others = {"demo": _demo, "plot": _plot, "export": _export, "inspect": _inspect, "eval": _eval}
+                print(others[command](args))
     except (InputError, OSError, FloatingPointError) as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
+    except Interrupted as stop:
+        hint = ": to resume, run the same command with the same --out" * (
+            command in ("train", "sweep", "demo")
+        )
+        print(f"{stop}{hint}", file=sys.stderr)
+        return stop.exit_status
     return 0

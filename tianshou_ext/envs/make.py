@@ -10,6 +10,8 @@ import gymnasium as gym
 
 from tianshou_ext.errors import InputError, require
 
+UNDECLARED_STEP_LIMIT = 10_000
+
 
 def make_env(name: str, options: dict[str, Any] | None = None) -> gym.Env:
     """From a Gymnasium id, "module:id" (the module registers the id) or "module:factory"."""
@@ -48,3 +50,8 @@ def step_limit(env: gym.Env) -> int | None:
             return env._max_episode_steps
         env = env.env
     return None
+
+
+def limited(env: gym.Env) -> gym.Env:
+    """With a step limit, so that an episode without an end cannot hang an evaluation."""
+    return env if step_limit(env) else gym.wrappers.TimeLimit(env, UNDECLARED_STEP_LIMIT)

@@ -40,6 +40,11 @@ class Monitor(VectorEnvWrapper):
                 self.outcomes.append(outcome)
         return obs, rew, terminated, truncated, info
 
+    def recent(self) -> dict[str, float]:
+        """The summary of the last 20 episodes. Older ones are forgotten."""
+        del self.outcomes[:-20]
+        return summarize(self.outcomes)
+
 
 def summarize(outcomes: list[Outcome]) -> dict[str, float]:
     """Mean `return` with its deviation, mean `length`, and `success` where the task has one."""

@@ -30,6 +30,8 @@ class Navigation(gym.Env):
     sub_action_cost: float = 2.5
     goal_bonus: float = 0.0
     terminate: bool = True
+    render_mode: str | None = None
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
 
     def __post_init__(self) -> None:
         require(min(self.bound, self.radius) > 0, "bound and radius must be positive")
@@ -56,6 +58,13 @@ class Navigation(gym.Env):
             "success": bool(reached[2]),
         }
         return obs, float(rewards[2]), bool(ends[2]), False, info
+
+    def render(self) -> Any:
+        """The goal in green and the point in black."""
+        axis, image = np.linspace(-self.bound, self.bound, 256), np.full((256, 256, 3), 255, np.uint8)
+        for (x, y), colour in ((self.goal, (0, 160, 0)), (self.position, (0, 0, 0))):
+            image[np.hypot(axis - x, axis[::-1, None] - y) < self.bound / 40] = colour
+        return image
 
     def _place(self, position: np.ndarray, noise: float) -> np.ndarray:
         self.position = self.np_random.normal(position, noise).clip(-self.bound, self.bound)

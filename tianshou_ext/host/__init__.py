@@ -9,8 +9,22 @@ from typing import TYPE_CHECKING
 import tianshou
 
 if TYPE_CHECKING or not tianshou.__version__.startswith("1."):
-    from tianshou_ext.host.v2 import OfflineBase, OffPolicyBase, OnPolicyBase, TrainingStats, epochs
+    from tianshou_ext.host.v2 import (
+        BEFORE_COLLECT,
+        OfflineBase,
+        OffPolicyBase,
+        OnPolicyBase,
+        TrainingStats,
+        epochs,
+    )
 else:
-    from tianshou_ext.host.v1 import OfflineBase, OffPolicyBase, OnPolicyBase, TrainingStats, epochs
+    from tianshou_ext.host.v1 import (
+        BEFORE_COLLECT,
+        OfflineBase,
+        OffPolicyBase,
+        OnPolicyBase,
+        TrainingStats,
+        epochs,
+    )
 
-__all__ = ["OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+__all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]

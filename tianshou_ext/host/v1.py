@@ -7,7 +7,9 @@ from typing import Any
 from tianshou.policy.base import BasePolicy, TrainingStats
 from tianshou.trainer import OfflineTrainer, OffpolicyTrainer, OnpolicyTrainer
 
-__all__ = ["OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+__all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+
+BEFORE_COLLECT = "train_fn"
 
 
 class OnPolicyBase(BasePolicy):

@@ -18,7 +18,9 @@ from tianshou.data import Batch, ReplayBuffer
 from torch import nn
 from tqdm import tqdm
 
-__all__ = ["OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+__all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+
+BEFORE_COLLECT = "training_fn"  # the trainer's name for that callback
 
 
 class _OwnPolicy(Algorithm):

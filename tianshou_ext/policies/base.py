@@ -112,6 +112,10 @@ class Learner(nn.Module):
         """Decisions [N, A] before `map_action`, and the state for the next call; zeros mean a new episode."""
         raise NotImplementedError
 
+    def mean_decision(self, obs: Any) -> Tensor:
+        """The decisions [N, A] of the actor alone, without noise. It uses only tensors, for export."""
+        raise NotImplementedError
+
     def acts_deterministically(self, asked: bool | None) -> bool:
         by_default = not self.is_within_training_step and self.config.deterministic_eval
         return by_default if asked is None else asked
@@ -177,8 +181,15 @@ class Learner(nn.Module):
             if isinstance(attribute, torch.optim.Optimizer)
         }
 
+    def contents(self) -> dict[str, Any]:
+        optimizers = {name: optim.state_dict() for name, optim in self.optimizers().items()}
+        return {"blueprint": self.blueprint(), "weights": self.state_dict(), "optimizers": optimizers}
+
+    def restore(self, contents: dict[str, Any]) -> None:
+        self.load_state_dict(contents["weights"])
+        for name, optim in self.optimizers().items():
+            optim.load_state_dict(contents["optimizers"][name])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write weights, normalisers, optimisers, options and spaces, for `tianshou_ext.load`."""
-        optimizers = {name: optim.state_dict() for name, optim in self.optimizers().items()}
-        contents = {"blueprint": self.blueprint(), "weights": self.state_dict(), "optimizers": optimizers}
-        write_checkpoint(Path(path), contents)
+        write_checkpoint(Path(path), self.contents())

@@ -1,7 +1,9 @@
 """The checkpoint file: tensors and plain data in torch's zip format, with a format version."""
 
+import io
 import pickle
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +17,34 @@ from tianshou_ext.files import replacing
 FORMAT_VERSION = 1
 
 
-def write_checkpoint(path: Path, contents: dict[str, Any]) -> None:
+def write_checkpoint(path: Path, contents: dict[str, Any]) -> int:
+    """Returns the file's checksum, which it also ends with, as the zip archive's comment."""
+    torch.save(_plain({"format_version": FORMAT_VERSION, **contents}), archive := io.BytesIO())
+    body = archive.getbuffer()[:-2]  # all but the length of its empty comment
     with replacing(path) as file:
-        torch.save(_plain({"format_version": FORMAT_VERSION, **contents}), file)
+        file.write(body)
+        file.write(_comment(checksum := zlib.crc32(body)))
+    return checksum
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def _comment(checksum: int) -> bytes:
+    return b"\x08\x00%08x" % checksum
+
+
+def _is_intact(content: bytes, checksum: int | None) -> bool:
+    if content[-22:-18] == b"PK\x05\x06" and content.endswith(b"\0\0") and checksum is None:
+        # Without a comment, the members' own checksums must do. torch stores those but does not check them.
+        return zipfile.ZipFile(io.BytesIO(content)).testzip() is None
+    found = zlib.crc32(memoryview(content)[:-10])
+    return content.endswith(_comment(found)) and checksum in (None, found)
+
+
+def read_checkpoint(path: Path, checksum: int | None = None) -> dict[str, Any]:
     require(path.is_file(), f"{path}: no such checkpoint")
+    content = path.read_bytes()
     try:
-        with zipfile.ZipFile(path) as archive:  # torch stores checksums but does not check them
-            intact = archive.testzip() is None
-        contents = torch.load(path, map_location="cpu", weights_only=True) if intact else None
+        intact = _is_intact(content, checksum)
+        contents = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True) if intact else None
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, OSError, EOFError):
         contents = None
     if not isinstance(contents, dict) or not isinstance(contents.get("format_version"), int):

@@ -15,13 +15,13 @@ from tianshou_ext.recipes.configs import DDPGRecipe, HIUDDPGRecipe, HIUSACRecipe
 from tianshou_ext.recipes.online import collector_for, discount_for
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.online import train_off_policy
-from tianshou_ext.runs.training import start
+from tianshou_ext.runs.training import recipe
 
 POLICIES = {"sac": SACPolicy, "ddpg": DDPGPolicy, "hiu-sac": HIUSACPolicy, "hiu-ddpg": HIUDDPGPolicy}
 
 
+@recipe
 def train(config: SACRecipe | DDPGRecipe | HIUSACRecipe | HIUDDPGRecipe, folder: RunFolder) -> dict[str, Any]:
-    start(config, folder)
     options = config.policy
     if options.gamma is None:
         options.gamma = min(discount_for(config, 1) or 0.99, 0.99)

@@ -16,17 +16,17 @@ from tianshou_ext.policies.gps.policy import MDGPSPolicy
 from tianshou_ext.policies.gps.report import condition_report
 from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import MDGPSRecipe
-from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.folder import RunFolder, flattened
 from tianshou_ext.runs.online import OnlineRun
-from tianshou_ext.runs.training import EVAL_SEEDS, first_seed, start
+from tianshou_ext.runs.training import EVAL_SEEDS, first_seed, recipe
 
 NAVIGATION = "TianshouExt/Navigation-v0"
 BUILT_IN = {"Reacher-v5": costs.reacher, "Pendulum-v1": costs.pendulum, NAVIGATION: costs.navigation}
 
 
+@recipe
 def train_mdgps(config: MDGPSRecipe, folder: RunFolder) -> dict[str, Any]:
     """Each environment plays every condition once in an iteration. Conditions are seeds of `reset`."""
-    start(config, folder)
     if config.env == NAVIGATION:
         config.env_kwargs = {"terminate": False} | config.env_kwargs
     new_env, options, first = env_factory(config), config.policy, first_seed(config)
@@ -37,6 +37,8 @@ def train_mdgps(config: MDGPSRecipe, folder: RunFolder) -> dict[str, Any]:
         require(
             limit in (None, horizon), f"the horizon must be the time limit, {limit}: set max_episode_steps"
         )
+        if folder.checkpoint.exists():  # a larger budget does not add conditions
+            options.n_conditions = flattened(folder.read(folder.config)).get("policy.n_conditions")
         count = options.n_conditions = options.n_conditions or min(
             max(config.steps // (6 * config.n_envs * horizon), 1), 25
         )
@@ -48,7 +50,7 @@ def train_mdgps(config: MDGPSRecipe, folder: RunFolder) -> dict[str, Any]:
         policy = MDGPSPolicy(**spaces_of(env), cost=_cost(config), device=config.device, **asdict(options))
         rows = config.n_envs * count * horizon
         require(config.steps >= rows, f"steps must be at least {rows}, one iteration of all conditions")
-        run = OnlineRun(
+        with OnlineRun(
             policy,
             new_env,
             config,
@@ -56,8 +58,8 @@ def train_mdgps(config: MDGPSRecipe, folder: RunFolder) -> dict[str, Any]:
             UniformVectorReplayBuffer(rows, config.n_envs),
             for_training=partial(Conditions, conditions=train),
             more_results=partial(condition_report, policy, env, train, test),
-        )
-        return folder.finish(run.follow(run.epochs(rows), rows))
+        ) as run:
+            return run.follow(run.epochs(rows), rows)
 
 
 def _cost(config: MDGPSRecipe) -> Cost:

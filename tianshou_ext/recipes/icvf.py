@@ -11,13 +11,13 @@ from tianshou_ext.policies.icvf.policy import ICVFPolicy
 from tianshou_ext.recipes.common import env_factory, read_data
 from tianshou_ext.recipes.configs import ICVFRecipe
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.training import start, train_offline
+from tianshou_ext.runs.training import recipe, train_offline
 from tianshou_ext.runs.value_picture import check_dims, plot_value
 
 
+@recipe
 def train_icvf(config: ICVFRecipe, folder: RunFolder) -> dict[str, Any]:
     """An environment is optional: it gives the space to check the data against, and the picture's goal."""
-    start(config, folder)
     data, info = read_data(config), {}
     space = infer_observation_space(data)
     if config.env:
@@ -35,4 +35,4 @@ def train_icvf(config: ICVFRecipe, folder: RunFolder) -> dict[str, Any]:
     result = train_offline(policy, buffer, config, folder)
     if dims:
         plot_value(policy, data, goal, folder.picture, dims)
-    return folder.finish(result | {"stride": policy.config.stride})
+    return result | {"stride": policy.config.stride}

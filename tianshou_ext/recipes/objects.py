@@ -12,6 +12,7 @@ import torch
 from matplotlib.image import imsave
 
 from tianshou_ext.errors import require
+from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.observations import leaves
 from tianshou_ext.policies.objects.discovery import discover_objects, frame_reader
@@ -21,26 +22,28 @@ from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import DiscoveryConfig, OCARLRecipe, PPORecipe, RRLRecipe, SMORLRecipe
 from tianshou_ext.recipes.online import collector_for, episode_limit
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.online import on_policy_run, rollout_size
-from tianshou_ext.runs.training import first_seed, start
+from tianshou_ext.runs.online import OnlineRun, rollout_size
+from tianshou_ext.runs.training import first_seed, recipe
 
 AnyRecipe = PPORecipe | OCARLRecipe | RRLRecipe | SMORLRecipe
 
 
+@recipe
 def train_ppo(config: PPORecipe, folder: RunFolder) -> dict[str, Any]:
     return _train(ObjectCentricPPOPolicy, config, folder)
 
 
+@recipe
 def train_ocarl(config: OCARLRecipe | RRLRecipe, folder: RunFolder) -> dict[str, Any]:
     return _train(OCARLPolicy, config, folder)
 
 
+@recipe
 def train_smorl(config: SMORLRecipe, folder: RunFolder) -> dict[str, Any]:
     return _train(SMORLPolicy, config, folder)
 
 
 def _train(kind: type[ObjectCentricPPOPolicy], config: AnyRecipe, folder: RunFolder) -> dict[str, Any]:
-    start(config, folder)
     if config.policy.gamma is None and (limit := episode_limit(config)):
         config.policy.gamma = round(min(max(1 - 6.4 / limit, 0.9), 0.99), 4)
     with closing(env_factory(config)()) as env:
@@ -48,13 +51,17 @@ def _train(kind: type[ObjectCentricPPOPolicy], config: AnyRecipe, folder: RunFol
         detector, spent = (None, 0) if isinstance(config, PPORecipe) else _detector(config, env, new_policy)
         policy = new_policy(detector=detector)
         picture = _picture(policy, env) if detector and len(policy.observations.images) == 1 else None
-    run, rows = on_policy_run(policy, env_factory(config), config, folder, collector_for(config), spent)
-    if picture is not None:
-        imsave(folder.objects, picture)
-    result = run.follow(run.epochs(rows, repeat=config.repeat), rows)
+    rows = rollout_size(config, spent)
+    buffer = UniformVectorReplayBuffer(rows, config.n_envs)
+    with OnlineRun(
+        policy, env_factory(config), config, folder, buffer, collector_for(config), spent=spent
+    ) as run:
+        if picture is not None:
+            imsave(folder.objects, picture)
+        result = run.follow(run.epochs(rows, repeat=config.repeat), rows)
     if detector:
         result |= {"detector": type(detector).__name__, "categories": detector.n_categories}
-    return folder.finish(result)
+    return result
 
 
 def _detector(

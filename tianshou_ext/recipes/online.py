@@ -22,7 +22,6 @@ from tianshou_ext.runs.config import RunConfig
 from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import load
 from tianshou_ext.runs.online import replay, train_off_policy
-from tianshou_ext.runs.training import start
 
 P = TypeVar("P")
 
@@ -31,7 +30,6 @@ def train_over_skills(
     kind: type, config: SkillSACRecipe | SkillTDMPCRecipe, folder: RunFolder
 ) -> dict[str, Any]:
     """Train a policy of class `kind`. The environment defaults to that of the skills."""
-    start(config, folder)
     path = str(config.skills)
     require(Path(path).exists(), f"{path}: no such run")
     config.env, saved_kwargs = environment_for(path, config.env)

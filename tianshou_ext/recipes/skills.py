@@ -12,12 +12,12 @@ from tianshou_ext.recipes.configs import SkillSACRecipe, SkillsRecipe
 from tianshou_ext.recipes.online import train_over_skills
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.training import start, train_offline
+from tianshou_ext.runs.training import recipe, train_offline
 
 
+@recipe
 def train_skills(config: SkillsRecipe, folder: RunFolder) -> dict[str, Any]:
     """Without an environment, the spaces come from the data and the prior is not rolled out."""
-    start(config, folder)
     data = read_data(config)
     if config.env:
         with closing(env_factory(config)()) as env:
@@ -34,8 +34,9 @@ def train_skills(config: SkillsRecipe, folder: RunFolder) -> dict[str, Any]:
     if config.env:
         with closing(Evaluator(policy, env_factory(config), config.final_episodes)) as evaluate:
             result |= {"episodes": config.final_episodes, **evaluate(config.final_episodes, config.seed)}
-    return folder.finish(result)
+    return result
 
 
+@recipe
 def train_skill_sac(config: SkillSACRecipe, folder: RunFolder) -> dict[str, Any]:
     return train_over_skills(SkillPriorSACPolicy, config, folder)

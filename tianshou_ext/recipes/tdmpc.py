@@ -11,11 +11,11 @@ from tianshou_ext.recipes.configs import SkillTDMPCRecipe, TDMPCRecipe
 from tianshou_ext.recipes.online import collector_for, discount_for, train_over_skills
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.online import train_off_policy
-from tianshou_ext.runs.training import start
+from tianshou_ext.runs.training import recipe
 
 
+@recipe
 def train_tdmpc(config: TDMPCRecipe, folder: RunFolder) -> dict[str, Any]:
-    start(config, folder)
     if config.policy.gamma is None:
         config.policy.gamma = discount_for(config, config.policy.action_repeat)
     with closing(env_factory(config)()) as env:
@@ -23,5 +23,6 @@ def train_tdmpc(config: TDMPCRecipe, folder: RunFolder) -> dict[str, Any]:
     return train_off_policy(policy, env_factory(config), config, folder, collector_for(config))
 
 
+@recipe
 def train_skill_tdmpc(config: SkillTDMPCRecipe, folder: RunFolder) -> dict[str, Any]:
     return train_over_skills(TDMPCPriorPolicy, config, folder)

@@ -78,6 +78,8 @@ class OnlineConfig(RunConfig):
     """Stop at the first evaluation whose mean return is this high."""
     eval_episodes: int = 20
     """Episodes in each evaluation during training."""
+    env_workers: Literal["inline", "subprocess", "ray"] = "inline"
+    """Where the training environments run: in this process, in one process each, or as Ray actors."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +12,7 @@ import torch
 from tianshou.data import Collector
 from tianshou.env import DummyVectorEnv
 
-from tianshou_ext.envs.make import make_env, step_limit
+from tianshou_ext.envs.make import limited, make_env
 from tianshou_ext.envs.monitor import Monitor, summarize
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
@@ -22,21 +22,17 @@ from tianshou_ext.policies.icvf.policy import ICVFPolicy
 from tianshou_ext.policies.skills.vae import SkillVAEPolicy
 from tianshou_ext.runs.folder import environment_for
 from tianshou_ext.runs.load import load
+from tianshou_ext.runs.video import film
 
 MOST_ENVS = 20
-UNDECLARED_STEP_LIMIT = 10_000  # so that an episode without an end cannot hang an evaluation
 
 
 class Evaluator:
     """Plays seeded episodes in environments of its own."""
 
     def __init__(self, policy: Learner, new_env: Callable[[], gym.Env], n_envs: int) -> None:
-        def limited_env() -> gym.Env:
-            env = new_env()
-            return env if step_limit(env) else gym.wrappers.TimeLimit(env, UNDECLARED_STEP_LIMIT)
-
         self.policy = policy
-        self._envs = [limited_env() for _ in range(min(n_envs, MOST_ENVS))]
+        self._envs = [limited(new_env()) for _ in range(min(n_envs, MOST_ENVS))]
         try:
             policy.check_env(self._envs[0])
         except InputError as error:
@@ -75,6 +71,7 @@ def evaluate_run(
     seed: int,
     deterministic: bool | None,
     env_kwargs: dict[str, Any] | None = None,
+    video: str | None = None,
 ) -> dict[str, Any]:
     """What `tianshou-ext eval` reports."""
     require(episodes > 0, f"episodes must be positive, not {episodes}")
@@ -89,7 +86,12 @@ def evaluate_run(
         policy.config.deterministic_eval = deterministic
     name, options = environment_for(run, env)
     require(name, f"{run} names no environment: pass --env")
-    new_env = partial(make_env, str(name), options | (env_kwargs or {}))
+
+    def new_env(**more: Any) -> gym.Env:
+        return make_env(str(name), options | (env_kwargs or {}) | more)
+
+    if video:
+        film(policy, new_env, Path(video), seed)
     if isinstance(policy, SkillVAEPolicy):
         policy.action_space.seed(seed)
         random = _explore(policy, lambda: _ActionsFrom(new_env(), policy.action_space.sample), episodes, seed)

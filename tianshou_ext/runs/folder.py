@@ -1,77 +1,164 @@
-"""The files of a run."""
+"""The files of a run, and who may write them."""
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.files import UNFINISHED, write_text
+
+INPUTS = ("data", "skills", "icvf")  # the options that name files
+FREE_OPTIONS = ("progress", "checkpoint_every", "env_workers", "threads", "device")  # may change on resuming
+
+
+def flattened(options: dict[str, Any], above: str = "") -> dict[str, Any]:
+    """Nested options under their names on the command line, such as `policy.gamma`."""
+    flat: dict[str, Any] = {}
+    for name, value in options.items():
+        flat |= flattened(value, f"{above}{name}.") if isinstance(value, dict) else {f"{above}{name}": value}
+    return flat
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
+        self.record = self.path / "run.json"
         self.config = self.path / "config.yaml"
         self.progress = self.path / "progress.csv"
         self.checkpoint = self.path / "policy.pt"
+        self.replay = self.path / "replay"
         self.best = self.path / "best.pt"
         self.result = self.path / "result.json"
         self.picture = self.path / "value.png"
         self.objects = self.path / "objects.png"
+        self._lock: FileLock | None = None
+        self._asked: dict[str, Any] = {}
+        self._describe: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+    # Claiming
 
     def require_free(self) -> None:
         require(self.path.is_dir() or not self.path.exists(), f"{self.path} is a file: --out needs a folder")
         for file in (
-            self.config,
-            self.progress,
+            *self._early_files(),
             self.checkpoint,
+            self.replay,
             self.best,
             self.result,
             self.picture,
-            self.objects,
         ):
             require(not file.exists(), f"{self.path} holds another run ({file.name}): choose a new --out")
 
-    def create(self, config: dict[str, Any]) -> None:
-        """Claim the folder. Called once all input has been checked, so that bad input leaves nothing."""
-        self.require_free()
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self.config.open("x", encoding="utf-8") as file:
-            yaml.safe_dump(config, file, sort_keys=False)
+    def check(self, asked: dict[str, Any]) -> bool:
+        """Raise unless the folder is free or holds the run `asked` for, and say whether that is finished.
+
+        An option may be as it was first given, or as the recipe then settled it.
+        """
+        if not self.record.exists():
+            self.require_free()
+            return False
+        asked, first = flattened(_as_json(asked)), flattened(self.read(self.record, "asked")["asked"])
+        settled = flattened(self.read(self.config)) if self.config.exists() else first
+        for name in sorted(asked.keys() | first.keys(), key=lambda name: (name != "recipe", name)):
+            value, before = asked.get(name), first.get(name)
+            grows = name == "steps" and value and before and value > before
+            require(
+                value in (before, settled.get(name)) or grows or name in FREE_OPTIONS,
+                f"{self.path} holds another run, with {name} {before} where this has {value}: "
+                "repeat its options to go on with it, or choose a new --out",
+            )
+        require(self.checkpoint.exists() or not self.result.exists(), f"{self.checkpoint} is missing")
+        return self.result.exists() and asked.get("steps") == first.get("steps")
 
     @contextmanager
-    def freed_if_nothing_is_saved(self) -> Iterator[None]:
-        """A run that fails before its first checkpoint must not stand in the way of the corrected command."""
+    def opened(self, asked: dict[str, Any], describe: Callable[[dict], dict]) -> Iterator[bool]:
+        """A block in which `create` may be called. It is told whether the run is finished already."""
+        self._asked, self._describe = _as_json(asked), describe
         try:
-            yield
+            yield self._claim() if self.record.exists() else self.check(asked)
         except BaseException:
-            if not self.checkpoint.exists() and not self.best.exists():
-                for file in (
-                    self.config,
-                    self.progress,
-                    self.objects,
-                    *self.path.glob(f"events.*.{os.getpid()}.*"),
-                ):
-                    file.unlink(missing_ok=True)
+            # A run that fails before it saves anything must not stand in the way of the corrected command.
+            if self._lock and not any(file.exists() for file in (self.checkpoint, self.best, self.result)):
+                for file in (*self._early_files(), *self.events(), Path(self._lock.lock_file)):
+                    with suppress(OSError):
+                        file.unlink()
+                shutil.rmtree(self.replay, ignore_errors=True)
             raise
+        finally:
+            if self._lock:
+                self._lock.release()
+                self._lock = None
+
+    def create(self, config: dict[str, Any]) -> None:
+        """Called once all input has been checked, so that bad input leaves nothing."""
+        if not self._lock:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._claim()
+        record = self.read(self.record) if self.record.exists() else self._describe(self._asked)
+        for file in (self.result, *self.path.glob(UNFINISHED)):
+            file.unlink(missing_ok=True)
+        write_text(self.record, json.dumps(record | {"asked": self._asked}, indent=2) + "\n")
+        write_text(self.config, yaml.safe_dump(_as_json(config), sort_keys=False))
+
+    def _claim(self) -> bool:
+        try:
+            (lock := FileLock(self.path / ".lock")).acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"another process is writing to {self.path}: stop it, or wait for it") from None
+        try:
+            finished = self.check(self._asked)
+            if self.record.exists():
+                before = self.read(self.record, "sha256")["sha256"]
+                for name, now in self._describe(self._asked)["sha256"].items():
+                    changed = f"{self._asked[name]} has changed since {self.path} began"
+                    require(now == before.get(name), f"{changed}: choose a new --out")
+        except BaseException:
+            lock.release()
+            raise
+        self._lock = lock
+        return finished
 
     def finish(self, result: dict[str, Any]) -> dict[str, Any]:
-        self.result.write_text(json.dumps(result, indent=2) + "\n")
+        write_text(self.result, json.dumps(result, indent=2) + "\n")
         return result
+
+    # Reading
+
+    def events(self) -> list[Path]:
+        return list(self.path.glob("events.out.tfevents.*"))
+
+    def _early_files(self) -> tuple[Path, ...]:
+        return self.config, self.progress, self.objects, self.record
+
+    @staticmethod
+    def read(file: Path, *needed: str) -> dict[str, Any]:
+        """One of the run's JSON or YAML files, which must have the entries `needed`."""
+        try:
+            contents = (json.loads if file.suffix == ".json" else yaml.safe_load)(file.read_bytes())
+        except (yaml.YAMLError, ValueError):
+            contents = None
+        sound = isinstance(contents, dict) and contents.keys() >= set(needed)
+        require(sound, f"{file} is damaged, or is not the {file.stem} of a run")
+        return contents
 
     def environment(self) -> tuple[str | None, dict[str, Any]]:
         """The name and arguments of the run's environment, if it had one."""
-        if not self.config.is_file():
-            return None, {}
-        try:
-            config = yaml.safe_load(self.config.read_bytes())
-            return config["env"] and str(config["env"]), dict(config["env_kwargs"])
-        except (yaml.YAMLError, KeyError, TypeError, ValueError):
-            raise InputError(f"{self.config} is damaged, or is not the config of a run") from None
+        config = self.read(self.config) if self.config.is_file() else {}
+        name, options = config.get("env"), config.get("env_kwargs", {})
+        require(isinstance(options, dict), f"{self.config} is damaged: env_kwargs is not a mapping")
+        return name and str(name), options
+
+
+def _as_json(options: dict[str, Any]) -> dict[str, Any]:
+    """As they come back from a file, where a tuple is a list and a path is text."""
+    return json.loads(json.dumps(options, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
 
 
 def environment_for(run: str | os.PathLike[str], given: str | None) -> tuple[str | None, dict[str, Any]]:

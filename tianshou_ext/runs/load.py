@@ -33,10 +33,9 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
             raise InputError(f"it was saved without a network of your own as {name!r}")
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
             policy = _build(contents["blueprint"], networks, device)
-        policy.load_state_dict(contents["weights"])
-        for name, optim in policy.optimizers().items():
-            optim.load_state_dict(contents["optimizers"][name])
-            for group in optim.param_groups:  # a scheduler is not saved, so neither is what it did
+        policy.restore(contents)
+        for optim in policy.optimizers().values():
+            for group in optim.param_groups:  # the policy comes without its scheduler, and what that did
                 group["lr"] = group.pop("initial_lr", group["lr"])
     except InputError as error:
         raise InputError(f"{file}: {error}") from None

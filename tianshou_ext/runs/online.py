@@ -1,19 +1,17 @@
 """Runs that learn in an environment, from a replay or from fresh rollouts."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import asdict
+from contextlib import ExitStack, closing
 from fractions import Fraction
 from typing import Any
 
 import gymnasium as gym
 from tianshou.data import Collector, PrioritizedVectorReplayBuffer, ReplayBuffer
-from tianshou.env import DummyVectorEnv
 from tianshou.utils.torch_utils import policy_within_training_step
 
-from tianshou_ext.envs.monitor import Monitor, summarize
+from tianshou_ext.envs.monitor import Monitor
+from tianshou_ext.envs.rewind import Rewindable
 from tianshou_ext.errors import require
 from tianshou_ext.host import epochs
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
@@ -21,14 +19,15 @@ from tianshou_ext.policies.base import Learner
 from tianshou_ext.runs.config import OffPolicyConfig, OnlineConfig, OnPolicyConfig
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.logger import RunLogger
-from tianshou_ext.runs.training import EVAL_SEEDS, FINAL_SEEDS, first_seed, supervise
+from tianshou_ext.runs.training import EVAL_SEEDS, FINAL_SEEDS, Supervisor, first_seed
+from tianshou_ext.runs.workers import vector_env
 
 
-class OnlineRun:
-    """The training environments, their collector and the evaluations of one run.
+class OnlineRun(ExitStack):
+    """The training environments, their collector and the evaluations of one run, until its block ends.
 
-    `for_training` wraps each training environment, and `more_results` adds to every evaluation.
+    `for_training` wraps each training environment, and `more_results` adds to every evaluation. `spent` steps
+    of the budget are gone already.
     """
 
     def __init__(
@@ -41,60 +40,42 @@ class OnlineRun:
         new_collector: Callable[..., Collector] = Collector,
         for_training: Callable[[gym.Env], gym.Env] = lambda env: env,
         more_results: Callable[[], dict[str, float]] = dict,
+        spent: int = 0,
     ) -> None:
-        self.began, self.seed = time.monotonic(), first_seed(config)
-        self.policy, self.config, self.folder, self.more_results = policy, config, folder, more_results
-        self.evaluator = Evaluator(policy, new_env, max(config.eval_episodes, config.final_episodes))
-        self.monitor = Monitor(DummyVectorEnv([lambda: for_training(new_env())] * config.n_envs))
-        self.envs = policy.wrap(self.monitor)
-        self.envs.seed(self.seed)
-        self.collector = new_collector(policy, self.envs, buffer)
-        self.collector.reset(reset_buffer=False)
-        folder.create(asdict(config))
-        self.logger = RunLogger(folder, "env_steps", config.steps, config.progress)
+        super().__init__()
+        self.policy, self.config, self.more_results = policy, config, more_results
+        self.seed, episodes = first_seed(config), max(config.eval_episodes, config.final_episodes)
+        with ExitStack() as stack:
+            self.evaluator = stack.enter_context(closing(Evaluator(policy, new_env, episodes)))
+            envs = vector_env(lambda: for_training(new_env()), config.n_envs, config.env_workers)
+            self.monitor = Monitor(Rewindable(stack.enter_context(envs), self.seed))
+            self.monitor.env_steps = spent
+            self.collector = new_collector(policy, policy.wrap(self.monitor), buffer)
+            self.collector.reset(reset_buffer=False)
+            self.supervisor = Supervisor(policy, self.collector, config, folder)
+            self.push(stack.pop_all())
 
     def epochs(self, rows: int, **options: Any) -> Iterator[Any]:
         """The stock trainer's cycles of one collect of `rows` and its updates."""
-        size = self.config.batch_size
-        return epochs(self.policy, self.collector, steps=rows, batch_size=size, logger=self.logger, **options)
+        options |= {"batch_size": self.config.batch_size, "logger": self.supervisor.logger}
+        return epochs(self.policy, self.collector, steps=rows, **options)
 
     def follow(self, cycles: Iterator[Any], stride: int) -> dict[str, Any]:
         """Spend the budget, `stride` steps at most in each of `cycles`, then evaluate the final policy."""
         config, progress = self.config, (self.monitor.env_steps for _ in cycles)
-        with closing(self.evaluator), closing(self.envs):
-            watchers = self._assess, self._report, config.stop_return
-            env_steps = supervise(self.policy, config, self.folder, self.logger, progress, stride, *watchers)
-            final = self.evaluator(config.final_episodes, self.seed + FINAL_SEEDS) | self.more_results()
+        env_steps = self.supervisor.follow(progress, stride, self._assess, self._report, config.stop_return)
+        final = self.evaluator(config.final_episodes, self.seed + FINAL_SEEDS) | self.more_results()
         counts = {"env_steps": env_steps, "updates": int(self.policy.n_updates)}
-        return counts | {"episodes": config.final_episodes, **final, "seconds": time.monotonic() - self.began}
+        return counts | {"episodes": config.final_episodes, **final, "seconds": self.supervisor.seconds}
 
     def _assess(self) -> float:
         result = self.evaluator(self.config.eval_episodes, self.seed + EVAL_SEEDS) | self.more_results()
-        self.logger.record("eval", result)
+        self.supervisor.logger.record("eval", result)
         return result["return"]
 
     def _report(self) -> None:
-        del self.monitor.outcomes[:-20]
-        self.logger.record(
-            "train", summarize(self.monitor.outcomes) | {"decisions": self.collector.collect_step}
-        )
-
-
-def on_policy_run(
-    policy: Learner,
-    new_env: Callable[[], gym.Env],
-    config: OnPolicyConfig,
-    folder: RunFolder,
-    new_collector: Callable[..., Collector] = Collector,
-    spent: int = 0,
-) -> tuple[OnlineRun, int]:
-    """A run of which `spent` steps are gone already, and the rows of its rollouts."""
-    rows = rollout_size(config, spent)
-    run = OnlineRun(
-        policy, new_env, config, folder, UniformVectorReplayBuffer(rows, config.n_envs), new_collector
-    )
-    run.monitor.env_steps = spent
-    return run, rows
+        decisions = {"decisions": self.collector.collect_step}
+        self.supervisor.logger.record("train", self.monitor.recent() | decisions)
 
 
 def rollout_size(config: OnPolicyConfig, spent: int) -> int:
@@ -125,18 +106,18 @@ def train_off_policy(
         f"warmup_steps must be at most {last_start}, to leave steps to learn in",
     )
     buffer = replay(config, horizon) if buffer is None else buffer
-    run = OnlineRun(policy, new_env, config, folder, buffer, new_collector)
 
     def cycles() -> Iterator[Any]:
-        while run.monitor.env_steps < warmup:
+        while run.monitor.env_steps < warmup and not policy.n_updates:
             with policy_within_training_step(policy):
                 run.collector.collect(n_step=rows)
             yield
-        if config.warmup_updates:
+        if config.warmup_updates and not policy.n_updates:
             yield next(run.epochs(rows, updates_per_step=config.warmup_updates / rows))
         yield from run.epochs(rows, updates_per_step=config.updates_per_decision)
 
-    return folder.finish(run.follow(cycles(), stride))
+    with OnlineRun(policy, new_env, config, folder, buffer, new_collector) as run:
+        return run.follow(cycles(), stride)
 
 
 def _rows_per_collect(config: OffPolicyConfig) -> int:

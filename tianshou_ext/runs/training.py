@@ -6,108 +6,135 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from tianshou.data import Collector, ReplayBuffer
 
 from tianshou_ext.errors import InputError
 from tianshou_ext.host import epochs
+from tianshou_ext.interrupts import GRACE, stoppable
 from tianshou_ext.policies.base import Learner
 from tianshou_ext.runs.config import OfflineConfig, RunConfig
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.logger import RunLogger
+from tianshou_ext.runs.record import describe
+from tianshou_ext.runs.resume.state import TrainingState
 
 LOG_ROWS = 100
 # Each run draws its environments' seeds from its own block, so runs with different seeds share none.
 SEED_BLOCK, EVAL_SEEDS, FINAL_SEEDS = 10_000, 5_000, 7_500
+
+Config = TypeVar("Config", bound=RunConfig)
+Recipe = Callable[[Config, RunFolder], dict[str, Any]]
 
 
 def first_seed(config: RunConfig) -> int:
     return config.seed * SEED_BLOCK % 2**31
 
 
-def start(config: RunConfig, folder: RunFolder) -> None:
-    """The first call of every recipe: check what is quick to check, and seed everything."""
-    folder.require_free()
-    try:
-        torch.empty(0, device=config.device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"the device {config.device!r} cannot be used: {error}") from None
-    torch.set_num_threads(config.threads)
-    random.seed(config.seed)
-    np.random.seed(config.seed)
-    torch.manual_seed(config.seed)
+def recipe(train: Recipe[Config]) -> Recipe[Config]:
+    """Hold the folder, seed everything, and write the result. A finished run only gives its result.
 
-
-class _Every:
-    """Due once for each multiple of `interval`: at the last stop before a move of `stride` could pass it."""
-
-    def __init__(self, interval: int, stride: int) -> None:
-        self.interval, self.stride, self.passed = max(interval, 1), stride, 0
-
-    def __call__(self, step: int) -> bool:
-        before, self.passed = self.passed, (step + self.stride - 1) // self.interval
-        return self.passed > before
-
-
-def supervise(
-    policy: Learner,
-    config: RunConfig,
-    folder: RunFolder,
-    logger: RunLogger,
-    progress: Iterator[int],
-    stride: int,
-    assess: Callable[[], float | None],
-    report: Callable[[], None] = lambda: None,
-    enough: float | None = None,
-) -> int:
-    """Follow `progress`, whose count grows by `stride` at most, as far as the budget allows.
-
-    `assess` logs an evaluation and returns its score; `report` logs what else belongs in a row.
-    A score of `enough` ends the run early.
+    A run that goes on is set up again from its seed, and then `Supervisor` restores the checkpoint.
     """
-    eval_every = config.eval_every or config.steps // 10
-    evaluation_due, row_due = _Every(eval_every, stride), _Every(config.steps // LOG_ROWS, stride)
-    checkpoint_due = _Every(config.checkpoint_every or eval_every, stride)
-    best = -math.inf
-    with folder.freed_if_nothing_is_saved(), closing(logger):
-        for step in progress:
-            last = step + stride > config.steps
-            evaluate = evaluation_due(step) or last
-            if evaluate and (score := assess()) is not None and score >= best:
-                best = score
-                policy.save(folder.best)
-                last |= enough is not None and score >= enough
-            if row_due(step) or evaluate:
-                report()
-                logger.write_row(step)
-            if checkpoint_due(step) or last:
-                policy.save(folder.checkpoint)
-            logger.advance(step)
-            if last:
-                break
-    return step
+
+    @wraps(train)
+    def run(config: Config, folder: RunFolder) -> dict[str, Any]:
+        with folder.opened(asdict(config), describe) as finished:
+            if finished:
+                return folder.read(folder.result)
+            try:
+                torch.empty(0, device=config.device)
+            except (RuntimeError, AssertionError) as error:
+                raise InputError(f"the device {config.device!r} cannot be used: {error}") from None
+            torch.set_num_threads(config.threads)
+            random.seed(config.seed)
+            np.random.seed(config.seed)
+            torch.manual_seed(config.seed)
+            return folder.finish(train(config, folder))
+
+    return run
+
+
+class Supervisor:
+    """Restores the run's checkpoint if it has one, and then follows its training to the end of the budget."""
+
+    def __init__(
+        self, policy: Learner, source: Collector | ReplayBuffer, config: RunConfig, folder: RunFolder
+    ) -> None:
+        self.policy, self.config, self.folder = policy, config, folder
+        self.state = TrainingState(folder, policy, source)
+        saved = self.state.load() or {}
+        self.state.rewind()
+        self.step, self.best = saved.get("step", 0), saved.get("best", -math.inf)
+        self._began = time.monotonic() - saved.get("seconds", 0)
+        folder.create(asdict(config))
+        unit, total = "env_steps" if self.state.collection else "updates", config.steps
+        self.logger = RunLogger(folder, unit, total if config.progress else None, saved.get("log"))
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def follow(
+        self,
+        progress: Iterator[int],
+        stride: int,
+        assess: Callable[[], float | None],
+        report: Callable[[], None] = lambda: None,
+        enough: float | None = None,
+    ) -> int:
+        """Follow `progress`, whose count grows by `stride` at most, as far as the budget allows.
+
+        `assess` logs an evaluation and returns its score; `report` logs what else belongs in a row.
+        A score of `enough` ends the run early.
+        """
+        config, logger = self.config, self.logger
+        eval_every = config.eval_every or config.steps // 10
+
+        def over() -> bool:
+            return self.step + stride > config.steps or (enough is not None and self.best >= enough)
+
+        def due(interval: int) -> bool:
+            """Once for each multiple of `interval`: at the last stop before a move could pass it."""
+            interval, reach = max(interval, 1), stride - 1
+            return over() or (self.step + reach) // interval > (before and (before + reach) // interval)
+
+        with closing(logger), stoppable(GRACE) as stop:
+            while not over():
+                before, self.step = self.step, next(progress)
+                if (evaluate := due(eval_every)) and (score := assess()) is not None and score >= self.best:
+                    self.best = score
+                    self.policy.save(self.folder.best)
+                if due(config.steps // LOG_ROWS) or evaluate:
+                    report()
+                    logger.write_row(self.step)
+                logger.advance(self.step)
+                if (stopping := stop.take()) or due(config.checkpoint_every or eval_every):
+                    counters = {"step": self.step, "best": self.best, "seconds": self.seconds}
+                    self.state.save(self.step, counters | {"log": logger.state()})
+                if stopping:
+                    break
+        return self.step
 
 
 def train_offline(policy: Any, data: Any, config: OfflineConfig, folder: RunFolder) -> dict[str, Any]:
-    """Make `config.steps` updates. The caller adds to the result and finishes the folder."""
-    began = time.monotonic()
+    """Make `config.steps` updates. The caller adds to the result."""
     buffer = policy.process_buffer(data)
     if config.decay_lr:
-        policy.lr_scheduler = torch.optim.lr_scheduler.LinearLR(policy.optim, 1.0, 0.02, config.steps)
-    folder.create(asdict(config))
-    logger = RunLogger(folder, "updates", config.steps, config.progress)
-    validation: dict[str, float] = {}
+        policy.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
+            policy.optim, lambda done: 1 - 0.98 * done / config.steps
+        )
+    run = Supervisor(policy, buffer, config, folder)
 
     def assess() -> float | None:
-        validation.update(policy.validate())
-        logger.record("validation", validation)
+        run.logger.record("validation", validation := policy.validate())
         return -validation["loss"] if "loss" in validation else None
 
-    stride = math.gcd(10, config.steps, config.eval_every or 0, config.checkpoint_every or 0)
-    trainer = epochs(policy, buffer, steps=stride, batch_size=config.batch_size, logger=logger)
-    updates = supervise(
-        policy, config, folder, logger, (int(policy.n_updates) for _ in trainer), stride, assess
-    )
-    return {"env_steps": 0, "updates": updates, "validation": validation, "seconds": time.monotonic() - began}
+    stride = math.gcd(10, config.steps, run.step, config.eval_every or 0, config.checkpoint_every or 0)
+    trainer = epochs(policy, buffer, steps=stride, batch_size=config.batch_size, logger=run.logger)
+    updates = run.follow((int(policy.n_updates) for _ in trainer), stride, assess)
+    return {"env_steps": 0, "updates": updates, "validation": policy.validate(), "seconds": run.seconds}

@@ -15,10 +15,14 @@ from tianshou_ext.errors import InputError, require
 PICKLES = (".pkl", ".pickle", ".pt", ".pth")
 
 
+def located(path: Path) -> Path:
+    """`path`, or if there is none, the folder of the Minari dataset with that id."""
+    dataset = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
+    return dataset if not path.exists() and dataset.is_dir() else path
+
+
 def read_path(path: Path, reading: Reading) -> Episodes:
-    if not path.exists():
-        path = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
-        require(path.is_dir(), "no such file, folder or local Minari dataset")
+    require((path := located(path)).exists(), "no such file, folder or local Minari dataset")
     if path.is_dir():
         return _read_folder(path, reading)
     suffix = path.suffix.lower()

@@ -28,9 +28,9 @@ class DDPGPolicy(ActorCritic):
         self.actor_target, self.critics_target = self._new_target(self.actor), self._new_target(self.critics)
         self.register_buffer("n_decisions", torch.zeros_like(self.n_updates))
 
-    def _act(self, obs: Tensor, task: int, state: Batch | None, deterministic: bool) -> tuple[Tensor, Any]:
+    def _act(self, obs: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, Any]:
         evaluating_target = self.config.evaluate_target and not self.is_within_training_step
-        act = (self.actor_target if evaluating_target else self.actor)(obs).act[task]
+        act = (self.actor_target if evaluating_target else self.actor)(obs).act[self._acting]
         if deterministic:
             return act, None
         c = self.config.noise

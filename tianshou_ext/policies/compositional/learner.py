@@ -130,10 +130,16 @@ class ActorCritic(Learner, OffPolicyBase):
             return flat.new_empty(len(flat), self.n_actions).uniform_(-1, 1), None
         if self.is_within_training_step and self.config.normalize == "running":
             self.observations.observe(flat)
-        task = -1 if self.subtasks.acting is None else self.subtasks.acting
-        return self._act(self.observations.standardize(flat), task, state, deterministic)
+        return self._act(self.observations.standardize(flat), state, deterministic)
 
-    def _act(self, obs: Tensor, task: int, state: Batch | None, deterministic: bool) -> tuple[Tensor, Any]:
+    def mean_decision(self, obs: Any) -> Tensor:
+        return self._act(self.observations(obs), None, deterministic=True)[0]
+
+    @property
+    def _acting(self) -> int:
+        return -1 if self.subtasks.acting is None else self.subtasks.acting
+
+    def _act(self, obs: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, Any]:
         raise NotImplementedError
 
     # Learning

@@ -55,9 +55,9 @@ class SACPolicy(ActorCritic):
     def rule(self) -> str:
         return getattr(self.config, "composition", "product")
 
-    def _act(self, obs: Tensor, task: int, state: Batch | None, deterministic: bool) -> tuple[Tensor, None]:
+    def _act(self, obs: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, None]:
         draw = self.actor(obs)
-        return draw.mean[task].tanh() if deterministic else draw.act[task], None
+        return draw.mean[self._acting].tanh() if deterministic else draw.act[self._acting], None
 
     def _value(self, critics: nn.Module, obs: Tensor, draw: Draw) -> Tensor:
         """Q − α·(log π − log prior)."""

@@ -159,6 +159,9 @@ class MDGPSPolicy(Learner, OnPolicyBase):
             act += apply(torch.linalg.cholesky(acting.cov if acting else self.variance.diag()), noise)
         return Batch(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=state)
 
+    def mean_decision(self, obs: Any) -> Tensor:
+        return self._network_action(self.observations(obs))
+
     def _smooth_noise(self, state: Batch | None, t: np.ndarray) -> tuple[Tensor, Batch]:
         c, fresh = self.config, torch.randint(1, 2**62, t.shape).numpy()
         seeds = fresh if state is None else np.where(state.seed, state.seed, fresh)

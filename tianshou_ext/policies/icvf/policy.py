@@ -200,14 +200,16 @@ class ICVFPolicy(Learner, OfflineBase):
             goals.shape[:-1] in ((), leading), f"give one goal or {leading}, not {tuple(goals.shape[:-1])}"
         )
         require(goals.isfinite().all(), "the goal holds NaN or infinity")
-        encode, network = self.eval().online.values()
+        self.eval()
         chunks = (
             x.expand_as(states).reshape(-1, states.shape[-1]).split(QUERY_ROWS) for x in (states, goals)
         )
-        values = [
-            network(encode(s), encode(g), encode(self._intent(g))) for s, g in zip(*chunks, strict=True)
-        ]
-        return torch.cat(values, 1).mean(0).view(leading).cpu().numpy()
+        return torch.cat(list(map(self.mean_value, *chunks))).view(leading).cpu().numpy()
+
+    def mean_value(self, states: Tensor, goals: Tensor) -> Tensor:
+        """As `value`, [N], for rows [N, O] from `observations`."""
+        encode, network = self.online.values()
+        return network(encode(states), encode(goals), encode(self._intent(goals))).mean(0)
 
     def closeness(self, obs: Any, goal: Any) -> np.ndarray:
         """The value, scaled to be 1 at the goal and 0 out of its reach: γ to the transitions between."""

@@ -37,7 +37,7 @@ class Perception(nn.Module):
         """The fields of the detector's `Objects`, or nothing."""
         if self.detector is None:
             return {}
-        seen = self.observations.tensors(obs)[self.labels_key or self.observations.images[0]]
+        seen = self.seen_by_detector(obs)
         try:
             objects = self.detector(seen)
             self.detector.check(objects, len(seen))
@@ -47,6 +47,9 @@ class Perception(nn.Module):
             kept = torch.rand_like(objects.presence) >= self.miss_rate
             objects = objects._replace(presence=objects.presence * kept)
         return {name: field.cpu().numpy() for name, field in objects._asdict().items()}
+
+    def seen_by_detector(self, obs: Any) -> torch.Tensor:
+        return self.observations.tensors(obs)[self.labels_key or self.observations.images[0]]
 
     def inputs(self, obs: Any, detected: Any) -> tuple:
         """A tensor or a dict of them, and then the `Objects` if there is a detector."""

@@ -144,6 +144,11 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
             result.policy = Batch(value_and_logp=numbers, version=version, **objects)
         return result
 
+    def mean_decision(self, obs: Any) -> Tensor:
+        objects = self.detector(self.perception.seen_by_detector(obs))._asdict() if self.detector else {}
+        outputs = self.head(self.encoder(*self.perception.inputs(obs, objects)))[:, 1:]
+        return outputs.argmax(-1) if isinstance(self.action_space, gym.spaces.Discrete) else outputs
+
     def map_action(self, act: np.ndarray) -> np.ndarray:
         space: gym.Space = self.action_space
         if isinstance(space, gym.spaces.Discrete):

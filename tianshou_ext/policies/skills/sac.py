@@ -94,6 +94,9 @@ class SkillPriorSACPolicy(Learner, OffPolicyBase):
         actor = Gaussian.from_head(self.actor(self.observations(obs)))
         return self._bound(actor, actor.mean if deterministic else actor.sample()), None
 
+    def mean_decision(self, obs: Any) -> Tensor:
+        return self.choose(obs, None, deterministic=True)[0]
+
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self.check_replay(batch)
         return batch

@@ -197,6 +197,15 @@ class SkillVAEPolicy(Learner, OfflineBase):
         """p(z | s) for observations [N, O] from `observations.flatten`."""
         return Gaussian.from_head(self.prior(self.observations.standardize(flat)))
 
+    def mean_decision(self, obs: Any) -> Tensor:
+        """The prior's likeliest skills."""
+        limit = self.config.skill_range
+        return self.prior_at(self.observations.flatten(obs)).mean.clamp(-limit, limit)
+
+    def decode(self, obs: Any, skill: Tensor) -> Tensor:
+        """Actions before `map_action`: [N, 1, A], or if decoding is open, [N, H, A]."""
+        return self.decoder(self.features(self.observations(obs))[:, None], skill)
+
     @torch.no_grad()
     def encode(self, obs: Any, act: np.ndarray) -> np.ndarray:
         """The likeliest skills [N, D] for windows of observations [N, H, ...] and actions in [-1, 1]."""
@@ -218,8 +227,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
     @torch.no_grad()
     def _decode(self, obs: Any, skill: np.ndarray) -> np.ndarray:
         self.eval()  # the trainer switches back for each update
-        features = self.features(self.observations(obs))
-        return self.decoder(features[:, None], self.tensor(skill)).cpu().numpy()
+        return self.decode(obs, self.tensor(skill)).cpu().numpy()
 
     def choose(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch]:
         """Follow a skill from the prior, drawn anew every H steps."""

@@ -88,6 +88,9 @@ class LatentPlanner(Learner, OffPolicyBase):
         with seeded(0, z.device) if deterministic else nullcontext():
             return self._plan(z, self._openings(flat), state, deterministic)
 
+    def mean_decision(self, obs: Any) -> Tensor:
+        return self.actor(self.model.encoder(self.observations(obs)), deterministic=True)
+
     def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
         """The actions before the first update."""
         act = flat.new_zeros(len(flat), self.n_actions)

@@ -1,0 +1,107 @@
+"""`tianshou-ext sweep`: one recipe for several seeds and options, each run a task on Ray."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.interrupts import Interrupted
+from tianshou_ext.recipes.parsing import parse_recipe, train
+from tianshou_ext.runs.cluster import ray_cluster
+from tianshou_ext.runs.folder import RunFolder
+
+MOST_RUNS = 1000
+RESTARTS = 5  # of a run whose worker dies
+
+Run = tuple[Any, RunFolder]
+
+
+def plan_sweep(
+    recipe: str, out: str, seeds: Sequence[str], grid: Sequence[str], options: Sequence[str]
+) -> list[Run]:
+    """Every run's config, checked, and its folder, such as OUT/policy.tau=0.01/seed-0."""
+    axes, ranges = dict(map(_axis, grid)), [_seeds(part) for text in seeds for part in text.split(",")]
+    require(len(axes) == len(grid), "--grid names an option twice")
+    given = {option.partition("=")[0].replace("-", "_") for option in options}
+    require("__seed" not in given and "seed" not in axes, "give the seeds as --seeds")
+    for name in axes:
+        require(f"__{name}" not in given and name != "out", f"{name} is both in --grid and an option")
+    count = sum(map(len, ranges)) * math.prod(map(len, axes.values()))
+    require(count <= MOST_RUNS, f"that is {count} runs, and a sweep may have {MOST_RUNS}")
+    runs = []
+    for *values, seed in product(*axes.values(), [seed for part in ranges for seed in part]):
+        chosen = [f"{name}={value}" for name, value in zip(axes, values, strict=True)]
+        path = Path(out, *(quote(one, safe="=,") for one in chosen), f"seed-{seed}")
+        own = [one.replace("{seed}", str(seed)) for one in (*options, *(f"--{one}" for one in chosen))]
+        runs.append(parse_recipe(recipe, ["--progress=false", *own, f"--seed={seed}", f"--out={path}"]))
+    require(len({folder.path for _, folder in runs}) == count, "a seed or a value of --grid is given twice")
+    return runs
+
+
+def _seeds(text: str) -> range:
+    found = re.fullmatch(r"(\d{1,10})(?:-(\d{1,10}))?", text)
+    seeds = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+    require(seeds, f"a seed is a number, or a range such as 0-9, not {text!r}")
+    return seeds
+
+
+def _axis(text: str) -> tuple[str, list[str]]:
+    """Commas part the values, except within brackets, braces and quotes."""
+    name, _, values = text.partition("=")
+    try:
+        nodes = yaml.compose(listed := f"[{values}]").value
+    except yaml.YAMLError:
+        nodes = []
+    require(name and nodes, f"--grid takes OPTION=VALUE,VALUE,..., not {text!r}")
+    parts = [listed[n.start_mark.index : n.end_mark.index] if n.id != "scalar" else n.value for n in nodes]
+    return name.lstrip("-").replace("-", "_"), parts
+
+
+def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterator[tuple[Path, str, Any]]:
+    """As each run ends: its folder, then "skipped" or "done" and its result, or "failed" and the reason."""
+    threads = max(config.threads for config, _ in runs)
+    require(cpus is None or cpus >= threads, f"--workers must be at least {threads}, the threads of a run")
+    finished = [folder.check(asdict(config)) for config, folder in runs]
+    for (_, folder), skip in zip(runs, finished, strict=True):
+        if skip:
+            yield folder.path, "skipped", folder.read(folder.result)
+    if all(finished):
+        return
+    with ray_cluster(address, cpus) as ray:
+        # One call each, so that every run has a fresh process.
+        task = ray.remote(max_calls=1, max_retries=RESTARTS, retry_exceptions=[InterruptedError])(_work)
+        pending = {}
+        for (config, folder), skip in zip(runs, finished, strict=True):
+            needs = {"CPU": config.threads, "GPU": int(config.device.startswith("cuda"))}
+            for name, count in needs.items() if address is None else ():  # a cluster may yet grow
+                require(
+                    count <= ray.cluster_resources().get(name, 0),
+                    f"a run needs {count} {name}: Ray has fewer",
+                )
+            if not skip:
+                sized = task.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"])
+                pending[sized.remote(config, str(folder.path), str(Path.cwd()))] = folder.path
+        while pending:
+            for reference in ray.wait(list(pending), timeout=0.5)[0]:
+                try:
+                    state, outcome = "done", ray.get(reference)
+                except ray.exceptions.RayError as error:
+                    cause = getattr(error, "cause", error)
+                    state, outcome = "failed", cause if isinstance(cause, InputError) else repr(cause)
+                yield pending.pop(reference), state, outcome
+
+
+def _work(config: Any, out: str, directory: str) -> dict[str, Any]:
+    os.chdir(directory)
+    try:
+        return train(config, RunFolder(out))
+    except Interrupted as stop:  # as when a node is taken away; Ray would read it as a cancellation
+        raise InterruptedError(str(stop)) from None

@@ -1,0 +1,97 @@
+"""`tianshou-ext export`: a policy as an ONNX file that has been checked against its agent."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tianshou_ext.errors import InputError, import_extra, require
+from tianshou_ext.files import replacing
+from tianshou_ext.nn.observations import Observations
+from tianshou_ext.policies.icvf.policy import ICVFPolicy
+from tianshou_ext.policies.tdmpc.policy import LatentPlanner
+from tianshou_ext.runs.agent import Agent
+from tianshou_ext.runs.graphs import Graph, ValueGraph
+from tianshou_ext.runs.load import load
+
+CHECKED_STEPS, TOLERANCE = 64, 1e-3
+ACTOR_ONLY = "This is TD-MPC's actor, without the planner, and may do worse than the agent."
+
+
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks: torch.nn.Module) -> str:
+    """Write the policy saved at `run` to the ONNX file `out`, and describe its inputs and outputs.
+
+    It acts as `Agent` does with `deterministic=True`. `networks` are your own, as for `load`.
+    """
+    require(Path(out).suffix.lower() == ".onnx", f"{out} should end in .onnx")
+    runtime = import_extra("onnxruntime", "export")
+    import_extra("onnxscript", "export")
+    policy, notes = load(run, **networks), []
+    require(policy.n_updates, f"{run} has made no update yet")
+    if isinstance(policy, LatentPlanner):
+        policy.config.act_with, policy.config.mixed_precision = "actor", False
+        notes.append(ACTOR_ONLY)
+    if getattr(policy.config, "miss_rate", 0):
+        policy.perception.miss_rate = 0
+        notes.append("The detector's simulated misses are left out.")
+    graph = ValueGraph(policy) if isinstance(policy, ICVFPolicy) else Graph(policy)
+    model = _traced(graph)
+    model.doc_string = " ".join([f"{type(policy).__name__} of tianshou-ext.", *notes])
+    content = model.SerializeToString()
+    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    gap = max(
+        np.abs(theirs - ours).max() / max(np.abs(ours).max(), 1) for theirs, ours in _answers(session, graph)
+    )
+    require(
+        gap <= TOLERANCE, f"the exported model differs from the agent by {gap:.2g}, so it was not written"
+    )
+    with replacing(Path(out)) as file:
+        file.write(content)
+    sides = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
+    lines = [f"{side}: " + ", ".join(f"{x.name} {x.shape}" for x in ports) for side, ports in sides.items()]
+    return "\n".join([f"{out} is within {gap:.1g} of the agent over {CHECKED_STEPS} steps.", *lines, *notes])
+
+
+def _traced(graph: Graph) -> Any:
+    arguments = tuple(map(torch.from_numpy, graph.inputs.values()))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            names: dict[str, Any] = {"input_names": list(graph.inputs), "output_names": graph.outputs}
+            program: Any = torch.onnx.export(graph.eval(), arguments, dynamo=True, verbose=False, **names)
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(f"torch cannot export this policy: {cause}") from None
+    return program.model_proto
+
+
+def _answers(session: Any, graph: Graph) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The model's and the agent's, over one episode of made-up observations."""
+    policy, feed, agent = graph.policy, dict(graph.inputs), Agent(graph.policy, deterministic=True)
+    rng, names = np.random.default_rng(0), list(feed)
+    for _ in range(CHECKED_STEPS):
+        drawn = [_plausible(policy.single_frame, rng) for _ in range(1 + isinstance(graph, ValueGraph))]
+        for name, part in zip(names, [part for one in drawn for part in one.values()], strict=False):
+            feed[name] = part[None].astype(feed[name].dtype)
+        answer, *state = session.run(None, {port.name: feed[port.name] for port in session.get_inputs()})
+        feed |= {name.removeprefix("next_"): x for name, x in zip(graph.outputs[1:], state, strict=True)}
+        observed = [one.get("", one) for one in drawn]
+        yield answer[0], policy.value(*observed) if isinstance(graph, ValueGraph) else agent.act(*observed)
+
+
+def _plausible(observations: Observations, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """One observation within the spaces' bounds."""
+    parts = {}
+    for path, space in observations.spaces.items():
+        space.seed(int(rng.integers(2**31)))
+        parts[path] = (
+            space.sample()
+            if space.dtype.kind != "f"
+            else rng.normal(size=space.shape).clip(space.low, space.high).astype(np.float32)
+        )
+    return parts

@@ -1,0 +1,110 @@
+"""A replay buffer on disk, as one file for the rows that each checkpoint added."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tianshou.data import PrioritizedReplayBuffer, ReplayBuffer
+from tianshou.data.batch import alloc_by_keys_diff
+
+from tianshou_ext.errors import require
+from tianshou_ext.files import UNFINISHED
+from tianshou_ext.policies.checkpoint import read_checkpoint, write_checkpoint
+from tianshou_ext.runs.resume.plain import from_plain, to_plain
+
+RING_STATE = ("_insertion_idx", "_size", "_ep_start_idx", "_ep_return", "_ep_len")
+
+
+class ReplayFiles:
+    """Mirrors the rings of `buffer`, one for each environment, in `folder`.
+
+    A file is named by the steps that it covers, and is deleted once the buffer has overwritten all its rows.
+    """
+
+    def __init__(self, folder: Path, buffer: ReplayBuffer) -> None:
+        self.folder, self.buffer = folder, buffer
+        self.rings = list(getattr(buffer, "buffers", [buffer]))
+        self.capacity, self.offsets = self.rings[0].maxsize, buffer.subbuffer_edges[:-1]
+        self.files: list[dict[str, Any]] = []
+        self.step, self._saved_ends = -1, np.zeros(len(self.rings), int)
+
+    def save(self, step: int, added: int) -> dict[str, Any]:
+        """Write the `added` rows since the last save, and return what `load` needs beside the files."""
+        ends, sizes = (np.array([getattr(ring, name) for ring in self.rings]) for name in RING_STATE[:2])
+        counts = (ends - self._saved_ends) % self.capacity
+        if counts.sum() != added or not self.files:  # a ring went all the way round, or was filled by hand
+            counts = sizes
+            if self.files and added >= self.buffer.maxsize:
+                warnings.warn("the replay is overwritten between checkpoints: each saves all", stacklevel=2)
+        files = self.files
+        if counts.any():
+            name = f"replay_{self.step + 1:011}_{step:011}.pt"
+            places = [np.arange(end - n, end) % self.capacity for end, n in zip(ends, counts, strict=True)]
+            rows = np.concatenate([offset + own for offset, own in zip(self.offsets, places, strict=True)])
+            contents = {"places": places, "rows": self.buffer._meta[rows]}
+            checksum = write_checkpoint(self.folder / name, to_plain(contents))
+            files, self.step = [*files, {"name": name, "counts": counts, "checksum": checksum}], step
+        while files and (sum(file["counts"] for file in files[1:]) >= sizes).all():
+            files = files[1:]
+        self.files, self._saved_ends = files, ends
+        state = {"files": files, "step": self.step, "capacity": self.capacity}
+        state["rings"] = [{name: getattr(ring, name) for name in RING_STATE} for ring in self.rings]
+        if isinstance(self.buffer, PrioritizedReplayBuffer):
+            held = zip(self.offsets, sizes, strict=True)
+            state["priorities"] = [self.buffer.weight[offset + np.arange(size)] for offset, size in held]
+            state["max_priority"] = self.buffer._max_prio
+        return state
+
+    def prune(self) -> None:
+        """Once a checkpoint is safe, delete the files that it does not name."""
+        named = {file["name"] for file in self.files}
+        for path in (*self.folder.glob("replay_*.pt"), *self.folder.glob(UNFINISHED)):
+            if path.name not in named:
+                path.unlink()
+
+    def check(self, state: dict[str, Any]) -> None:
+        """Raise unless `load` would succeed."""
+        rings, prioritized = state["rings"], isinstance(self.buffer, PrioritizedReplayBuffer)
+        require(
+            len(rings) == len(self.rings)
+            and state["capacity"] <= self.capacity
+            and prioritized == ("priorities" in state),
+            f"the replay in {self.folder} needs a buffer of the same kind as before, with {len(rings)} "
+            f"environments and {len(rings) * state['capacity']} rows or more",
+        )
+        for file in state["files"]:
+            self._read(file)
+
+    def load(self, state: dict[str, Any]) -> None:
+        """In a buffer of the same size, each row goes back to its place. A larger one starts oldest first."""
+        capacity, rings, buffer = state["capacity"], state["rings"], self.buffer
+        grown = capacity < self.capacity
+        oldest = [ring["_insertion_idx"] if grown and ring["_size"] == capacity else 0 for ring in rings]
+
+        def rows_at(places: list[np.ndarray]) -> np.ndarray:
+            each = zip(self.offsets, places, oldest, strict=True)
+            return np.concatenate([offset + (own - first) % capacity for offset, own, first in each])
+
+        for file in state["files"]:
+            contents = self._read(file)
+            alloc_by_keys_diff(buffer._meta, contents["rows"], buffer.maxsize, False)
+            buffer._meta[rows_at(contents["places"])] = contents["rows"]
+        if state["files"]:
+            buffer.set_batch(buffer._meta)  # so that the rings see it
+        for ring, saved, first in zip(self.rings, rings, oldest, strict=True):
+            vars(ring).update(saved)
+            ring._ep_start_idx = (ring._ep_start_idx - first) % capacity
+            ring._insertion_idx = ring._size if grown else ring._insertion_idx
+            ring.last_index[0] = (ring._insertion_idx - 1) % max(ring._size, 1)
+        buffer.last_index = self.offsets + [ring.last_index[0] for ring in self.rings]
+        buffer._lengths = np.array([len(ring) for ring in self.rings])
+        if "priorities" in state and len(buffer):
+            places = [np.arange(len(ring)) for ring in self.rings]
+            buffer.weight[rows_at(places)] = np.concatenate(state["priorities"])
+            buffer._max_prio = state["max_priority"]
+        self.files, self.step = [] if grown else state["files"], state["step"]
+        self._saved_ends = np.array([ring._insertion_idx for ring in self.rings])
+
+    def _read(self, file: dict[str, Any]) -> dict[str, Any]:
+        return from_plain(read_checkpoint(self.folder / Path(file["name"]).name, file["checksum"]))

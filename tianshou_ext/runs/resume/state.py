@@ -1,0 +1,94 @@
+"""All of training as one checkpoint: the policy's file with a `training` entry, and the replay's files."""
+
+from typing import Any
+
+import torch
+from tianshou.data import Collector, ReplayBuffer
+
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.policies.base import Learner
+from tianshou_ext.policies.checkpoint import read_checkpoint, write_checkpoint
+from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.resume.collection import Collection
+from tianshou_ext.runs.resume.generators import generator_states, set_generator_states
+from tianshou_ext.runs.resume.plain import from_plain, to_plain
+from tianshou_ext.runs.resume.replay import ReplayFiles
+
+
+class TrainingState:
+    """Saves and restores `policy` with its `source`: a collector, or the buffer of an offline run.
+
+    Both happen between one cycle of collecting and updating and the next.
+    """
+
+    def __init__(self, folder: RunFolder, policy: Learner, source: Collector | ReplayBuffer) -> None:
+        self.path, self.policy = folder.checkpoint, policy
+        self.collection = Collection(source) if isinstance(source, Collector) else None
+        self.buffer = source.buffer if self.collection else source
+        self.replay = ReplayFiles(folder.replay, self.buffer) if self.collection else None
+        self._collected = 0
+        self._saved: dict[str, Any] = {}
+
+    def save(self, step: int, progress: dict[str, Any]) -> None:
+        """`progress` is the caller's own, and `load` returns it."""
+        if any(parameter.isnan().any() for parameter in self.policy.parameters()):
+            raise FloatingPointError("the weights became NaN: lower the learning rates")
+        scheduler = getattr(self.policy, "lr_scheduler", None)
+        training = {"progress": progress, "scheduler": scheduler and scheduler.state_dict()}
+        training["generators"] = generator_states(self.buffer, self.policy.n_updates.device)
+        if self.collection and self.replay:
+            before, self._collected = self._collected, self.collection.collector.collect_step
+            training["collection"] = self.collection.state()
+            training["replay"] = self.replay.save(step, self._collected - before)
+        write_checkpoint(self.path, self.policy.contents() | {"training": to_plain(training)})
+        if self.replay:
+            self.replay.prune()
+
+    def load(self) -> dict[str, Any] | None:
+        """Restore the policy and the replay, if there is a checkpoint. If it is refused, nothing changes."""
+        if not self.path.exists():
+            return None
+        contents = read_checkpoint(self.path)
+        try:
+            self._check(contents, saved := from_plain(contents.get("training")))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{self.path} is not the checkpoint of a run: {error!r}") from None
+        self.policy.restore(contents)
+        if saved["scheduler"]:
+            self.policy.lr_scheduler.load_state_dict(saved["scheduler"])
+        if self.replay:
+            self.replay.load(saved["replay"])
+        self._saved = saved
+        return saved["progress"]
+
+    def rewind(self) -> None:
+        """After `load`, and after any reset of the collector: restore the episodes and the generators."""
+        saved, self._saved = self._saved, {}
+        if saved and self.collection and self.replay:
+            if not self.collection.restore(saved["collection"]):
+                self.replay.files = []  # rows that were saved have changed
+            self._collected = self.collection.collector.collect_step
+        if saved:
+            set_generator_states(saved["generators"], self.buffer, self.policy.n_updates.device)
+
+    def _check(self, contents: dict[str, Any], saved: Any) -> None:
+        theirs, ours = contents["blueprint"]["policy"], self.policy.blueprint()["policy"]
+        require(theirs == ours, f"{self.path} holds a {theirs}, not a {ours}")
+        require(saved, f"{self.path} holds a policy alone, without the state of its training")
+        require(
+            _shapes(contents["weights"]) == _shapes(self.policy.state_dict())
+            and contents["optimizers"].keys() == self.policy.optimizers().keys(),
+            f"{self.path} holds a {theirs} with other networks",
+        )
+        require(
+            bool(saved["scheduler"]) == bool(getattr(self.policy, "lr_scheduler", None))
+            and ("collection" in saved) == bool(self.collection)
+            and (not self.collection or self.collection.fits(saved["collection"])),
+            f"{self.path} was saved with another scheduler, collector or vector environment",
+        )
+        if self.replay:
+            self.replay.check(saved["replay"])
+
+
+def _shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in weights.items()}
