@@ -28,12 +28,9 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python -m benchmarks.tdmpc_speed
-	$(BIN)/python -m benchmarks.icvf_speed
-	$(BIN)/python -m benchmarks.ppo_speed
-	$(BIN)/python -m benchmarks.sac_speed
-	$(BIN)/python -m benchmarks.gps_speed
-	$(BIN)/python -m benchmarks.loading_speed
+	$(PIP) --editable '.[bench]'
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.report
 
 results: install
 	$(PIP) --editable '.[robotics,control,arm]'

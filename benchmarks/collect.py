@@ -44,6 +44,8 @@ def numbers(result: dict, prefix: str = "") -> dict[str, float]:
 
 
 def measures(run: str, folder: Path) -> dict[str, float]:
+    if run.endswith("-demos"):
+        return {"success": np.mean([episode.terminated for episode in load_episodes(folder / "data.npz")])}
     found, group = numbers(json.loads((folder / "result.json").read_text())), run.split("/")[0]
     if group in TRANSFERS and (folder / "policy.pt").exists():
         env, arguments, episodes = TRANSFERS[group]
@@ -57,13 +59,21 @@ def measures(run: str, folder: Path) -> dict[str, float]:
     return found
 
 
+def update(file: Path, rows: pd.DataFrame) -> None:
+    """Replace the runs that `rows` has. Others stay, so that a few can be made again alone."""
+    kept = pd.read_csv(file)
+    kept = kept[~kept.set_index(["run", "seed"]).index.isin(rows.set_index(["run", "seed"]).index)]
+    pd.concat([kept, rows]).sort_values(["run", "seed"], kind="stable").round(3).to_csv(file, index=False)
+
+
 def main() -> None:
     curves, finals = [], []
     for out in sorted(ROOT.glob("*/*")):
-        run, _, seed = out.relative_to(ROOT).as_posix().rpartition("-")
-        run = run.removesuffix("-short")  # the same method on a smaller budget
+        name, _, number = out.relative_to(ROOT).as_posix().rpartition("-")
+        seed = int(number)
+        run = name.removesuffix("-short")  # the same method on a smaller budget
         folder = out / "policy" if run == "maze/demo" else out
-        if not (folder / "result.json").exists():
+        if not (folder / ("data.npz" if run.endswith("-demos") else "result.json")).exists():
             continue
         if not (kept := folder / "measures.json").exists():  # some take a while
             kept.write_text(json.dumps(measures(run, folder)))
@@ -77,10 +87,9 @@ def main() -> None:
         curves.append(
             log.dropna().rename(columns=lambda name: name.split("/")[-1]).assign(run=run, seed=seed)
         )
-    CURVES.parent.mkdir(exist_ok=True)
     table = pd.concat(curves).dropna(subset="env_steps").astype({"env_steps": int})
-    table[["run", "seed", "env_steps", "return", "success"]].round(3).to_csv(CURVES, index=False)
-    pd.DataFrame(finals).round(3).to_csv(FINALS, index=False)
+    update(CURVES, table[["run", "seed", "env_steps", "return", "success"]])
+    update(FINALS, pd.DataFrame(finals))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from tianshou.env import DummyVectorEnv
 from tianshou.utils import LazyLogger
 
 import tianshou_ext as ext
-from benchmarks.timing import in_turns
+from benchmarks.timing import Row, in_turns
 from tianshou_ext.host import epochs
 from tianshou_ext.policies.gps import costs
 
@@ -35,16 +35,11 @@ def iteration(n_conditions: int, horizon: int) -> Callable[[], object]:
     return partial(next, epochs(policy, collector, steps=rows, batch_size=64, logger=LazyLogger()))
 
 
-def main() -> None:
-    torch.set_num_threads(1)
+def measure() -> list[Row]:
     torch.manual_seed(0)
     sizes = {"usual": (1, 1), "conditions": (10, 1), "horizon": (1, 10)}
     rivals = {name: iteration(m * CONDITIONS, t * HORIZON) for name, (m, t) in sizes.items()}
     seconds = in_turns(rivals, turns=3, calls=1)
     usual = seconds.pop("usual")
-    ratios = ", ".join(f"{name} {time / usual:.1f}" for name, time in seconds.items())
-    print(f"MDGPS, {CONDITIONS} conditions of {HORIZON} steps: {usual:.2f} s. With ten times the {ratios}")
-
-
-if __name__ == "__main__":
-    main()
+    ratios = ", ".join(f"{time / usual:.1f} x as long with 10 x the {name}" for name, time in seconds.items())
+    return [Row(f"MDGPS iteration, {CONDITIONS} conditions of {HORIZON} steps", usual, ratios)]

@@ -1,4 +1,4 @@
-"""Every learning run behind the docs. Finished runs are skipped, so it can be stopped and started again.
+"""Every learning run behind the docs. Finished runs are skipped, and others resume.
 
 python -m benchmarks.learning_runs [--workers N] [PATTERN ...]      such as 'maze/*' or 'control/cup-0'
 """
@@ -6,7 +6,6 @@ python -m benchmarks.learning_runs [--workers N] [PATTERN ...]      such as 'maz
 import argparse
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,8 @@ from pathlib import Path
 ROOT = Path("runs/results")
 # stable_baselines/gail/dataset/expert_pendulum.npz of hill-a/stable-baselines; see docs/skills.md.
 PENDULUM_DATA = os.environ.get("PENDULUM_DATA")
+# A folder with the first 12 episodes of YifanTian07/G1-policy-train; see docs/data.md.
+G1_DATA = os.environ.get("G1_DATA")
 
 TRAIN = "tianshou_ext train"
 CONTROL = f"{TRAIN} tdmpc --steps 60000 --eval-episodes 2 --final-episodes 10 --env shimmy:dm_control"
@@ -33,6 +34,14 @@ NAVIGATION = "--env TianshouExt/Navigation-v0 --final-episodes 200"
 REACHER = "--env benchmarks.reacher:make --steps 10000 --final-episodes 100"
 FROM_A_COST = "--env Reacher-v5 --steps 30000 --eval-every 5000 --eval-episodes 20 --final-episodes 100"
 CHEETAH = "--env HalfCheetah-v5 --steps 50000 --eval-every 10000"
+ARMS = ("pick-place", "push", "peg-insert-side")
+ARM = "--config examples/robot_arm_{}.yaml --data {{dir}}/{}-demos-{{seed}}/data.npz"
+ARM_SAC = "--env examples.robot_arm:make --steps 100000 --eval-every 20000 --policy.compile true"
+G1 = f"benchmarks.g1 {shlex.quote(G1_DATA or '')}"
+PRECISE = (
+    "--policy.beta 1e-5 --policy.skill_size 64 --policy.width 256 --policy.decoder_depth 1 "
+    "--policy.prior_depth 1 --policy.norm none --policy.normalize_obs false"
+)
 
 # In each stage, by name: the seeds and the command. {dir} is the folder of the name's group.
 # A stage reads what earlier ones wrote.
@@ -40,10 +49,18 @@ STAGES = [
     {
         "maze/trips": (range(5), "benchmarks.maze_trips"),
         "pixels/trips": (range(1), "benchmarks.dot"),
+        **{f"arm/{task}-demos": (range(3), f"examples.robot_arm {task}") for task in ARMS},
     },
     {
         "maze/icvf": (range(5), f"{TRAIN} icvf {MAZE_DATA}"),
         "maze/skills": (range(5), f"{TRAIN} skills {MAZE_DATA}"),
+        **{
+            f"arm/{task}-prior": (
+                range(3),
+                f"{TRAIN} skills {ARM.format('skills', task)} --env-kwargs 'task: {task}'",
+            )
+            for task in ARMS
+        },
         "pendulum/skills": (
             range(3),
             f"{TRAIN} skills --env Pendulum-v1 --data {shlex.quote(PENDULUM_DATA or '')}",
@@ -99,6 +116,19 @@ STAGES = [
             for name in ("sac", "ddpg")
         },
         **{f"gps/{name}": (range(3), f"{TRAIN} {name} {FROM_A_COST}") for name in ("mdgps", "sac")},
+        **{
+            f"arm/{task}-skill-sac": (
+                range(3),
+                f"{TRAIN} skill-sac {ARM.format('sac', task)} --skills {{dir}}/{task}-prior-{{seed}}",
+            )
+            for task in ARMS
+        },
+        **{
+            f"arm/{task}-sac": (range(3), f"{TRAIN} sac {ARM_SAC} --env-kwargs 'task: {task}'")
+            for task in ARMS
+        },
+        "g1/default": (range(3), G1),
+        "g1/precise": (range(3), f"{G1} {PRECISE}"),
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
         "cheetah/sb3": (range(3), "benchmarks.sb3_cheetah"),
         "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
@@ -111,10 +141,9 @@ def run(name: str, seed: int, command: str) -> None:
     out = ROOT / f"{name}-{seed}"
     if any((out / last).exists() for last in ("result.json", "data.npz", "demo.png")):
         return
-    if name.startswith("pendulum/") and not PENDULUM_DATA:
-        print(f"{out}: skipped, as PENDULUM_DATA is not set")
+    if (group := name.split("/")[0]) in ("pendulum", "g1") and not os.environ.get(f"{group.upper()}_DATA"):
+        print(f"{out}: skipped, as {group.upper()}_DATA is not set")
         return
-    shutil.rmtree(out, ignore_errors=True)  # an unfinished run
     arguments = [
         *shlex.split(command.format(dir=out.parent, seed=seed)),
         "--seed",

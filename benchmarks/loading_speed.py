@@ -2,13 +2,14 @@
 
 import tempfile
 import tracemalloc
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from benchmarks.timing import in_turns
+from benchmarks.timing import Row, in_turns
 from tianshou_ext import load_episodes
 
 MILLION, EPISODE = 10**6, 1000
@@ -42,22 +43,19 @@ def bare_read(path: Path) -> list[np.ndarray]:
         return [file[name][()] for name in file]
 
 
-def main() -> None:
+def measure() -> Iterator[Row]:
     for suffix in (".npz", ".hdf5"):
         with tempfile.TemporaryDirectory() as folder:
             small, large = (write(Path(folder, f"{n}{suffix}"), d4rl_arrays(n * MILLION)) for n in (1, 10))
             rivals = {"bare": partial(bare_read, small), "ours": partial(load_episodes, small)}
-            seconds = in_turns(rivals | {"ten": partial(load_episodes, large)}, turns=3, calls=1)
+            seconds = in_turns(rivals | {"ten": partial(load_episodes, large)}, turns=5, calls=1)
             tracemalloc.start()
             load_episodes(small)
             peak = tracemalloc.get_traced_memory()[1] / small.stat().st_size
             tracemalloc.stop()
         ours = seconds["ours"]
-        print(
-            f"A million transitions from {suffix}: {ours:.2f} s, {ours / seconds['bare']:.1f} times a bare "
-            f"read, in {peak:.1f} times their size. Ten million: {seconds['ten'] / ours:.1f} times as long"
+        ratios = (
+            f"{ours / seconds['bare']:.1f} x as long as a bare read, in {peak:.1f} x their size; "
+            f"ten million take {seconds['ten'] / ours:.1f} x as long"
         )
-
-
-if __name__ == "__main__":
-    main()
+        yield Row(f"Loading a million transitions from {suffix}", ours, ratios)

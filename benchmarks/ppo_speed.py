@@ -22,7 +22,7 @@ from torch import nn
 
 import encoders
 import tianshou_ext as ext
-from benchmarks.timing import in_turns
+from benchmarks.timing import Row, race
 from tianshou_ext.host import epochs
 from tianshou_ext.recipes.presets import policy_options
 
@@ -98,24 +98,12 @@ def sb3_cycle() -> Callable[[], object]:
     return partial(model.learn, ROWS, reset_num_timesteps=False)
 
 
-def main() -> None:
+def measure() -> list[Row]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         before, peak = fresh.submit(memory_of_ocarl).result()
-    seconds = in_turns({name: forward_and_backward(name) for name in ("ocarl", "ppo")}, turns=5, calls=1)
-    print(
-        f"OCARL, both passes at batch {BATCH}: {seconds['ocarl'] / seconds['ppo']:.2f} times IMPALA's "
-        f"{seconds['ppo']:.2f} s. It takes the process from {before:.2f} to {peak:.2f} GB"
+    job = f"OCARL's two passes at batch {BATCH}, which take the process from {before:.2f} to {peak:.2f} GB"
+    passes = race({job: forward_and_backward("ocarl")}, {"IMPALA's": forward_and_backward("ppo")}, 3, 1)
+    peers = {"Tianshou": cycle(stock_ppo()), "SB3": sb3_cycle()}
+    return passes + race(
+        {f"PPO with IMPALA, {ROWS} steps and their updates": cycle(paper_policy("ppo"))}, peers, 3, 1
     )
-    rivals = {
-        "ours": cycle(paper_policy("ppo")),
-        "Tianshou": cycle(stock_ppo()),
-        "Stable-Baselines3": sb3_cycle(),
-    }
-    seconds = in_turns(rivals, turns=3, calls=1)
-    ours = seconds.pop("ours")
-    ratios = ", ".join(f"{theirs / ours:.2f} times {name}'s" for name, theirs in seconds.items())
-    print(f"PPO with IMPALA, end to end: {ROWS / ours:.0f} steps a second, {ratios}")
-
-
-if __name__ == "__main__":
-    main()

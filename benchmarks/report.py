@@ -7,7 +7,18 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.results import by_seed, curves, finals, steps_to_solve, values, with_seeds
+from benchmarks.learning_runs import ARMS
+from benchmarks.results import (
+    Table,
+    by_seed,
+    curves,
+    finals,
+    markdown,
+    speed_table,
+    steps_to_solve,
+    values,
+    with_seeds,
+)
 
 MAZE_METHODS = {
     "SAC": "maze/sac",
@@ -24,7 +35,6 @@ SHAPING_FORMS = {
     "discounted, positive": "maze/discounted-positive",
 }
 PPO_METHODS = {"OCARL": "ocarl", "RRL": "rrl", "SMORL": "smorl", "plain PPO": "ppo"}
-Table = list[list[str]]
 
 
 def maze_table(heading: str, runs: dict[str, str]) -> Table:
@@ -175,6 +185,28 @@ def gps_tables() -> dict[str, Table]:
     return {"gps": [["Policy", "Return: mean (seeds)"], *returns]}
 
 
+def data_tables() -> dict[str, Table]:
+    arms = [
+        [
+            task,
+            *(by_seed(f"arm/{task}-{run}", "success", 2) for run in ("demos", "prior", "skill-sac", "sac")),
+        ]
+        for task in ARMS
+    ]
+    guesses = {
+        "the last action before the skill, repeated": ("precise", "held"),
+        "the skill read from the window, precise options": ("precise", "posterior"),
+        "the same, default options": ("default", "posterior"),
+        "the prior's skill, which has not seen the actions; default options": ("default", "prior"),
+        "at each step, the true action of the step before": ("precise", "previous"),
+    }
+    return {
+        "arms": [["Task", "Demonstrations", "Prior alone", "Skill-prior SAC", "SAC"], *arms],
+        "g1": [["Actions from", "Error: mean (seeds)"]]
+        + [[name, by_seed(f"g1/{run}", f"{guess}_mse_e3", 1)] for name, (run, guess) in guesses.items()],
+    }
+
+
 def draw_returns(out: str, runs: dict[str, str], ylabel: str) -> None:
     """Evaluation returns: the mean over seeds, and a band from the worst to the best."""
     figure = Figure(figsize=(6, 3.2), layout="constrained")
@@ -206,14 +238,14 @@ def draw_maze_curves(out: Path) -> None:
 def main() -> None:
     made = skill_tables() | object_tables() | compositional_tables() | gps_tables()
 
-    def markdown(block: re.Match) -> str:
-        head, *rows = made[block[1]]
-        lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
-        return "\n".join([f"<!-- table: {block[1]} -->", *lines, "<!-- end -->"])
+    made |= data_tables() | {"speed": speed_table()}
+
+    def rewritten(block: re.Match) -> str:
+        return f"<!-- table: {block[1]} -->\n{markdown(made[block[1]])}\n<!-- end -->"
 
     for page in Path("docs").glob("*.md"):
         text = page.read_text(encoding="utf-8")
-        page.write_text(re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", markdown, text, flags=re.S), "utf-8")
+        page.write_text(re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", rewritten, text, flags=re.S), "utf-8")
     draw_maze_curves(Path("docs/maze.png"))
     hunter = {name: f"hunter/{recipe}" for name, recipe in PPO_METHODS.items()}
     draw_returns("docs/hunter.png", hunter, "return on the training task")

@@ -7,6 +7,8 @@ import pandas as pd
 
 from benchmarks.collect import CURVES, FINALS
 
+SPEED = CURVES.with_name("speed.csv")
+Table = list[list[str]]
 curves, finals = pd.read_csv(CURVES), pd.read_csv(FINALS)
 
 
@@ -30,3 +32,16 @@ def steps_to_solve(run: str) -> tuple[np.ndarray, np.ndarray]:
     seeds = [rows for _, rows in curves[curves.run == run].groupby("seed")]
     first = [min(rows.env_steps[rows.success >= 0.9], default=math.inf) for rows in seeds]
     return np.round(np.divide(first, 1000)), np.round([rows.env_steps.max() / 1000 for rows in seeds])
+
+
+def speed_table() -> Table:
+    rows = [["Job", "Time", "Ratio", "Share of the product rate"]]
+    for job, seconds, ratios, share, _ in pd.read_csv(SPEED).fillna("").itertuples(index=False):
+        time = seconds and (f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms")
+        rows.append([job, time, ratios, share and f"{share:.0%}"])
+    return rows
+
+
+def markdown(table: Table) -> str:
+    head, *rows = table
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))

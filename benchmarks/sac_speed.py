@@ -1,10 +1,8 @@
-"""One whole SAC update, sampling included, beside Tianshou's and Stable-Baselines3's, on one thread."""
+"""One whole SAC update, sampling included, beside Tianshou's, Stable-Baselines3's and SBX's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import gymnasium as gym
-import numpy as np
-import torch
 from stable_baselines3 import SAC as SB3SAC
 from stable_baselines3.common.logger import Logger
 from tianshou.algorithm.modelfree.sac import SAC, AutoAlpha, SACPolicy
@@ -15,9 +13,9 @@ from tianshou.utils.net.common import Net
 from tianshou.utils.net.continuous import ContinuousActorProbabilistic, ContinuousCritic
 
 import tianshou_ext as ext
-from benchmarks.timing import in_turns
+from benchmarks.timing import Call, Row, race
 
-N_OBS, N_ACTIONS, ROWS = 17, 6, 2_000
+N_OBS, N_ACTIONS, ROWS, UPDATES = 17, 6, 2_000, 10
 
 
 class Noise(gym.Env):
@@ -53,37 +51,36 @@ def replay(new_env: Callable[[], gym.Env]) -> ReplayBuffer:
     return buffer
 
 
-def rivals(width: int, batch: int) -> dict[str, Callable[[], object]]:
-    def updater(learner, buffer: ReplayBuffer) -> Callable[[], object]:
-        learner.policy.is_within_training_step = True
-        return lambda: learner.update(buffer=buffer, sample_size=batch)
+def updates(learner, buffer: ReplayBuffer, batch: int) -> Call:
+    learner.policy.is_within_training_step = True
+    return lambda: [learner.update(buffer=buffer, sample_size=batch) for _ in range(UPDATES)]
+
+
+def baselines_updates(kind: type, width: int, batch: int) -> Call:
+    """All in one call, which is how these two run fastest."""
+    model = kind(
+        "MlpPolicy", Noise(), buffer_size=ROWS, learning_starts=ROWS, policy_kwargs={"net_arch": [width] * 2}
+    )
+    model.set_logger(Logger(None, []))
+    model.learn(ROWS)
+    return lambda: model.train(UPDATES, batch)
+
+
+def measure() -> Iterator[Row]:
+    from sbx import SAC as SBXSAC  # here, as JAX counts the cores when it is imported
 
     plain = replay(Noise)
     split = replay(lambda: ext.SubtaskRewards(Noise(), lambda _, action, *__: action[:2]))
-    ours = {name: getattr(Noise, name) for name in ("observation_space", "action_space")}
-    ours["networks"] = {"width": width}
-    sb3 = SB3SAC(
-        "MlpPolicy", Noise(), buffer_size=ROWS, learning_starts=ROWS, policy_kwargs={"net_arch": [width] * 2}
-    )
-    sb3.set_logger(Logger(None, []))
-    sb3.learn(ROWS)
-    return {
-        "ours": updater(ext.SACPolicy(**ours), plain),
-        "HIU-SAC": updater(ext.HIUSACPolicy(**ours, n_subtasks=2), split),
-        "Tianshou": updater(stock_sac(width), plain),
-        "Stable-Baselines3": lambda: sb3.train(1, batch),
-    }
-
-
-def main() -> None:
-    torch.set_num_threads(1)
-    np.random.seed(0)
     for width, batch in ((64, 128), (256, 256)):
-        seconds = in_turns(rivals(width, batch), turns=20, calls=10)
-        ours = seconds.pop("ours")
-        ratios = ", ".join(f"{name} {theirs / ours:.2f}" for name, theirs in seconds.items())
-        print(f"SAC update at 2 x {width}, batch {batch}: {1000 * ours:.2f} ms. Times as long: {ratios}")
-
-
-if __name__ == "__main__":
-    main()
+        options = {name: getattr(Noise, name) for name in ("observation_space", "action_space")}
+        options["networks"], job = {"width": width}, f"SAC update, 2 x {width}, batch {batch}"
+        sac = updates(ext.SACPolicy(**options), plain, batch)
+        ours = {job: sac, "the same, compiled": updates(ext.SACPolicy(**options, compile=True), plain, batch)}
+        peers = {
+            "SB3": baselines_updates(SB3SAC, width, batch),
+            "Tianshou": updates(stock_sac(width), plain, batch),
+            "SBX": baselines_updates(SBXSAC, width, batch),
+        }
+        yield from race(ours, peers, calls=1, per=UPDATES)
+        hiu = updates(ext.HIUSACPolicy(**options, n_subtasks=2), split, batch)
+        yield from race({"HIU-SAC with two heads": hiu}, {"our SAC": sac}, 10, calls=1, per=UPDATES)

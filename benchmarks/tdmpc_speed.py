@@ -2,10 +2,9 @@
 
 import gymnasium as gym
 import numpy as np
-import torch
 from tianshou.data import Batch
 
-from benchmarks.timing import in_turns
+from benchmarks.timing import Row, race
 from tests.tdmpc_oracle import Oracle
 from tianshou_ext import TDMPCPolicy, UniformVectorReplayBuffer
 
@@ -34,25 +33,12 @@ def build() -> tuple[TDMPCPolicy, Oracle, UniformVectorReplayBuffer]:
     return policy, Oracle(policy), buffer
 
 
-def main() -> None:
-    torch.set_num_threads(1)
+def measure() -> list[Row]:
     policy, oracle, buffer = build()
     obs = buffer.obs[:N_ENVS]
-    jobs = {
-        "update, sampling included": {
-            "ours": lambda: policy.update(sample_size=BATCH, buffer=buffer),
-            "oracle": lambda: oracle.update(buffer, BATCH),
-        },
-        f"plans for {N_ENVS} environments": {
-            "ours": lambda: policy(Batch(obs=obs)),
-            "oracle": lambda: [oracle.plan(one) for one in obs],
-        },
-    }
-    for job, rivals in jobs.items():
-        seconds = in_turns(rivals)
-        ours, plain = 1000 * seconds["ours"], 1000 * seconds["oracle"]
-        print(f"TD-MPC {job}: {ours:.1f} ms against {plain:.1f} ms, {plain / ours:.2f} times as fast")
-
-
-if __name__ == "__main__":
-    main()
+    update = {"TD-MPC update": lambda: policy.update(sample_size=BATCH, buffer=buffer)}
+    plan = {f"TD-MPC plans for {N_ENVS} environments": lambda: policy(Batch(obs=obs))}
+    return [
+        *race(update, {"a plain version": lambda: oracle.update(buffer, BATCH)}),
+        *race(plan, {"a plain version": lambda: [oracle.plan(one) for one in obs]}),
+    ]

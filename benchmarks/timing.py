@@ -3,9 +3,25 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+Call = Callable[[], object]
+SIDE = 1024
 
 
-def in_turns(rivals: dict[str, Callable[[], object]], turns: int = 40, calls: int = 3) -> dict[str, float]:
+class Row(NamedTuple):
+    """A line of the speed table. `share` is of the rate of a large matrix product, timed in turn."""
+
+    job: str
+    seconds: float | None
+    ratios: str
+    share: float | None = None
+
+
+def in_turns(rivals: dict[str, Call], turns: int = 40, calls: int = 3) -> dict[str, float]:
     """The median seconds of one call of each, after a turn to warm up."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(turns + 1):
@@ -15,3 +31,29 @@ def in_turns(rivals: dict[str, Callable[[], object]], turns: int = 40, calls: in
                 call()
             seconds[name].append((time.perf_counter() - began) / calls)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def race(
+    ours: dict[str, Call], peers: dict[str, Call], turns: int = 20, calls: int = 3, per: int = 1
+) -> list[Row]:
+    """A row for each of `ours`, which all do the first's matrix products. A call does the job `per` times."""
+    with FlopCounterMode(display=False) as counter:
+        next(iter(ours.values()))()
+    matrix, product = torch.randn(SIDE, SIDE), torch.empty(SIDE, SIDE)
+    seconds = in_turns(
+        ours | peers | {"product": lambda: torch.mm(matrix, matrix, out=product)}, turns, calls
+    )
+    floor = seconds["product"] * counter.get_total_flops() / (2 * SIDE**3)
+    return [
+        Row(
+            job,
+            seconds[job] / per,
+            faster({name: seconds[name] / seconds[job] for name in peers}),
+            floor / seconds[job],
+        )
+        for job in ours
+    ]
+
+
+def faster(ratios: dict[str, float]) -> str:
+    return ", ".join(f"{ratio:.2f} x as fast as {name}" for name, ratio in ratios.items())

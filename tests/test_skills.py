@@ -83,7 +83,7 @@ def test_skill_model_options_take_effect(option):
     "option",
     [
         {"tune_alpha": False},
-        {"alpha_min": 0.5},
+        {"min_alpha": 0.5},
         {"target_kl": 0.0},
         {"final_target_kl": 0.0, "target_kl_updates": 4},
         {"kl_samples": 3},

@@ -221,7 +221,7 @@ def test_options_take_effect(option):
         {"target_kl": 1e3},
         {"skill_range": 0.5},
         {"prior_samples": 0},
-        {"alpha_max": 0.05},
+        {"max_alpha": 0.05},
         {"mixed_precision": True},
     ],
     ids=str,

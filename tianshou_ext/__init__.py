@@ -6,79 +6,46 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
-    from tianshou_ext.data.episodes import Episode, Episodes
-    from tianshou_ext.data.load import load_episodes
-    from tianshou_ext.envs.conditions import Conditions
-    from tianshou_ext.envs.features import FeatureVectorEnv
-    from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
-    from tianshou_ext.envs.skills import SkillVectorEnv
-    from tianshou_ext.envs.subtasks import SubtaskEnv, SubtaskRewards
-    from tianshou_ext.errors import InputError
-    from tianshou_ext.host.buffer import UniformVectorReplayBuffer
-    from tianshou_ext.nn.adapters import EncoderExtractor, EncoderNet
-    from tianshou_ext.policies.compositional.ddpg import DDPGPolicy
-    from tianshou_ext.policies.compositional.hiu import HIUDDPGPolicy, HIUSACPolicy
-    from tianshou_ext.policies.compositional.sac import SACPolicy
-    from tianshou_ext.policies.gps.costs import action_cost, state_cost, time_weight
-    from tianshou_ext.policies.gps.policy import MDGPSPolicy
-    from tianshou_ext.policies.gps.report import condition_report
-    from tianshou_ext.policies.icvf.policy import ICVFPolicy
-    from tianshou_ext.policies.objects.discovery import discover_objects
-    from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy
-    from tianshou_ext.policies.objects.variants import OCARLPolicy, SMORLPolicy
-    from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy
-    from tianshou_ext.policies.skills.seeding import seed_replay
-    from tianshou_ext.policies.skills.vae import SkillVAEPolicy
-    from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
-    from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy
-    from tianshou_ext.runs.agent import Agent
-    from tianshou_ext.runs.export import export
-    from tianshou_ext.runs.load import load
-    from tianshou_ext.runs.resume.callbacks import resumable
-    from tianshou_ext.runs.value_picture import plot_value
+    from tianshou_ext.data.episodes import Episode as Episode
+    from tianshou_ext.data.episodes import Episodes as Episodes
+    from tianshou_ext.data.load import load_episodes as load_episodes
+    from tianshou_ext.envs.conditions import Conditions as Conditions
+    from tianshou_ext.envs.features import FeatureVectorEnv as FeatureVectorEnv
+    from tianshou_ext.envs.shaping import GoalPotential as GoalPotential
+    from tianshou_ext.envs.shaping import ShapedCollector as ShapedCollector
+    from tianshou_ext.envs.skills import SkillVectorEnv as SkillVectorEnv
+    from tianshou_ext.envs.subtasks import SubtaskEnv as SubtaskEnv
+    from tianshou_ext.envs.subtasks import SubtaskRewards as SubtaskRewards
+    from tianshou_ext.errors import InputError as InputError
+    from tianshou_ext.host.buffer import UniformVectorReplayBuffer as UniformVectorReplayBuffer
+    from tianshou_ext.nn.adapters import EncoderExtractor as EncoderExtractor
+    from tianshou_ext.nn.adapters import EncoderNet as EncoderNet
+    from tianshou_ext.policies.compositional.ddpg import DDPGPolicy as DDPGPolicy
+    from tianshou_ext.policies.compositional.hiu import HIUDDPGPolicy as HIUDDPGPolicy
+    from tianshou_ext.policies.compositional.hiu import HIUSACPolicy as HIUSACPolicy
+    from tianshou_ext.policies.compositional.sac import SACPolicy as SACPolicy
+    from tianshou_ext.policies.gps.costs import action_cost as action_cost
+    from tianshou_ext.policies.gps.costs import state_cost as state_cost
+    from tianshou_ext.policies.gps.costs import time_weight as time_weight
+    from tianshou_ext.policies.gps.policy import MDGPSPolicy as MDGPSPolicy
+    from tianshou_ext.policies.gps.report import condition_report as condition_report
+    from tianshou_ext.policies.icvf.policy import ICVFPolicy as ICVFPolicy
+    from tianshou_ext.policies.objects.discovery import discover_objects as discover_objects
+    from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy as ObjectCentricPPOPolicy
+    from tianshou_ext.policies.objects.variants import OCARLPolicy as OCARLPolicy
+    from tianshou_ext.policies.objects.variants import SMORLPolicy as SMORLPolicy
+    from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy as SkillPriorSACPolicy
+    from tianshou_ext.policies.skills.seeding import seed_replay as seed_replay
+    from tianshou_ext.policies.skills.vae import SkillVAEPolicy as SkillVAEPolicy
+    from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy as TDMPCPolicy
+    from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy as TDMPCPriorPolicy
+    from tianshou_ext.runs.agent import Agent as Agent
+    from tianshou_ext.runs.export import export as export
+    from tianshou_ext.runs.load import load as load
+    from tianshou_ext.runs.resume.callbacks import resumable as resumable
+    from tianshou_ext.runs.value_picture import plot_value as plot_value
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "Agent",
-    "Conditions",
-    "DDPGPolicy",
-    "EncoderExtractor",
-    "EncoderNet",
-    "Episode",
-    "Episodes",
-    "FeatureVectorEnv",
-    "GoalPotential",
-    "HIUDDPGPolicy",
-    "HIUSACPolicy",
-    "ICVFPolicy",
-    "InputError",
-    "MDGPSPolicy",
-    "OCARLPolicy",
-    "ObjectCentricPPOPolicy",
-    "SACPolicy",
-    "SMORLPolicy",
-    "ShapedCollector",
-    "SkillPriorSACPolicy",
-    "SkillVAEPolicy",
-    "SkillVectorEnv",
-    "SubtaskEnv",
-    "SubtaskRewards",
-    "TDMPCPolicy",
-    "TDMPCPriorPolicy",
-    "UniformVectorReplayBuffer",
-    "action_cost",
-    "condition_report",
-    "discover_objects",
-    "export",
-    "load",
-    "load_episodes",
-    "plot_value",
-    "resumable",
-    "seed_replay",
-    "state_cost",
-    "time_weight",
-]
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
@@ -121,6 +88,7 @@ _HOMES = {
     "state_cost": "policies.gps.costs",
     "time_weight": "policies.gps.costs",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

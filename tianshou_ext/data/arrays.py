@@ -1,6 +1,7 @@
 """Cutting arrays that hold many episodes back to back, or stacked as [episodes, steps, ...]."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,11 @@ def split_episodes(columns: Columns, episode_length: int | None = None) -> list[
         f"{len(ends)} episodes of {ends[-1]} steps in all need {ends[-1]} or {ends[-1] + len(ends)} "
         f"observations, but the rows are {rows | {'obs': n_obs}}",
     )
+    if "obs_next" in columns and not final:
+        columns, final = columns | {"obs": _with_final_observations(columns, ends)}, 1
+        del rows["obs_next"]
     episodes = []
-    for number, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True)):
+    for number, (start, end) in enumerate(pairwise([0, *map(int, ends)])):
         part = {role: take(columns[role], slice(start, end)) for role in rows}
         part["obs"] = take(columns["obs"], slice(start + final * number, end + final * (number + 1)))
         episodes.append(one_episode(part))
@@ -58,12 +62,19 @@ def one_episode(columns: Columns) -> Episode:
     """The episode whose arrays, by role, are `columns`."""
     obs, rew = columns["obs"], columns.get("rew")
     if "obs_next" in columns and _rows(columns["obs_next"]) == _rows(obs):
-        last = _next_parts(columns)
-        parts = {path: np.concatenate([part, last[path][-1:]]) for path, part in leaves(obs).items()}
-        obs = parts.get("", parts)
+        obs = _with_final_observations(columns, [_rows(obs)])
     # Without rewards, "terminals" is how OGBench marks the end of a recording.
     terminated = rew is not None and bool(np.any(columns.get("terminated", [])[-1:]))
     return Episode(obs, columns.get("act"), None if rew is None else _as_vector("rew", rew), terminated)
+
+
+def _with_final_observations(columns: Columns, ends: Any) -> Any:
+    """The observations, with each episode's last next one after its own. One copy is faster than many."""
+    following, parts = _next_parts(columns), {}
+    for path, part in leaves(columns["obs"]).items():
+        pairs = [(part[start:end], following[path][end - 1 : end]) for start, end in pairwise([0, *ends])]
+        parts[path] = np.concatenate([piece for pair in pairs for piece in pair])
+    return parts.get("", parts)
 
 
 def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np.ndarray:
@@ -108,7 +119,7 @@ def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np
             f"{n_steps} rows divide into episodes of {episode_length + 1}, not {episode_length}: if each has "
             f"its final observation, give episode_length={episode_length + 1}",
         )
-    spans = zip([0, *ends[:-1]], ends, strict=True)
+    spans = pairwise([0, *map(int, ends)])
     return np.concatenate([[*range(a + episode_length, b, episode_length), b] for a, b in spans])
 
 

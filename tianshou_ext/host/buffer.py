@@ -1,12 +1,29 @@
-"""A vector replay buffer without the stock one's two costly habits."""
+"""Vector replay buffers without the stock ones' costly habits."""
 
 from typing import Any
 
 import numpy as np
-from tianshou.data import VectorReplayBuffer
+from tianshou.data import PrioritizedVectorReplayBuffer, ReplayBufferManager, VectorReplayBuffer
 
 
-class UniformVectorReplayBuffer(VectorReplayBuffer):
+class _Rings(ReplayBufferManager):
+    def _compile(self) -> None:
+        """Leave numba's five seconds to the first call of `prev`, if there is one."""
+
+    def next(self, index: np.ndarray) -> np.ndarray:
+        ring = np.searchsorted(self.subbuffer_edges, index, side="right") - 1
+        start, moves = self.subbuffer_edges[ring], ~(self.done[index] | (index == self.last_index[ring]))
+        return start + (index - start + moves) % np.maximum(self._lengths[ring], 1)
+
+    def hasnull(self) -> bool:
+        return False
+
+
+class PrioritizedRings(PrioritizedVectorReplayBuffer, _Rings):
+    """The stock prioritised buffer, quicker to start and never scanned for nulls."""
+
+
+class UniformVectorReplayBuffer(_Rings, VectorReplayBuffer):
     """A `VectorReplayBuffer` that draws rows independently and is never scanned for nulls.
 
     The stock buffer gives every environment's ring a generator with the same seed, so a batch repeats the
@@ -19,17 +36,6 @@ class UniformVectorReplayBuffer(VectorReplayBuffer):
         self._random_state = np.random.RandomState(
             np.random.randint(2**31) if random_seed is None else random_seed
         )
-
-    def _compile(self) -> None:
-        """Leave numba's five seconds to the first call of `prev`, if there is one."""
-
-    def next(self, index: np.ndarray) -> np.ndarray:
-        ring = np.searchsorted(self.subbuffer_edges, index, side="right") - 1
-        start, moves = self.subbuffer_edges[ring], ~(self.done[index] | (index == self.last_index[ring]))
-        return start + (index - start + moves) % np.maximum(self._lengths[ring], 1)
-
-    def hasnull(self) -> bool:
-        return False
 
     def sample_indices(self, batch_size: int | None) -> np.ndarray:
         if batch_size is None or batch_size <= 0 or self.options["sample_avail"]:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -41,17 +41,48 @@ class _FusedAdam(torch.optim.Adam):
     step.hooked = True  # type: ignore[attr-defined]  # or torch wraps it in a profiler's scope
 
 
+def require_finite_loss(loss: float) -> None:
+    if not math.isfinite(loss):
+        raise FloatingPointError(f"a loss became {loss}: check the rewards and observations for NaN")
+
+
 def descend(optim: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
-    """One step on `loss`. Gradients of weights that `optim` does not own are never computed."""
-    if not math.isfinite(loss.item()):
-        raise FloatingPointError(f"a loss became {loss.item()}: check the rewards and observations for NaN")
+    """One step on `loss`. Gradients of weights that `optim` does not own are never computed.
+
+    A compiled caller must check for itself that the loss is finite.
+    """
     parameters = optim.param_groups[0]["params"]
+    if torch.compiler.is_compiling() and max_norm is None:
+        return _traced_adam(optim, torch.autograd.grad(loss, parameters, allow_unused=True))
+    require_finite_loss(loss.item())
     for parameter in parameters:
         parameter.grad = None
     loss.backward(inputs=parameters)
     if max_norm is not None:
         nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
-    optim.step()
+    return optim.step()
+
+
+def step_against(optim: torch.optim.Optimizer, grad: Tensor) -> None:
+    """One step for an optimiser of a single tensor, whose gradient is known."""
+    if torch.compiler.is_compiling():
+        return _traced_adam(optim, [grad])
+    optim.param_groups[0]["params"][0].grad = grad
+    return optim.step()
+
+
+@torch.no_grad()
+def _traced_adam(optim: torch.optim.Optimizer, grads: Sequence[Tensor | None]) -> None:
+    """Adam's formulas, for the compiler to fuse. It would end the graph at the optimiser's own `step`."""
+    group = optim.param_groups[0]
+    beta1, beta2 = group["betas"]
+    for weight, grad in zip(group["params"], grads, strict=True):
+        if grad is not None:
+            state, grad = optim.state[weight], grad + group["weight_decay"] * weight
+            count = state["step"].add_(1)
+            mean = state["exp_avg"].lerp_(grad, 1 - beta1) / (1 - beta1**count)
+            square = state["exp_avg_sq"].lerp_(grad.square(), 1 - beta2) / (1 - beta2**count)
+            weight.sub_(group["lr"] * mean / (square.sqrt() + group["eps"]))
 
 
 def frozen_copy(network: M) -> M:
@@ -75,11 +106,6 @@ class Tracker:
                 target.buffers(recurse=False), online.buffers(recurse=False), strict=True
             ):
                 ours.copy_(theirs)
-
-
-def track(target: nn.Module, online: nn.Module, tau: float) -> None:
-    """One move of a `Tracker`."""
-    Tracker(target, online)(tau)
 
 
 def ramp(step: int, initial: float, final: float, duration: int, delay: int = 0) -> float:

@@ -59,6 +59,7 @@ class Learner(nn.Module):
     observation_space: gym.Space
     action_space: gym.spaces.Box
     n_updates: Tensor
+    lr_scheduler: Any
     is_within_training_step: bool
 
     def __init__(self, networks: dict[str, nn.Module | None], **spaces_and_scaling: Any) -> None:

@@ -93,8 +93,8 @@ def _skill_tdmpc(target_kl: float, reward_scale: float) -> Preset:
         "policy.prior_samples": 0,
         "policy.alpha": 1.0,
         "policy.tune_alpha": False,
-        "policy.alpha_min": 0.0,
-        "policy.alpha_max": 1e4,
+        "policy.min_alpha": 0.0,
+        "policy.max_alpha": 1e4,
         "policy.alpha_lr": 3e-4,
         "policy.target_kl": target_kl,
     }

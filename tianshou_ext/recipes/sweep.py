@@ -57,7 +57,7 @@ def _axis(text: str) -> tuple[str, list[str]]:
     """Commas part the values, except within brackets, braces and quotes."""
     name, _, values = text.partition("=")
     try:
-        nodes = yaml.compose(listed := f"[{values}]").value
+        nodes = getattr(yaml.compose(listed := f"[{values}]"), "value", [])
     except yaml.YAMLError:
         nodes = []
     require(name and nodes, f"--grid takes OPTION=VALUE,VALUE,..., not {text!r}")

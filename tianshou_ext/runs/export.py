@@ -31,7 +31,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks:
     require(Path(out).suffix.lower() == ".onnx", f"{out} should end in .onnx")
     runtime = import_extra("onnxruntime", "export")
     import_extra("onnxscript", "export")
-    policy, notes = load(run, **networks), []
+    policy, notes = load(run, device="cpu", **networks), []
     require(policy.n_updates, f"{run} has made no update yet")
     if isinstance(policy, LatentPlanner):
         policy.config.act_with, policy.config.mixed_precision = "actor", False

@@ -14,6 +14,8 @@ from tianshou_ext.policies.base import Learner
 from tianshou_ext.policies.checkpoint import read_checkpoint, space_from_data
 from tianshou_ext.runs.folder import RunFolder
 
+RENAMED = {"alpha_min": "min_alpha", "alpha_max": "max_alpha"}  # as some files of version 1 have them
+
 
 def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **networks: nn.Module) -> Any:
     """The policy that `policy.save` wrote to `path`, or the final policy of a run folder.
@@ -56,6 +58,6 @@ def _build(blueprint: dict[str, Any], networks: dict[str, nn.Module], device: st
         **{key: _build(inner, networks, device) for key, inner in blueprint.get("policies", {}).items()},
         **{key: build_detector(**data) for key, data in blueprint.get("detectors", {}).items()},
         **{key: networks[key] for key in blueprint["own_networks"]},
-        **blueprint["options"],
+        **{RENAMED.get(key, key): value for key, value in blueprint["options"].items()},
         device=device,
     )

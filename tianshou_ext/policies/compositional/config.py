@@ -185,6 +185,8 @@ class ActorCriticConfig:
     """Updates that this move takes."""
     deterministic_eval: bool = True
     """Outside training, act without noise."""
+    compile: bool = False
+    """Compile the update. It needs a C++ compiler and half a minute, and pays in runs of many minutes."""
     networks: Networks = field(default_factory=Networks)
     critics: Critics = field(default_factory=Critics)
     targets: Targets = field(default_factory=Targets)
@@ -193,6 +195,9 @@ class ActorCriticConfig:
 
     def __post_init__(self) -> None:
         check_options(self, positive="reward_scale gamma_updates", fraction="gamma final_gamma")
+        require(
+            not self.compile or self.optimizer.name == "adam", "compile works with the optimiser adam only"
+        )
 
 
 @dataclass(kw_only=True)

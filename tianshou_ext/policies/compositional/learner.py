@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import make_dataclass
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -14,15 +14,27 @@ from torch import Tensor, nn
 
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
+from tianshou_ext.nn.compiling import compiled
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.normalizers import Standardizer
 from tianshou_ext.nn.observations import Observations
-from tianshou_ext.nn.optim import Tracker, adam, descend, frozen_copy, ramp
+from tianshou_ext.nn.optim import Tracker, adam, descend, frozen_copy, ramp, require_finite_loss
 from tianshou_ext.policies.base import Learner, configure, require_box, require_finite
 from tianshou_ext.policies.compositional import losses
 from tianshou_ext.policies.compositional.config import Subtasks
 from tianshou_ext.policies.compositional.losses import Draw
 from tianshou_ext.policies.compositional.networks import Actor, TaskCritics
+
+
+class Rows(NamedTuple):
+    """A batch as tensors. `rew` and `discount` are [T, B], and `weight` is a prioritised buffer's."""
+
+    obs: Tensor
+    obs_next: Tensor
+    act: Tensor
+    rew: Tensor
+    discount: Tensor
+    weight: Tensor | None
 
 
 class ActorCritic(Learner, OffPolicyBase):
@@ -156,10 +168,39 @@ class ActorCritic(Learner, OffPolicyBase):
         return batch
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TrainingStats:
-        obs = self.observations(batch.obs)
         rewards, terminated = self._outcomes(batch)
-        rew, discount = self.tensor(rewards), self.tensor(np.where(terminated, 0, self.gamma))
-        report = {"reward": rew, **self._fit_critics(obs, batch, rew * self.reward_scale, discount)}
+        rows = Rows(
+            obs=self.observations.flatten(batch.obs),
+            obs_next=self.observations.flatten(batch.obs_next),
+            act=self.tensor(batch.act),
+            rew=self.tensor(rewards),
+            discount=self.tensor(np.where(terminated, 0, self.gamma)),
+            weight=self.tensor(batch.weight) if "weight" in batch else None,
+        )
+        descend_all = type(self)._descend_all
+        if self.config.compile and self.n_updates:
+            descend_all = compiled(descend_all)
+        measures, means, priorities = descend_all(self, rows)
+        if priorities is not None:
+            batch.weight = priorities
+
+        count = int(self.n_updates.add_(1))
+        for tracker, tau, interval in self._trackers:
+            if count % interval == 0:
+                tracker(tau)
+        kind, names = _stats_class(measures, self.n_subtasks, self.n_actions)
+        require_finite_loss(sum(numbers := means.tolist()))
+        return kind(**dict(zip(names, numbers, strict=True)))
+
+    def _outcomes(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Each task's rewards and terminals, [T, B]."""
+        return batch.rew[None], batch.terminated[None]
+
+    def _descend_all(self, rows: Rows) -> tuple[tuple[str, ...], Tensor, Tensor | None]:
+        """The measures' names; their means by task, then the heads' mean weights; and new priorities."""
+        obs = self.observations.standardize(rows.obs)
+        q, errors, priorities = self._fit_critics(obs, rows)
+        report = {"reward": rows.rew, "critic_loss": errors.sum(0), "q": q[0]}
 
         draw = self.actor(obs)
         value = self._value(self.critics, obs, draw)
@@ -171,36 +212,30 @@ class ActorCritic(Learner, OffPolicyBase):
         descend(self.actor_optim, loss)
 
         report |= self._after_actor(obs, draw, value.detach())
+        means = torch.stack(list(report.values())).detach().mean(2).flatten()
+        if draw.weights is not None:
+            means = torch.cat([means, draw.weights.detach().mean(1).flatten()])
+        return tuple(report), means, priorities
 
-        count = int(self.n_updates.add_(1))
-        for tracker, tau, interval in self._trackers:
-            if count % interval == 0:
-                tracker(tau)
-        return self._stats(report, draw.weights)
-
-    def _outcomes(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Each task's rewards and terminals, [T, B]."""
-        return batch.rew[None], batch.terminated[None]
-
-    def _fit_critics(self, obs: Tensor, batch: Batch, rew: Tensor, discount: Tensor) -> dict[str, Tensor]:
-        c, obs_next = self.config.critics, self.observations(batch.obs_next)
-        with torch.inference_mode():
-            value_next = self._next_value(obs_next)
-        target = rew.addcmul(discount, value_next)
+    def _fit_critics(self, obs: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The values and their losses [C, T, B], detached, and for weighted rows their new priorities."""
+        c, obs_next = self.config.critics, self.observations.standardize(rows.obs_next)
+        rew = rows.rew * self.reward_scale
+        with torch.no_grad():
+            target = rew.addcmul(rows.discount, self._next_value(obs_next))
         if c.min_target is not None or c.max_target is not None:
             target = target.clamp(c.min_target, c.max_target)
-        q = self._q(self.critics, obs, self.tensor(batch.act).reshape(1, len(obs), -1))
-        errors = losses.td_error(q, target, c.loss)
+        q = self._q(self.critics, obs, rows.act.reshape(1, len(obs), -1))
+        errors, priorities = losses.td_error(q, target, c.loss), None
         if c.residual:
             with torch.no_grad():
                 draw = self.actor(obs_next)
-            online_target = rew + discount * self._value(self.critics, obs_next, draw)
+            online_target = rew + rows.discount * self._value(self.critics, obs_next, draw)
             errors = errors.lerp(losses.td_error(q, online_target, "mse"), c.residual)
-        if "weight" in batch:  # a prioritised buffer, which then wants new priorities
-            errors = errors * self.tensor(batch.weight)
-            batch.weight = (q.detach() - target).abs().mean((0, 1))
+        if rows.weight is not None:
+            errors, priorities = errors * rows.weight, (q.detach() - target).abs().mean((0, 1))
         descend(self.critic_optim, errors.sum() / len(obs))
-        return {"critic_loss": errors.detach().sum(0), "q": q.detach()[0]}
+        return q.detach(), errors.detach(), priorities
 
     def _q(self, critics: nn.Module, obs: Tensor, act: Tensor) -> Tensor:
         return critics(obs, self.action_standardizer(act) if self.config.normalize == "fixed" else act)
@@ -216,14 +251,6 @@ class ActorCritic(Learner, OffPolicyBase):
     def _after_actor(self, obs: Tensor, draw: Draw, value: Tensor) -> dict[str, Tensor]:
         """Any further steps, and what they report."""
         return {}
-
-    @torch.no_grad()
-    def _stats(self, report: dict[str, Tensor], weights: Tensor | None) -> TrainingStats:
-        """The mean of each entry [T, B] for each task, and of each head's weight in each dimension."""
-        means = torch.stack(list(report.values())).mean(2).tolist()
-        means += [] if weights is None else weights.mean(1).tolist()
-        kind, names = _stats_class(tuple(report), self.n_subtasks, self.n_actions)
-        return kind(**dict(zip(names, (number for row in means for number in row), strict=True)))
 
 
 _NO_SUBTASKS = Subtasks()

@@ -7,7 +7,7 @@ from tianshou.data import Batch
 from torch import Tensor, nn
 
 from tianshou_ext.errors import require
-from tianshou_ext.nn.optim import adam, descend
+from tianshou_ext.nn.optim import adam, descend, step_against
 from tianshou_ext.policies.compositional import losses
 from tianshou_ext.policies.compositional.config import SACConfig
 from tianshou_ext.policies.compositional.learner import ActorCritic
@@ -79,7 +79,6 @@ class SACPolicy(ActorCritic):
             descend(self.value_optim, errors.sum() / len(obs))
         if self.alpha_optim is not None:
             # The gradient of log α·(entropy − target).
-            self.log_alpha.grad = entropy.mean(1, keepdim=True) - self.target_entropy
-            self.alpha_optim.step()
+            step_against(self.alpha_optim, entropy.mean(1, keepdim=True) - self.target_entropy)
             self.log_alpha.detach().clamp_(math.log(c.min_alpha), math.log(c.max_alpha))
         return report

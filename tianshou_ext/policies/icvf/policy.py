@@ -17,7 +17,7 @@ from tianshou_ext.errors import InputError, require
 from tianshou_ext.host import OfflineBase, TrainingStats
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.observations import Observations
-from tianshou_ext.nn.optim import adam, descend, frozen_copy, track
+from tianshou_ext.nn.optim import Tracker, adam, descend, frozen_copy
 from tianshou_ext.policies.base import Learner, configure
 from tianshou_ext.policies.checkpoint import space_to_data
 from tianshou_ext.policies.icvf import losses
@@ -91,6 +91,7 @@ class ICVFPolicy(Learner, OfflineBase):
         self.online = nn.ModuleDict({"encode": features, "value": network or kind(features.size, config)})
         self.target = frozen_copy(self.online)
         self.optim = adam(self.to(device).parameters(), config.lr, eps=config.adam_eps)
+        self._track = Tracker(self.target, self.online)
         self._probe: Batch | None = None
 
     # Learning
@@ -139,9 +140,9 @@ class ICVFPolicy(Learner, OfflineBase):
 
         self.n_updates += 1
         if not config.periodic_target:
-            track(self.target, self.online, config.tau)
+            self._track(config.tau)
         elif int(self.n_updates) % math.floor(1 / config.tau) == 0:
-            track(self.target, self.online, 1.0)
+            self._track(1.0)
         descend(self.optim, loss)
         seen = losses.diagnostics(value[0].detach(), target[0], advantage, values.intent, rew, mask)
         return ICVFStats(loss=loss.item(), **seen)

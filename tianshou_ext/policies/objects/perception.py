@@ -24,6 +24,7 @@ class Perception(nn.Module):
         )
         require(detector is not None or not miss_rate, "miss_rate needs a detector")
         self.detector, self.miss_rate = detector and frozen_copy(detector), miss_rate
+        self._objects: Any = detector and our_encoders().Objects
         self.labels_key: str | None = detector and detector.reads
         if self.labels_key:
             keys = [*(keys or Observations(space).spaces), self.labels_key]
@@ -58,7 +59,7 @@ class Perception(nn.Module):
         seen = next(iter(parts.values())) if len(parts) == 1 else parts
         if self.detector is None:
             return (seen,)
-        objects, device = our_encoders().Objects, self.observations.standardizer.mean.device
+        objects, device = self._objects, self.observations.standardizer.mean.device
         return seen, objects(*(torch.as_tensor(detected[name], device=device) for name in objects._fields))
 
     def blank_inputs(self) -> tuple:

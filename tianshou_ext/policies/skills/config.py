@@ -81,7 +81,7 @@ class SkillPriorSACConfig:
     """Weight of the divergence from the prior: its first value, or its only one."""
     tune_alpha: bool = True
     """Move alpha so that the divergence meets target_kl."""
-    alpha_min: float = 0.0
+    min_alpha: float = 0.0
     """Floor of a tuned alpha."""
     alpha_lr: float = 3e-3
     """Learning rate of log alpha."""
@@ -125,7 +125,7 @@ class SkillPriorSACConfig:
             self,
             positive="skill_range reward_scale alpha_lr max_kl critic_width critic_depth "
             "actor_lr critic_lr tau",
-            non_negative="alpha alpha_min target_kl final_target_kl target_kl_updates "
+            non_negative="alpha min_alpha target_kl final_target_kl target_kl_updates "
             "target_kl_delay kl_samples",
             fraction="gamma tau",
         )

@@ -17,7 +17,7 @@ from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.gaussian import Gaussian
 from tianshou_ext.nn.normalizers import RewardScaler
-from tianshou_ext.nn.optim import adam, descend, frozen_copy, ramp, track
+from tianshou_ext.nn.optim import Tracker, adam, descend, frozen_copy, ramp
 from tianshou_ext.policies.base import Learner, configure
 from tianshou_ext.policies.skills import losses
 from tianshou_ext.policies.skills.config import SkillPriorSACConfig
@@ -81,8 +81,9 @@ class SkillPriorSACPolicy(Learner, OffPolicyBase):
         self.critic_target = frozen_copy(self.critic)
         self.reward_scaler = RewardScaler(config.reward_scale, peak=10.0)
         tuner = partial(adam, lr=config.alpha_lr) if config.tune_alpha else None
-        self.alpha = DualVariable(config.alpha, tuner, config.alpha_min)
+        self.alpha = DualVariable(config.alpha, tuner, config.min_alpha)
         self.to(device)
+        self._track = Tracker(self.critic_target, self.critic)
         self.actor_optim = adam(self.actor.parameters(), config.actor_lr)
         self.critic_optim = adam(self.critic.parameters(), config.critic_lr)
 
@@ -124,7 +125,7 @@ class SkillPriorSACPolicy(Learner, OffPolicyBase):
         # The actor first: its gradient runs through the critics as they were.
         descend(self.actor_optim, actor_loss)
         descend(self.critic_optim, critic_loss)
-        track(self.critic_target, self.critic, self.config.tau)
+        self._track(self.config.tau)
         self.n_updates += 1
         batch.weight = (q.detach() - target).abs().mean(0)  # new priorities, if the buffer keeps any
         return SkillPriorSACStats(

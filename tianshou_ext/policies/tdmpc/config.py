@@ -150,9 +150,9 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     """Weight of the divergence from the prior: its first value, or its only one."""
     tune_alpha: bool = True
     """Move alpha so that the divergence meets target_kl."""
-    alpha_min: float = 0.01
+    min_alpha: float = 0.01
     """Floor of a tuned alpha."""
-    alpha_max: float = 0.2
+    max_alpha: float = 0.2
     """Its ceiling. The actor's copy of the prior may miss by more than target_kl whatever alpha is."""
     alpha_lr: float = 3e-3
     """Learning rate of log alpha."""
@@ -163,12 +163,12 @@ class TDMPCPriorConfig(LatentPlannerConfig):
         super().__post_init__()
         check_options(
             self,
-            positive="skill_range kl_samples alpha_max alpha_lr",
-            non_negative="prior_samples distill_updates alpha alpha_min target_kl",
+            positive="skill_range kl_samples max_alpha alpha_lr",
+            non_negative="prior_samples distill_updates alpha min_alpha target_kl",
         )
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
         require(self.prior_samples <= self.actor_samples, "prior_samples cannot exceed actor_samples")
         require(
-            not self.tune_alpha or max(self.alpha, self.alpha_min) <= self.alpha_max,
-            f"a tuned alpha cannot start above alpha_max, {self.alpha_max}",
+            not self.tune_alpha or max(self.alpha, self.min_alpha) <= self.max_alpha,
+            f"a tuned alpha cannot start above max_alpha, {self.max_alpha}",
         )

@@ -17,7 +17,7 @@ from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.normalizers import RewardScaler
 from tianshou_ext.nn.observations import Observations
-from tianshou_ext.nn.optim import adam, descend, frozen_copy, ramp, track
+from tianshou_ext.nn.optim import Tracker, adam, descend, frozen_copy, ramp
 from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.policies.base import Learner, configure, require_box
 from tianshou_ext.policies.tdmpc import losses
@@ -71,6 +71,10 @@ class LatentPlanner(Learner, OffPolicyBase):
         self.register_buffer("n_decisions", torch.zeros((), dtype=torch.long))
         self.register_buffer("seen_ending", torch.tensor(False))
         self.to(device)
+        self._trackers = [
+            Tracker(self.encoder_target, self.model.encoder),
+            Tracker(self.critics_target, self.model.critics),
+        ]
         self.model_optim = adam(self.model.parameters(), config.lr, eps=config.adam_eps)
         self.actor_optim = adam(self.actor.parameters(), config.lr, eps=config.adam_eps)
 
@@ -168,8 +172,8 @@ class LatentPlanner(Learner, OffPolicyBase):
         batch.weight = loss.priority + 1e-6
         self.n_updates += 1
         if int(self.n_updates) % self.config.target_interval == 0:
-            track(self.encoder_target, self.model.encoder, self.config.tau)
-            track(self.critics_target, self.model.critics, self.config.tau)
+            for track in self._trackers:
+                track(self.config.tau)
         return TDMPCStats(
             model_loss=model_loss.item(),
             consistency_loss=loss.consistency.mean().item(),

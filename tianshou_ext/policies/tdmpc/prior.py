@@ -75,7 +75,7 @@ class TDMPCPriorPolicy(LatentPlanner):
         super().__init__(config, observations, actor, encoder, 0.97, device, **spaces)
         self.skills, self.limit = frozen, limit
         tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
-        self.alpha = DualVariable(config.alpha, tuner, config.alpha_min, config.alpha_max)
+        self.alpha = DualVariable(config.alpha, tuner, config.min_alpha, config.max_alpha)
         self.to(device)
 
     @property

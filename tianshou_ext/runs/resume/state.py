@@ -33,7 +33,7 @@ class TrainingState:
         """`progress` is the caller's own, and `load` returns it."""
         if any(parameter.isnan().any() for parameter in self.policy.parameters()):
             raise FloatingPointError("the weights became NaN: lower the learning rates")
-        scheduler = getattr(self.policy, "lr_scheduler", None)
+        scheduler = self.policy.lr_scheduler
         training = {"progress": progress, "scheduler": scheduler and scheduler.state_dict()}
         training["generators"] = generator_states(self.buffer, self.policy.n_updates.device)
         if self.collection and self.replay:
@@ -81,7 +81,7 @@ class TrainingState:
             f"{self.path} holds a {theirs} with other networks",
         )
         require(
-            bool(saved["scheduler"]) == bool(getattr(self.policy, "lr_scheduler", None))
+            bool(saved["scheduler"]) == bool(self.policy.lr_scheduler)
             and ("collection" in saved) == bool(self.collection)
             and (not self.collection or self.collection.fits(saved["collection"])),
             f"{self.path} was saved with another scheduler, collector or vector environment",
