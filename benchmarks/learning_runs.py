@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path("runs/results")
 # stable_baselines/gail/dataset/expert_pendulum.npz of hill-a/stable-baselines; see docs/skills.md.
 PENDULUM_DATA = os.environ.get("PENDULUM_DATA")
-# A folder with the first 12 episodes of YifanTian07/G1-policy-train; see docs/data.md.
+# A folder with the first 12 episodes of YifanTian07/G1-policy-train; see docs/skills.md.
 G1_DATA = os.environ.get("G1_DATA")
 
 TRAIN = "tianshou_ext train"

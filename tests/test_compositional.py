@@ -1,6 +1,7 @@
 import math
 from dataclasses import fields, is_dataclass
 from functools import cache, partial
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +20,7 @@ from tests.subjects import QUICK, new_ddpg, new_hiu_ddpg, new_hiu_sac, new_sac, 
 from tests.tasks import Constant, Line
 from tests.vectors import cases
 from tianshou_ext.envs.navigation import Navigation
+from tianshou_ext.nn.compiling import compiled
 from tianshou_ext.policies.compositional import losses
 from tianshou_ext.policies.compositional.config import HIUDDPGConfig, HIUSACConfig
 from tianshou_ext.runs.evaluation import Evaluator
@@ -167,6 +169,38 @@ def trained_with(new, path=None, value=None):
     torch.manual_seed(0)
     policy = train(new(**options), partial(Line, goal=0.1), updates=12, batch_size=8)
     return weights(policy.actor) | weights(policy.critics)
+
+
+def test_the_compilers_adam_is_torchs():
+    """With the compiler's flag up, every step takes the path that a compiled update traces."""
+
+    def trained(compiling):
+        torch.manual_seed(0)
+        np.random.seed(0)
+        policy = train(new_hiu_sac(optimizer={"weight_decay": 0.1}), updates=4)
+        with mock.patch("torch.compiler.is_compiling", return_value=compiling):
+            return weights(train(policy, updates=8))
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=1e-3, atol=1e-5)
+
+
+def test_a_compiled_update_is_one_graph_and_learns_as_the_plain_one(monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):  # the real one takes half a minute
+        graphs.append(graph)
+        return graph.forward
+
+    def trained(**options):
+        torch.manual_seed(0)
+        np.random.seed(0)
+        return weights(train(new_sac(**options), updates=8))
+
+    compiled.cache_clear()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    torch.testing.assert_close(trained(compile=True), trained(), rtol=1e-3, atol=1e-5)
+    assert len(graphs) == 1
+    compiled.cache_clear()
 
 
 @pytest.mark.parametrize(
