@@ -26,7 +26,7 @@ collector = Collector(policy, train_envs, VectorReplayBuffer(100_000, 4))
 with resumable("pendulum", policy, collector, config={"seed": seed}) as run:
     if run.epoch == 0:  # a restored replay needs no warm-up
         collector.collect(n_step=500, random=True, reset_before_collect=True)
-    if run.epoch < epochs:  # this trainer always makes one more
+    if run.epoch < epochs:  # or this trainer would make one more
         OffpolicyTrainer(
             policy,
             train_collector=collector,

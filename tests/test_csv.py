@@ -101,7 +101,7 @@ def test_next_observations_are_not_taken_for_observations(load):
     [
         (CLEAN.replace("2.5", ""), "obs holds NaN or infinity in episode 1, row 0"),
         (CLEAN.replace("0.75", ""), "act holds NaN or infinity in episode 1, row 0"),
-        (CLEAN[:-10], "episode 1, row 1|0 or 1"),
+        (CLEAN[:-10], "cut short"),
         ("Log\n" + CLEAN.replace("2.5", "#REF!"), "line 5 has '#REF!' in 'obs_0'"),
         (CLEAN.replace("-0.5", "(0.5)"), r"line 3 has '\(0.5\)'"),
         (CLEAN + CLEAN, "line 6 has 'obs_0'"),
@@ -112,7 +112,7 @@ def test_next_observations_are_not_taken_for_observations(load):
         (CLEAN.replace("\n1,3.5", "\n,3.5"), "line 5 has no episode id"),
         (CLEAN.replace("obs_1", "obs_0"), "2 columns are named 'obs_0'"),
         (CLEAN.replace("obs_1", "obs_2"), "not one numbered run"),
-        (CLEAN.replace("reward", "action_prob"), "not one numbered run"),
+        (CLEAN.replace("reward", "action_more"), "not one numbered run"),
         (CLEAN.replace("obs_", "q"), "no observations among: episode,q0"),
         ("obs,act,rew\n1,1,0\n2,,1\n", "no action has a reward"),
         ("obs,act\n1,1\n2,1\n", "does not say where"),
@@ -131,3 +131,23 @@ def test_another_encoding_and_too_large_a_file(load):
         load(CLEAN, encoding="utf-16")
     with pytest.raises(InputError, match="over the limit"):
         load(CLEAN, max_gb=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("episode,obs,action_x,action_logprob\n0,1,.1,-3\n", "'action_logprob' may not be a part"),
+        ("episode,obs_x,obs_x_next,act\n0,1,2,.1\n", "'obs_x_next' may not be a part"),
+        ("episode;obs;act\n0;[0,1 0,2];1\n", "a comma may be a decimal"),
+        ("episode;obs;act\n0;[0,1];0,5\n", "a comma may be a decimal"),
+        ("episode,obs,act,rew\n0,11.5,.5,1\n0,1", "cut short"),
+    ],
+)
+def test_what_could_be_misread_is_refused(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+def test_a_title_with_more_words_than_the_header_and_columns_sorted_as_text(load):
+    text = "State and action log for robot one\nepisode,obs_q1,obs_q10,obs_q2\n0,1,10,2\n0,1,10,2\n"
+    assert load(text)[0].obs.tolist() == [[1, 2, 10]] * 2

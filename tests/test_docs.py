@@ -31,6 +31,7 @@ TASKS = {"icvf": MAZE, "objects": "TianshouExt/Hunter-v0", "compositional": "Rea
 OFFLINE = "--steps 2 --final-episodes 1 --progress false"
 ONLINE = f"{OFFLINE} --steps 100 --eval-every 100 --eval-episodes 1 --n-envs 2 --batch-size 8"
 SMALL = {
+    "sac": f"{ONLINE} --steps 8 --warmup-steps 4",
     "skills": OFFLINE,
     "icvf": OFFLINE,
     "tdmpc": f"{ONLINE} --steps 20 --warmup-updates 1 --policy.act_with actor",
@@ -69,9 +70,8 @@ def make_the_readers_files(text):
             file.update(arrays)
     if "--skills runs/demo" in text:
         save_demonstrations(Path("runs/demo/demonstrations.npz"), seed=0, steps=500)
-        run_command(
-            f"tianshou-ext train skills --data runs/demo/demonstrations.npz --env {MAZE} --out runs/demo/skills"
-        )
+        data = "--data runs/demo/demonstrations.npz"
+        run_command(f"tianshou-ext train skills {data} --env {MAZE} --out runs/demo/skills")
 
 
 def the_readers_script(task):
@@ -128,7 +128,8 @@ def test_the_code_blocks_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / path if path else page).exists()
+        target = page.parent / path if path else page
+        assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]

@@ -418,3 +418,68 @@ def test_unknown_layouts_list_what_was_found(tmp_path):
     (tmp_path / "buffer.pkl").write_text(json.dumps({}))
     with pytest.raises(InputError, match="never loaded"):
         load_episodes(tmp_path / "buffer.pkl")
+
+
+# What could be read wrongly without a word
+
+OBS, ACT, ENDS = np.arange(20.0).reshape(10, 2), np.full((10, 1), 0.5), np.array([0, 0, 0, 0, 1] * 2)
+D4RL = {"observations": OBS, "actions": ACT, "terminals": ENDS}
+
+
+@pytest.mark.parametrize("rewards", [{"reward": ENDS}, {"rewards": ENDS, "masks": 1 - ENDS}, {"r": ENDS}])
+def test_a_file_with_rewards_and_time_limits_is_not_ogbench(rewards):
+    episodes = load_episodes(D4RL | rewards | {"timeouts": 0 * ENDS}, keys={"rew": next(iter(rewards))})
+    assert [(one.rew.sum(), one.terminated) for one in episodes] == [(1, True)] * 2
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"terminals": ENDS | np.roll(ENDS, -1), "valids": 1 - ENDS},
+        {"rewards": ENDS, "masks": 1 - ENDS},
+        {"rewards": ENDS, "next_observations": OBS + 2},
+    ],
+)
+def test_a_layout_reads_alike_in_every_container(more, tmp_path):
+    np.savez(tmp_path / "a.npz", **D4RL | more)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(D4RL | more)
+    first, *others = (
+        plain(load_episodes(one)) for one in (D4RL | more, tmp_path / "a.npz", tmp_path / "a.h5")
+    )
+    assert len(first) == 2
+    assert others == [first, first]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"rew": ENDS, "terminated": np.eye(10)[-1], "t": np.arange(10) / 50}, "does not say where"),
+        ({"episode": 0 * ENDS, "done": ENDS}, "'done' falls after row 4"),
+        ({"episode": 0 * ENDS, "step": [0, 1, 10, 2, 3, 4, 5, 6, 7, 8]}, "'step' falls after row 2"),
+        ({"step": np.arange(10) // 2, "done": ENDS}, "environments take turns"),
+        ({"obs": [OBS[:4], OBS[4:]]}, "differ in length"),
+    ],
+)
+def test_signs_that_disagree_are_refused(arrays, message):
+    with pytest.raises(InputError, match=message):
+        load_episodes({"obs": OBS, "act": ACT} | arrays)
+
+
+def test_stacked_arrays_are_noticed_when_their_count_divides_evenly():
+    with pytest.raises(InputError, match="look stacked"):
+        load_episodes({"obs": np.zeros((10, 5, 3)), "act": np.zeros((10, 5, 2))}, episode_length=5)
+
+
+def test_keys_win_over_found_boundaries_and_keep_parts_of_one_name_apart():
+    arrays = {"left/p": OBS, "right/p": -OBS, "episode": 0 * ENDS, "n": np.array([4, 6])}
+    episodes = load_episodes(arrays, keys={"obs": ["left/p", "right/p"], "lengths": "n"})
+    assert [list(one.obs) for one in episodes] == [["left/p", "right/p"]] * 2
+
+
+def test_a_buffer_scales_only_to_a_bounded_box_that_fits():
+    episodes = load_episodes({"obs": OBS, "act": 6 * ACT, "rew": ENDS, "done": ENDS})
+    for space in (gym.spaces.Discrete(4), gym.spaces.Box(-np.inf, np.inf, (1,))):
+        assert episodes.to_buffer(space).act[0] == 3
+    with pytest.raises(InputError, match="actions have shape"):
+        episodes.to_buffer(gym.spaces.Box(-4, 4, (3,)))

@@ -66,12 +66,25 @@ def test_a_curve_holds_a_run_that_stopped_early_and_ends_with_an_unfinished_one(
 
 
 @pytest.mark.parametrize(
-    ("inputs", "sizes"), [(["s-0", "s-1", "s-2"], [3]), (["s-0"] * 3, [3]), (["a", "a", "b"], [2, 1])]
+    ("inputs", "sizes"),
+    [
+        (["s-0", "s-1", "s-2"], [3]),
+        (["s-0"] * 3, [3]),
+        (["a", "a", "b"], [2, 1]),
+        (["d-0.hdf5", "d-1.hdf5"], [2]),
+    ],
 )
 def test_inputs_that_are_named_by_the_seed_are_one_configuration(inputs, sizes):
     for seed, skills in enumerate(inputs):
         made_up(f"runs/{seed}", 0, seed=seed, skills=skills)
     assert list(map(len, group(find_runs(["runs"])).values())) == sizes
+
+
+def test_data_sets_whose_names_hold_a_seeds_number_stay_apart():
+    for seed in range(3):
+        for data in ("v1.npz", "v2.npz"):
+            made_up(f"runs/{data}{seed}", 0, seed=seed, data=data)
+    assert list(group(find_runs(["runs"]))) == ["sac data=v1.npz", "sac data=v2.npz"]
 
 
 def test_a_label_stays_text():

@@ -80,7 +80,7 @@ def script(out, new, kind=Line, wrap=None, stop_at=None, **config):
 
     policy.learn = interrupted
     with ext.resumable(out, policy, source, config) as run:
-        if run.epoch < 3:
+        if not run.finished:
             tests = Collector(policy, policy.wrap(DummyVectorEnv([kind] * 2)))
             stock_trainer(policy, source, test_collector=tests, **run.callbacks()).run()
     return policy
@@ -109,6 +109,13 @@ def test_a_script_that_is_stopped_and_run_again_ends_as_an_unbroken_one(new, opt
         pd.testing.assert_frame_equal(*logs, check_like=True)
     assert command("plot whole broken --out table.csv") == 0
     assert pd.read_csv("table.csv").finished.tolist() == [2]
+
+
+def test_a_policy_that_needs_an_outside_normaliser_is_not_made_an_agent():
+    script("run", new_sac, wrap=VectorEnvNormObs)
+    for path in ("run", "run/best.pt"):
+        with pytest.raises(ext.InputError, match="behind VectorEnvNormObs"):
+            ext.Agent.load(path)
 
 
 def test_a_changed_setting_is_refused():

@@ -23,6 +23,7 @@ from tests.subjects import same, weights
 from tests.tasks import Line, save_line_demonstrations
 from tianshou_ext import interrupts
 from tianshou_ext.runs import training
+from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.logger import RunLogger
 
 pytestmark = pytest.mark.usefixtures("among_runs")
@@ -147,11 +148,27 @@ def test_a_signal_saves_stops_and_says_how_to_go_on(number, capfd):
 
 def test_a_signal_does_not_wait_for_a_long_cycle(monkeypatch):
     monkeypatch.setattr(training, "GRACE", 0.1)
-    stuck = at_call(
-        ext.SACPolicy, "learn", 30, lambda: (send(signal.SIGTERM)(), time.sleep(1), time.sleep(600))
-    )
+    stuck = at_call(ext.SACPolicy, "learn", 30, lambda: (send(signal.SIGTERM)(), time.sleep(600)))
     assert exit_status(forked(f"{SAC} --out stuck", stuck)) == 128 + signal.SIGTERM
     assert ext.load("stuck").n_updates == 20
+
+
+def test_a_signal_in_a_long_evaluation_loses_no_training(monkeypatch):
+    command = f"{SAC} --eval-every 50"
+    assert run(f"{command} --out whole") == 0
+    monkeypatch.setattr(training, "GRACE", 0.1)
+    stuck = at_call(Evaluator, "__call__", 1, lambda: (send(signal.SIGTERM)(), time.sleep(600)))
+    assert exit_status(forked(f"{command} --out stuck", stuck)) == 128 + signal.SIGTERM
+    assert ext.load("stuck").n_updates == 30
+    assert run(f"{command} --out stuck") == 0
+    assert_same_run("whole", "stuck")
+
+
+def test_going_on_by_the_saved_config_keeps_the_command_valid_and_other_event_files():
+    Path("ddpg/events.out.tfevents.1.mine").touch()
+    assert run("train ddpg --config ddpg/config.yaml --steps 70 --out ddpg") == 0
+    assert run(f"train {RUNS['ddpg']} --steps 80 --out ddpg") == 0
+    assert len(list(Path("ddpg").glob("events.*"))) == 2
 
 
 def files(folder):

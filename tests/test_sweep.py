@@ -68,7 +68,7 @@ def test_one_failure_does_not_stop_the_rest_and_environments_run_on_ray(isolated
 
 
 def test_a_plan_has_every_combination_in_a_folder_of_its_own():
-    grid = ["policy.hidden=[8,8],[4]", "data='../a/{seed}.npz'"]
+    grid = ["policy.hidden=[8,8],[4]", "data=../a/{seed}.npz"]
     runs = sweep.plan_sweep("icvf", "out", ["0-1", "7"], grid, ["--policy.lr", "1e-3"])
     assert [(c.policy.hidden, c.data, c.seed) for c, _ in runs] == [
         (hidden, f"../a/{seed}.npz", seed) for hidden in ([8, 8], [4]) for seed in (0, 1, 7)

@@ -16,12 +16,19 @@ class Interrupted(KeyboardInterrupt):
         self.exit_status = 128 + number
 
 
+def _signal_main_thread(number: int) -> None:
+    """`raise_signal` would not wake it from a blocking call, but is all that Windows has."""
+    if hasattr(signal, "pthread_kill"):
+        return signal.pthread_kill(threading.main_thread().ident or 0, number)
+    return signal.raise_signal(number)
+
+
 class Stop:
     """A request to stop. It is raised after `grace` seconds, or at a second signal, if nobody takes it."""
 
     def __init__(self, grace: float) -> None:
         self.grace, self.number = grace, 0
-        self._timer = threading.Timer(grace, lambda: signal.raise_signal(self.number))
+        self._timer = threading.Timer(grace, lambda: _signal_main_thread(self.number))
 
     def handle(self, number: int, frame: Any) -> None:
         repeated, self.number = self.number, number
@@ -43,7 +50,7 @@ def stoppable(grace: float = 0.0) -> Iterator[Stop]:
     before = {number: signal.signal(number, stop.handle) for number in heard}
     try:
         yield stop
-    except Exception:
+    except (EOFError, ConnectionError):
         if not stop.number:  # else it is the signal's doing, as when it killed an environment's process
             raise
     finally:

@@ -63,8 +63,7 @@ def one_episode(columns: Columns) -> Episode:
     obs, rew = columns["obs"], columns.get("rew")
     if "obs_next" in columns and _rows(columns["obs_next"]) == _rows(obs):
         obs = _with_final_observations(columns, [_rows(obs)])
-    # Without rewards, "terminals" is how OGBench marks the end of a recording.
-    terminated = rew is not None and bool(np.any(columns.get("terminated", [])[-1:]))
+    terminated = bool(np.any(columns.get("terminated", [])[-1:]))
     return Episode(obs, columns.get("act"), None if rew is None else _as_vector("rew", rew), terminated)
 
 
@@ -80,7 +79,7 @@ def _with_final_observations(columns: Columns, ends: Any) -> Any:
 def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np.ndarray:
     """The row after each episode's last, by the first rule that applies."""
     if "episode" in columns:
-        return _ends_after(columns["episode"][1:] != columns["episode"][:-1])
+        return _ends_of_ids(columns)
     if "lengths" in columns:
         return _checked(np.cumsum(columns["lengths"]), "lengths")
     if "ends" in columns:
@@ -97,8 +96,14 @@ def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np
         last |= columns.get(role, 0) != 0
     complete = last.any() and ("truncated" in columns or "done" in columns or "rew" not in columns)
     if "step" in columns:
-        last[:-1] |= columns["step"][1:] <= columns["step"][:-1]
-        complete |= last.any()
+        last[:-1] |= (restarts := columns["step"][1:] <= columns["step"][:-1])
+        complete |= restarts.any()
+        firsts = np.unique(columns["step"][1:][restarts])
+        require(
+            len(firsts) < 2 or (firsts % 1).any(),
+            f"the step counter restarts at each of {firsts[:5].tolist()}: if environments take turns, "
+            "name their ids as 'episode' with keys; if it is no counter, pass keys={'step': None}",
+        )
     if "obs_next" in columns and _rows(columns["obs"]) == n_steps:
         obs, obs_next = take(columns["obs"], slice(1, None)), take(_next_parts(columns), slice(-1))
         last[:-1] |= differ(obs, obs_next, leading=1)
@@ -111,9 +116,13 @@ def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np
     ends = _ends_after(last[:-1])
     if episode_length is None:
         return ends
+    stacked = _first(columns["obs"]).shape[1:2] in ((episode_length,), (episode_length + 1,))
+    stacked &= bool(n_steps % episode_length or np.shape(columns.get("act"))[1:-1] == (episode_length,))
+    require(
+        len(ends) > 1 or not stacked,
+        "the arrays look stacked, as [episodes, steps, ...]: add 'lengths' to say so",
+    )
     if len(ends) == 1 and n_steps % episode_length:
-        stacked = _first(columns["obs"]).shape[1:2] in ((episode_length,), (episode_length + 1,))
-        require(not stacked, "the arrays look stacked, as [episodes, steps, ...]: add 'lengths' to say so")
         require(
             n_steps % (episode_length + 1),
             f"{n_steps} rows divide into episodes of {episode_length + 1}, not {episode_length}: if each has "
@@ -121,6 +130,21 @@ def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np
         )
     spans = pairwise([0, *map(int, ends)])
     return np.concatenate([[*range(a + episode_length, b, episode_length), b] for a, b in spans])
+
+
+def _ends_of_ids(columns: Columns) -> np.ndarray:
+    """The other arrays must not say that an episode ends within an id."""
+    inside = columns["episode"][1:] == columns["episode"][:-1]
+    signs = {role: columns[role][1:] < columns[role][:-1] for role in FLAGS[1:] if role in columns}
+    if "step" in columns:
+        signs["step"] = columns["step"][1:] < columns["step"][:-1]
+    for role, falls in signs.items():
+        for row in np.flatnonzero(falls & inside)[:1]:
+            raise InputError(
+                f"{role!r} falls after row {row}, in episode {columns['episode'][row]}: sort the rows and "
+                f"give each episode its own id, or if it marks no ending, pass keys={{{role!r}: None}}"
+            )
+    return _ends_after(~inside)
 
 
 def _ends_after(is_last: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.errors import require
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
 
 Keys = Mapping[str, str | Sequence[str] | None]
@@ -34,6 +34,7 @@ ALIASES = {
     "done": ("done", "dones", "terminal"),
     "step": ("step", "steps", "t", "timestep", "timesteps", "frame_index"),
 }
+BOUNDARIES = ("episode", "lengths", "ends", "splits", "starts")  # a key for one settles them all
 # Beside real observations these are the simulator's state, so they count only in their absence.
 STATE_ALIASES = ("state", "states")
 
@@ -48,9 +49,9 @@ def check_keys(keys: Keys) -> None:
         )
 
 
-def find_names(stems: Collection[str], settled: Collection[str]) -> dict[str, str]:
-    """For each role that is not `settled`, the stem that is one of its aliases, if there is one."""
-    found = {}
+def find_names(stems: Collection[str], keys: Keys) -> dict[str, str]:
+    """For each role that `keys` does not settle, the stem that is one of its aliases, if there is one."""
+    found, settled = {}, {*keys, *(BOUNDARIES if any(map(keys.get, BOUNDARIES)) else ())}
     for role in (role for role in ALIASES if role not in settled):
         matches = sorted(stem for stem in stems if stem.lower() in ALIASES[role])
         if role == "obs" and not matches:
@@ -73,11 +74,8 @@ def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
         find_names(unclaimed, keys) | {role: one for role, one in keys.items() if one}
     ).items():
         parts: dict[str, Any] = {}
-        for name in [given] if isinstance(given, str) else given:
-            # Each of a list is a part of a dict, under its own name less that of its group.
-            found = _parts(
-                source, name, "" if isinstance(given, str) else re.split("[/.]", name, maxsplit=1)[-1]
-            )
+        for name, path in {given: ""}.items() if isinstance(given, str) else _paths(given).items():
+            found = _parts(source, name, path)
             require(found, f"there is no array {name!r}; found: {names}")
             parts |= found
         if not all(part.shape for part in parts.values()):
@@ -89,10 +87,21 @@ def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
     return columns
 
 
+def _paths(names: Sequence[str]) -> dict[str, str]:
+    """Each of a list is a part of a dict, under its own name, less that of its group if none then clash."""
+    short = {name: re.split("[/.]", name, maxsplit=1)[-1] for name in names}
+    return short if len(set(short.values())) == len(short) else {name: name for name in names}
+
+
 def _parts(source: Mapping[str, Any], stem: str, path: str) -> dict[str, Any]:
     """The array or dict `stem`, or the dict that is spread over names such as "stem/a" and "stem.b"."""
     parts: dict[str, Any] = {}
     for name in source:
         if name == stem or name.startswith((f"{stem}/", f"{stem}.")):
             parts |= leaves(source[name], f"{path}/{name[len(stem) + 1 :]}".strip("/"))
-    return {path: part if hasattr(part, "shape") else np.asarray(part) for path, part in parts.items()}
+    try:
+        return {path: part if hasattr(part, "shape") else np.asarray(part) for path, part in parts.items()}
+    except ValueError:
+        raise InputError(
+            f"the rows of {stem!r} differ in length: give a list with one dict an episode"
+        ) from None

@@ -7,6 +7,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
+import gymnasium as gym
 import numpy as np
 from tianshou.data import Batch, ReplayBuffer
 
@@ -117,11 +118,15 @@ class Episodes:
         A last step with no next observation is dropped, unless it terminates: then its own stands in.
         """
         require(self[0].act is not None and self[0].rew is not None, "a buffer needs actions and rewards")
-        rows = Batch(_nested(_joined([_transitions(episode) for episode in self])))
+        episodes = list(self)
+        if isinstance(action_space, gym.spaces.Box) and action_space.is_bounded():
+            from tianshou_ext.data import fitting  # which imports this module
+
+            fitting.check_action_shape(self, action_space)
+            scaled = fitting.with_unit_actions(self, action_space)
+            episodes = [replace(one, act=np.reshape(one.act, (-1, *action_space.shape))) for one in scaled]  # type: ignore[arg-type]
+        rows = Batch(_nested(_joined([_transitions(episode) for episode in episodes])))
         require(len(rows), "no episode has a whole transition")
-        if action_space is not None and self.action_units != "unit":
-            require(self.action_units, "the actions' units are unknown: load them with action_units")
-            rows.act = 2 * (rows.act - action_space.low) / (action_space.high - action_space.low) - 1
         buffer = ReplayBuffer.from_data(
             rows.obs,
             rows.act,

@@ -8,11 +8,12 @@ from typing import Any
 from stable_baselines3.common.buffers import ReplayBuffer as StableBaselinesBuffer
 from tianshou.data import Batch, ReplayBuffer
 
-from tianshou_ext.data.arrays import listed_episode, split_episodes
+from tianshou_ext.data.arrays import listed_episode
 from tianshou_ext.data.buffers import read_stable_baselines, read_tianshou
 from tianshou_ext.data.columns import Keys, check_keys
 from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes
 from tianshou_ext.data.formats import read_path
+from tianshou_ext.data.formats.flat import read_arrays
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import InputError, require
 
@@ -58,7 +59,7 @@ def _read_object(source: Any, reading: Reading) -> Episodes:
     if isinstance(source, StableBaselinesBuffer):
         return read_stable_baselines(source, reading)
     if isinstance(source, Mapping | Batch):
-        return Episodes(split_episodes(reading.columns(dict(source.items())), reading.episode_length))
+        return Episodes(read_arrays(dict(source.items()), reading))
     if isinstance(source, list | tuple) and all(isinstance(one, Episode | Mapping) for one in source):
         return Episodes(
             one if isinstance(one, Episode) else listed_episode(reading.columns(one), reading.episode_length)

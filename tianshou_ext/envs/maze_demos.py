@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from tianshou_ext.envs.maze import Cell, Maze
+from tianshou_ext.files import replacing
 
 LONGEST_TRIP = 10  # cells; the task's start and goal are 15 apart
 TRIP_STEP_LIMIT = 800
@@ -34,8 +35,10 @@ def save_demonstrations(path: Path, seed: int, steps: int = 150_000) -> int:
             length += 1
         lengths.append(length)
     maze.close()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    np.savez(path, obs=np.array(observations, np.float32), act=np.array(actions, np.float32), lengths=lengths)
+    with replacing(path) as file:
+        np.savez(
+            file, obs=np.array(observations, np.float32), act=np.array(actions, np.float32), lengths=lengths
+        )
     return len(lengths)
 
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
 from tianshou_ext.errors import InputError
-from tianshou_ext.nn.observations import Observations
+from tianshou_ext.nn.observations import Observations, one_or_dict
 
 
 class EncoderNet(nn.Module):
@@ -34,8 +34,7 @@ class EncoderNet(nn.Module):
         return self.output_dim
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
-        parts = self.observations.tensors(obs)
-        return self.encoder(next(iter(parts.values())) if len(parts) == 1 else parts).flatten(1), state
+        return self.encoder(one_or_dict(self.observations.tensors(obs))).flatten(1), state
 
 
 class EncoderExtractor(BaseFeaturesExtractor):

@@ -66,6 +66,11 @@ def _name(path: str) -> str:
     return f"observation {path!r}" if path else "the observation"
 
 
+def one_or_dict(parts: dict[str, Tensor]) -> Any:
+    """What a user's encoder is given: a lone part as it is, or else all of them by path."""
+    return next(iter(parts.values())) if len(parts) == 1 else parts
+
+
 class Observations(nn.Module):
     """Turns observations with any leading axes into [..., size]: the pixels, then the standardised rest.
 

@@ -1,7 +1,6 @@
 """The main job on the bundled maze: demonstrations in, a policy that solves a sparse-reward task out."""
 
 import sys
-from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.maze_demos import save_demonstrations
 from tianshou_ext.errors import require
+from tianshou_ext.files import write_text
 from tianshou_ext.recipes.configs import ICVFRecipe, SkillsRecipe, SkillTDMPCRecipe
 from tianshou_ext.recipes.demo_picture import draw_demo
 from tianshou_ext.recipes.icvf import train_icvf
@@ -26,17 +26,19 @@ def run_demo(out: str | None, seed: int) -> str:
     data, picture = folder / "demonstrations.npz", folder / "demo.png"
     skills, icvf, policy = (RunFolder(folder / name) for name in ("skills", "icvf", "policy"))
     RunFolder(folder).require_free()
-    prior_task = SkillsRecipe(env=MAZE, data=str(data), seed=seed)
-    skills.check(asdict(prior_task))
-    for path in () if skills.record.exists() else (data, picture, icvf.path, policy.path):
+    begun = folder / f".demo-{seed}"
+    for path in () if begun.exists() else (data, picture, skills.path, icvf.path, policy.path):
         require(not path.exists(), f"{folder} holds another run ({path.name}): choose a new --out")
     # Without shaping: with these skills it saves the planner no steps on average.
     task = SkillTDMPCRecipe(skills=str(skills.path), seed=seed, **UNTIL_SOLVED)
 
-    _announce(f"1/4 Recording short trips through the maze into {folder}; none shows the task")
+    write_text(begun, "")
+
+    _announce(f"Writing to {folder}. If this is stopped, go on with --out {folder}")
+    _announce("1/4 Recording short trips through the maze; none shows the task")
     trips = len(load_episodes(data)) if data.exists() else save_demonstrations(data, seed)
     _announce("2/4 Learning skills and their prior from the trips")
-    prior = train_skills(prior_task, skills)
+    prior = train_skills(SkillsRecipe(env=MAZE, data=str(data), seed=seed), skills)
     _announce("3/4 Learning the value map from the same trips")
     train_icvf(ICVFRecipe(env=MAZE, data=str(data), seed=seed), icvf)
     _announce("4/4 Learning the task by planning over the skills")

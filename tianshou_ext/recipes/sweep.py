@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 from urllib.parse import quote
 
 import yaml
 
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.interrupts import Interrupted
+from tianshou_ext.interrupts import GRACE, Interrupted
 from tianshou_ext.recipes.parsing import parse_recipe, train
 from tianshou_ext.runs.cluster import ray_cluster
 from tianshou_ext.runs.folder import RunFolder
@@ -55,14 +56,14 @@ def _seeds(text: str) -> range:
 
 def _axis(text: str) -> tuple[str, list[str]]:
     """Commas part the values, except within brackets, braces and quotes."""
-    name, _, values = text.partition("=")
+    name, _, values = text.replace("{seed}", "<seed>").partition("=")  # braces would be read as a dict
     try:
         nodes = getattr(yaml.compose(listed := f"[{values}]"), "value", [])
     except yaml.YAMLError:
         nodes = []
     require(name and nodes, f"--grid takes OPTION=VALUE,VALUE,..., not {text!r}")
     parts = [listed[n.start_mark.index : n.end_mark.index] if n.id != "scalar" else n.value for n in nodes]
-    return name.lstrip("-").replace("-", "_"), parts
+    return name.lstrip("-").replace("-", "_"), [part.replace("<seed>", "{seed}") for part in parts]
 
 
 def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterator[tuple[Path, str, Any]]:
@@ -70,6 +71,8 @@ def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterato
     threads = max(config.threads for config, _ in runs)
     require(cpus is None or cpus >= threads, f"--workers must be at least {threads}, the threads of a run")
     finished = [folder.check(asdict(config)) for config, folder in runs]
+    for config, folder in runs:
+        folder.check_inputs(asdict(config), resolve_name("tianshou_ext.runs.record:describe"))
     for (_, folder), skip in zip(runs, finished, strict=True):
         if skip:
             yield folder.path, "skipped", folder.read(folder.result)
@@ -89,14 +92,24 @@ def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterato
             if not skip:
                 sized = task.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"])
                 pending[sized.remote(config, str(folder.path), str(Path.cwd()))] = folder.path
-        while pending:
-            for reference in ray.wait(list(pending), timeout=0.5)[0]:
-                try:
-                    state, outcome = "done", ray.get(reference)
-                except ray.exceptions.RayError as error:
-                    cause = getattr(error, "cause", error)
-                    state, outcome = "failed", cause if isinstance(cause, InputError) else repr(cause)
-                yield pending.pop(reference), state, outcome
+        try:
+            yield from _as_they_end(ray, pending)
+        except Interrupted:  # give the runs their time to save
+            for reference in pending:
+                ray.cancel(reference)
+            ray.wait(list(pending), num_returns=len(pending), timeout=4 * GRACE)
+            raise
+
+
+def _as_they_end(ray: Any, pending: dict[Any, Path]) -> Iterator[tuple[Path, str, Any]]:
+    while pending:
+        for reference in ray.wait(list(pending), timeout=0.5)[0]:
+            try:
+                state, outcome = "done", ray.get(reference)
+            except ray.exceptions.RayError as error:
+                cause = getattr(error, "cause", error)
+                state, outcome = "failed", cause if isinstance(cause, InputError) else repr(cause)
+            yield pending.pop(reference), state, outcome
 
 
 def _work(config: Any, out: str, directory: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import nn
 from tianshou_ext.envs.skills import view
 from tianshou_ext.errors import require
 from tianshou_ext.policies.base import Learner
-from tianshou_ext.runs.load import load
+from tianshou_ext.runs.load import load_to_act
 
 
 class Agent:
@@ -35,7 +35,7 @@ class Agent:
         **networks: nn.Module,
     ) -> Self:
         """From a checkpoint or a run folder, as `tianshou_ext.load`."""
-        return cls(load(path, device=device, **networks), deterministic)
+        return cls(load_to_act(path, device=device, **networks), deterministic)
 
     def reset(self) -> None:
         """Call at the start of every episode."""

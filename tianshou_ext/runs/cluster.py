@@ -1,6 +1,8 @@
 """Starting Ray, or joining it."""
 
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -20,11 +22,14 @@ def ray_cluster(address: str | None = None, cpus: int | None = None) -> Iterator
         yield ray
         return
     local = {"num_cpus": cpus, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address or "local", logging_level="error", **{} if address else local)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"cannot reach a Ray cluster at {address or 'this machine'}: {error}") from None
     try:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own
         yield ray
     finally:
         ray.shutdown()

@@ -1,6 +1,7 @@
 """Runs grouped by configuration, and their interquartile means with bootstrap intervals."""
 
 import io
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -83,7 +84,8 @@ def _without_seeds(runs: list[Run]) -> list[dict[str, str]]:
     """Each run's options as text. Inputs that are named by the seed, as skills-0 and skills-1, are one."""
 
     def pattern(run: Run, name: str) -> str:
-        return re.sub(rf"(?<!\d){run.options.get('seed')}(?=\D*$)", "{seed}", str(run.options.get(name)))
+        stem, suffix = os.path.splitext(str(run.options.get(name)))  # noqa: PTH122
+        return re.sub(rf"(?<!\d){run.options.get('seed')}(?=\D*$)", "{seed}", stem) + suffix
 
     configs = [
         {"recipe": "run"}
@@ -91,10 +93,18 @@ def _without_seeds(runs: list[Run]) -> list[dict[str, str]]:
         for run in runs
     ]
     for name in INPUTS:
-        spellings = Counter(one for one, _ in {(pattern(run, name), run.options.get(name)) for run in runs})
+        seeds = defaultdict(set)
+        for run in runs:
+            seeds[run.options.get(name)].add(run.options.get("seed"))
+        alone = {
+            run.options.get(name): pattern(run, name)
+            for run in runs
+            if len(seeds[run.options.get(name)]) == 1
+        }
+        counts = Counter[str | None](alone.values())
         for run, config in zip(runs, configs, strict=True):
-            if name in config and spellings[pattern(run, name)] > 1:
-                config[name] = pattern(run, name)
+            if counts[shared := alone.get(run.options.get(name))] > 1:
+                config[name] = str(shared)
     return configs
 
 

@@ -21,7 +21,7 @@ from tianshou_ext.policies.base import Learner
 from tianshou_ext.policies.icvf.policy import ICVFPolicy
 from tianshou_ext.policies.skills.vae import SkillVAEPolicy
 from tianshou_ext.runs.folder import environment_for
-from tianshou_ext.runs.load import load
+from tianshou_ext.runs.load import load_to_act
 from tianshou_ext.runs.video import film
 
 MOST_ENVS = 20
@@ -78,7 +78,7 @@ def evaluate_run(
     require(seed >= 0, f"seed must be 0 or more, not {seed}")
     require(isinstance(env_kwargs or {}, dict), f"env_kwargs must be a JSON object, not {env_kwargs}")
     torch.set_num_threads(1)
-    policy = load(run)
+    policy = load_to_act(run)
     require(
         not isinstance(policy, ICVFPolicy), f"{run} holds a value function, which has no actor to evaluate"
     )

@@ -17,7 +17,7 @@ from tianshou_ext.policies.icvf.policy import ICVFPolicy
 from tianshou_ext.policies.tdmpc.policy import LatentPlanner
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.graphs import Graph, ValueGraph
-from tianshou_ext.runs.load import load
+from tianshou_ext.runs.load import load_to_act
 
 CHECKED_STEPS, TOLERANCE = 64, 1e-3
 ACTOR_ONLY = "This is TD-MPC's actor, without the planner, and may do worse than the agent."
@@ -31,7 +31,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks:
     require(Path(out).suffix.lower() == ".onnx", f"{out} should end in .onnx")
     runtime = import_extra("onnxruntime", "export")
     import_extra("onnxscript", "export")
-    policy, notes = load(run, device="cpu", **networks), []
+    policy, notes = load_to_act(run, device="cpu", **networks), []
     require(policy.n_updates, f"{run} has made no update yet")
     if isinstance(policy, LatentPlanner):
         policy.config.act_with, policy.config.mixed_precision = "actor", False

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from filelock import FileLock, Timeout
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import UNFINISHED, write_text
 
+EVENTS_SUFFIX = ".tianshou-ext"
 INPUTS = ("data", "skills", "icvf")  # the options that name files
 FREE_OPTIONS = ("progress", "checkpoint_every", "env_workers", "threads", "device")  # may change on resuming
 
@@ -77,6 +79,13 @@ class RunFolder:
         require(self.checkpoint.exists() or not self.result.exists(), f"{self.checkpoint} is missing")
         return self.result.exists() and asked.get("steps") == first.get("steps")
 
+    def check_inputs(self, asked: dict[str, Any], describe: Callable[[dict], dict]) -> None:
+        if self.record.exists():
+            before = self.read(self.record, "sha256")["sha256"]
+            for name, now in describe(asked)["sha256"].items():
+                changed = f"{asked[name]} has changed since {self.path} began"
+                require(now == before.get(name), f"{changed}: choose a new --out")
+
     @contextmanager
     def opened(self, asked: dict[str, Any], describe: Callable[[dict], dict]) -> Iterator[bool]:
         """A block in which `create` may be called. It is told whether the run is finished already."""
@@ -101,10 +110,17 @@ class RunFolder:
         if not self._lock:
             self.path.mkdir(parents=True, exist_ok=True)
             self._claim()
-        record = self.read(self.record) if self.record.exists() else self._describe(self._asked)
+        if not self.record.exists():
+            record = self._describe(self._asked) | {"asked": self._asked}
+        else:
+            now, record = self._describe({})["versions"], self.read(self.record, "asked", "versions")
+            record["asked"] |= {name: self._asked[name] for name in self._asked.keys() & {"steps"}}
+            if now != record["versions"] and now not in record.setdefault("resumed_with", []):
+                record["resumed_with"].append(now)
+                warnings.warn(f"{self.path} began with other versions: see {self.record.name}", stacklevel=2)
         for file in (self.result, *self.path.glob(UNFINISHED)):
             file.unlink(missing_ok=True)
-        write_text(self.record, json.dumps(record | {"asked": self._asked}, indent=2) + "\n")
+        write_text(self.record, json.dumps(record, indent=2) + "\n")
         write_text(self.config, yaml.safe_dump(_as_json(config), sort_keys=False))
 
     def _claim(self) -> bool:
@@ -114,11 +130,7 @@ class RunFolder:
             raise InputError(f"another process is writing to {self.path}: stop it, or wait for it") from None
         try:
             finished = self.check(self._asked)
-            if self.record.exists():
-                before = self.read(self.record, "sha256")["sha256"]
-                for name, now in self._describe(self._asked)["sha256"].items():
-                    changed = f"{self._asked[name]} has changed since {self.path} began"
-                    require(now == before.get(name), f"{changed}: choose a new --out")
+            self.check_inputs(self._asked, self._describe)
         except BaseException:
             lock.release()
             raise
@@ -132,7 +144,8 @@ class RunFolder:
     # Reading
 
     def events(self) -> list[Path]:
-        return list(self.path.glob("events.out.tfevents.*"))
+        """Our own TensorBoard files, and nobody else's."""
+        return list(self.path.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}"))
 
     def _early_files(self) -> tuple[Path, ...]:
         return self.config, self.progress, self.objects, self.record
@@ -159,6 +172,10 @@ class RunFolder:
 def _as_json(options: dict[str, Any]) -> dict[str, Any]:
     """As they come back from a file, where a tuple is a list and a path is text."""
     return json.loads(json.dumps(options, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
+
+
+def checkpoint_of(run: str | os.PathLike[str]) -> Path:
+    return RunFolder(run).checkpoint if Path(run).is_dir() else Path(run)
 
 
 def environment_for(run: str | os.PathLike[str], given: str | None) -> tuple[str | None, dict[str, Any]]:

@@ -1,7 +1,6 @@
 """Rebuilding a policy from its checkpoint."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import build_detector
 from tianshou_ext.policies.base import Learner
 from tianshou_ext.policies.checkpoint import read_checkpoint, space_from_data
-from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.folder import checkpoint_of
 
 RENAMED = {"alpha_min": "min_alpha", "alpha_max": "max_alpha"}  # as some files of version 1 have them
 
@@ -23,7 +22,7 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
     A file holds no code, so networks of your own are passed again, under the constructor's names; the saved
     weights are loaded into them.
     """
-    file = RunFolder(path).checkpoint if Path(path).is_dir() else Path(path)
+    file = checkpoint_of(path)
     contents = read_checkpoint(file)
     try:
         needed = _own_networks(contents["blueprint"])
@@ -43,6 +42,17 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
         raise InputError(f"{file}: {error}") from None
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{file} does not fit the policy it describes: {error!r}") from None
+    return policy
+
+
+def load_to_act(path: str | os.PathLike[str], **options: Any) -> Any:
+    """As `load`, but refuse a policy that cannot be given the environment's own observations."""
+    policy, file = load(path, **options), checkpoint_of(path)
+    require(
+        not read_checkpoint(file).get("scaled_outside"),
+        f"{file} was trained behind VectorEnvNormObs, which the policy does not hold: train without that "
+        "wrapper, as our policies standardise observations themselves",
+    )
     return policy
 
 

@@ -3,11 +3,20 @@
 import sys
 from typing import Any
 
-from stable_baselines3.common.logger import configure
+from stable_baselines3.common.logger import CSVOutputFormat, Logger, TensorBoardOutputFormat
 from tianshou.utils import LazyLogger
+from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.folder import EVENTS_SUFFIX, RunFolder
+
+
+class _Events(TensorBoardOutputFormat):
+    """With a file name that tells ours from those of a user's own writer."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.writer = SummaryWriter(str(folder.path), filename_suffix=EVENTS_SUFFIX)
+        self._is_closed = False
 
 
 class RunLogger(LazyLogger):
@@ -25,7 +34,7 @@ class RunLogger(LazyLogger):
         self.unit, self._rows = unit, list[dict[str, float]]()
         for file in folder.events():
             file.unlink()
-        self._log = configure(str(folder.path), ["csv", "tensorboard"])
+        self._log = Logger(str(folder.path), [CSVOutputFormat(str(folder.progress)), _Events(folder)])
         self._bar = tqdm(
             desc=folder.path.name,
             total=total,

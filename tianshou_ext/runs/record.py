@@ -8,7 +8,7 @@ from typing import Any
 
 from tianshou_ext import __version__
 from tianshou_ext.data.formats import located
-from tianshou_ext.runs.folder import INPUTS, RunFolder
+from tianshou_ext.runs.folder import INPUTS, checkpoint_of
 
 PACKAGES = ("tianshou", "torch", "gymnasium", "numpy")
 
@@ -18,7 +18,7 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
     hashes = {}
     for name in INPUTS:
         if config.get(name) and (path := located(Path(str(config[name])).expanduser())).exists():
-            hashes[name] = digest(RunFolder(path).checkpoint if name != "data" and path.is_dir() else path)
+            hashes[name] = digest(path if name == "data" else checkpoint_of(path))
     return {
         "versions": versions | {name: version(name) for name in PACKAGES},
         "platform": platform.platform(),

@@ -15,7 +15,7 @@ from tianshou.data import Collector, ReplayBuffer
 
 from tianshou_ext.errors import InputError
 from tianshou_ext.host import epochs
-from tianshou_ext.interrupts import GRACE, stoppable
+from tianshou_ext.interrupts import GRACE, Interrupted, stoppable
 from tianshou_ext.policies.base import Learner
 from tianshou_ext.runs.config import OfflineConfig, RunConfig
 from tianshou_ext.runs.folder import RunFolder
@@ -70,6 +70,7 @@ class Supervisor:
         saved = self.state.load() or {}
         self.state.rewind()
         self.step, self.best = saved.get("step", 0), saved.get("best", -math.inf)
+        self.reviewed = saved.get("reviewed", 0)  # the last step whose evaluation and row, if due, are done
         self._began = time.monotonic() - saved.get("seconds", 0)
         folder.create(asdict(config))
         unit, total = "env_steps" if self.state.collection else "updates", config.steps
@@ -101,21 +102,35 @@ class Supervisor:
         def due(interval: int) -> bool:
             """Once for each multiple of `interval`: at the last stop before a move could pass it."""
             interval, reach = max(interval, 1), stride - 1
-            return over() or (self.step + reach) // interval > (before and (before + reach) // interval)
+            return over() or (self.step + reach) // interval > (
+                self.reviewed and (self.reviewed + reach) // interval
+            )
+
+        def save() -> None:
+            counters = {name: getattr(self, name) for name in ("step", "reviewed", "best", "seconds")}
+            self.state.save(self.step, counters | {"log": logger.state()})
 
         with closing(logger), stoppable(GRACE) as stop:
-            while not over():
-                before, self.step = self.step, next(progress)
-                if (evaluate := due(eval_every)) and (score := assess()) is not None and score >= self.best:
+            while self.reviewed < self.step or not over():
+                if self.reviewed == self.step:
+                    self.step = next(progress)
+                evaluate, row = due(eval_every), due(config.steps // LOG_ROWS)
+                try:
+                    score = assess() if evaluate else None
+                except Interrupted:  # an evaluation changes nothing, so it can be owed
+                    stop.take()
+                    save()
+                    raise
+                if score is not None and score >= self.best:
                     self.best = score
                     self.policy.save(self.folder.best)
-                if due(config.steps // LOG_ROWS) or evaluate:
+                if row or evaluate:
                     report()
                     logger.write_row(self.step)
                 logger.advance(self.step)
-                if (stopping := stop.take()) or due(config.checkpoint_every or eval_every):
-                    counters = {"step": self.step, "best": self.best, "seconds": self.seconds}
-                    self.state.save(self.step, counters | {"log": logger.state()})
+                checkpoint, self.reviewed = due(config.checkpoint_every or eval_every), self.step
+                if (stopping := stop.take()) or checkpoint:
+                    save()
                 if stopping:
                     break
         return self.step

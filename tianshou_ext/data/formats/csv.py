@@ -1,6 +1,7 @@
 """A CSV file with a row for each step, as a logger or a spreadsheet writes it."""
 
 import warnings
+from collections import deque
 from csv import Error as HeaderError
 from itertools import islice
 from pathlib import Path
@@ -34,10 +35,16 @@ def read(path: Path, reading: Reading) -> Episodes:
                 "low_memory": False,
             }
             table = pd.read_csv(file, sep=header.separator, names=range(len(header.names)), **options)
+            file.seek(0)
+            (last,) = deque(file, maxlen=1)
     except UnicodeDecodeError:
         raise InputError("not an npz or HDF5 file, and not a CSV file saved as UTF-8") from None
     except (pd.errors.ParserError, pd.errors.ParserWarning, HeaderError) as error:
         raise InputError(f"a row has more cells than the header, or an open quote ({error})") from None
+    whole_line = (
+        last.endswith("\n") or last.isspace() or last.count(header.separator) >= len(header.names) - 1
+    )
+    require(whole_line, "the last line has too few cells and no line break: was it cut short?")
     table.index += header.line + 2  # the file's line numbers, for messages
     table = table[sorted({column for columns in roles.values() for column in columns})]
     whole = table.notna().all()  # a column of integers with an empty cell is read as floats
@@ -71,6 +78,9 @@ def _with_decimal_points(table: pd.DataFrame, names: list[str], whole: pd.Series
             raise InputError(
                 f"the file has decimal commas, but {names[column]!r} has points: which is decimal?"
             )
+    lists = cells[cells.str.contains(r"\[.*\d,\d")]
+    for cell in (lists if len(commas) else lists[lists.str.contains(r"\d\s+[-+\d]")])[:1]:
+        raise InputError(f"in {cell[:40]!r}, a comma may be a decimal or part two numbers: write points")
     for column in text:
         bracketed = text[column].str.contains("[", regex=False).any()
         table[column] = text[column] if bracketed else text[column].str.replace(",", ".")
@@ -107,8 +117,8 @@ def _split(columns: Columns, episode_length: int | None) -> list[Episode]:
         not np.nan_to_num(columns.get("rew", 0) * final).any(),
         "a row with no action has a reward: put each reward on the row of the action that earned it",
     )
-    order = np.argsort(columns.get("episode", 0 * final), kind="stable")
-    after = np.flatnonzero(final[order][1:]) + 1
+    order = np.argsort(ids := columns.get("episode", 0 * final), kind="stable")
+    after = np.flatnonzero(final[order][1:] & (np.diff(ids[order]) == 0)) + 1
     for role in set(FLAGS[1:]) & columns.keys():
         flags = columns[role] = np.where(final, np.nan_to_num(columns[role]), columns[role])
         flags[order[after]] = np.maximum(flags[order[after]], flags[order[after - 1]])

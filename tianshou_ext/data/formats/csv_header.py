@@ -11,6 +11,7 @@ from tianshou_ext.errors import InputError, require
 
 SEPARATORS = ",;\t| "
 VECTOR_ROLES = ("obs", "act", "obs_next")
+OTHER_MEANING = r"next|(?<![a-z])(prev|log_?p|probs?$)"  # as in obs_x_next and action_logprob
 # Longest first, so that obs_next_0 is not taken for a part of obs.
 STEMS = sorted([*STATE_ALIASES, *(a for role in VECTOR_ROLES for a in ALIASES[role])], key=len)[::-1]
 
@@ -47,7 +48,13 @@ def find_header(lines: list[str], keys: Keys) -> Header:
             not found.startswith("r,l,t"), "a monitor.csv has a row for each episode, and no observations"
         )
         raise InputError(f"no observations among: {found}. Name them with keys={{'obs': [COLUMN, ...]}}")
-    header = max(reversed(candidates), key=lambda one: len(one.names))
+
+    def rank(one: Header) -> tuple[bool, int]:
+        """A title may have more words than the header has names, but not one for each cell."""
+        cells = next(csv.reader([line], delimiter=one.separator, skipinitialspace=True), [])
+        return len(cells) == len(one.names), len(one.names)
+
+    header = max(reversed(candidates), key=rank)
     for name, count in Counter(filter(None, header.names)).items():
         require(count == 1, f"{count} columns are named {name!r}")
     return header
@@ -62,7 +69,7 @@ def columns_by_role(names: list[str], keys: Keys) -> dict[str, list[int]]:
         for column, name in enumerate(names)
         if column not in taken
     }
-    for role, stem in find_names(set(stems.values()), dict.fromkeys(keys)).items():
+    for role, stem in find_names(set(stems.values()), keys).items():
         chosen[role] = _ordered(names, [column for column in stems if stems[column] == stem], stem)
     require("obs" in chosen, f"no observations among: {', '.join(names)}. Name them with keys")
     for role, columns in chosen.items():
@@ -82,8 +89,12 @@ def _chosen(names: list[str], given: str | Sequence[str]) -> list[int]:
 def _ordered(names: list[str], columns: list[int], stem: str) -> list[int]:
     """Numbered columns by their numbers, and named ones as they stand."""
     suffixes = {column: _suffix(names[column], stem) or "" for column in columns}
+    for column in (column for column in columns if re.search(OTHER_MEANING, suffixes[column])):
+        raise InputError(f"{names[column]!r} may not be a part of {stem!r}: list the columns with keys")
     if len(columns) == 1 or all(suffix and not suffix.isdigit() for suffix in suffixes.values()):
-        return columns
+        prefixes = {suffix.rstrip("0123456789") for suffix in suffixes.values()}
+        by_number = sorted(columns, key=lambda column: (len(suffixes[column]), suffixes[column]))
+        return by_number if len(prefixes) == 1 else columns  # as q1, q2, q10
     numbers = {column: int(suffix) for column, suffix in suffixes.items() if suffix.isdigit()}
     first = min(numbers.values(), default=0)
     require(

@@ -18,6 +18,10 @@ def tables(folder: Path) -> list[Path]:
 
 def read(files: list[Path], reading: Reading) -> Episodes:
     """`next.done` is true on several rows of some datasets, so only `episode_index` tells episodes apart."""
+    require(
+        all(reading.keys.get(role, True) for role in ("episode", "step")),
+        "LeRobot's episode and step cannot be left out",
+    )
     with arrow_errors():
         sources = [table_arrays(file) for file in files]
         rew = "next.reward" if "next.reward" in sources[0] else None

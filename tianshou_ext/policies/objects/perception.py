@@ -9,7 +9,7 @@ from torch import nn
 
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import our_encoders
-from tianshou_ext.nn.observations import Observations
+from tianshou_ext.nn.observations import Observations, one_or_dict
 from tianshou_ext.nn.optim import frozen_copy
 
 
@@ -56,7 +56,7 @@ class Perception(nn.Module):
         """A tensor or a dict of them, and then the `Objects` if there is a detector."""
         parts = self.observations.tensors(obs)
         parts.pop(self.labels_key, None)  # type: ignore[arg-type]
-        seen = next(iter(parts.values())) if len(parts) == 1 else parts
+        seen = one_or_dict(parts)
         if self.detector is None:
             return (seen,)
         objects, device = self._objects, self.observations.standardizer.mean.device

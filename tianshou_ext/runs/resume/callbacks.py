@@ -1,5 +1,6 @@
 """Resuming for a script of your own, through the callbacks of Tianshou's trainer."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -33,8 +34,8 @@ def resumable(
         with resumable("runs/mine", policy, collector) as run:
             policy.run_training(OffPolicyTrainerParams(..., **run.callbacks()))
 
-    Entering restores the policy and the replay, and `run.epoch` counts the epochs done. SIGTERM, SIGUSR1 and
-    Ctrl-C end the script with a line on how to go on.
+    Entering restores the policy and the replay. `run.epoch` counts the epochs done, and `run.finished` says
+    whether the block ran to its end before. SIGTERM, SIGUSR1 and Ctrl-C end the script, saying how to go on.
 
     Args:
         source: the training collector, or for an offline policy what its `process_buffer` returns.
@@ -48,11 +49,11 @@ def resumable(
     folder, blueprint = RunFolder(out), policy.blueprint()
     options = {"recipe": blueprint["policy"], **(config or {}), "policy": blueprint["options"]}
     try:
-        with folder.opened(options, describe), stoppable(GRACE) as stop:
+        with folder.opened(options, describe) as finished, stoppable(GRACE) as stop:
             state = TrainingState(folder, policy, source)
             saved = state.load() or {}
             folder.create(options)
-            run = Callbacks(folder, state, saved, stop)
+            run = Callbacks(folder, state, saved, stop, finished)
             with closing(run.rows):
                 yield run
             if run.result and not stop.take():
@@ -65,8 +66,11 @@ def resumable(
 class Callbacks:
     """Stands in for the trainer's logger, which is the one object that hears of every epoch and test."""
 
-    def __init__(self, folder: RunFolder, state: TrainingState, saved: dict[str, Any], stop: Stop) -> None:
-        self.state, self.stop, self.logger = state, stop, LazyLogger()
+    def __init__(
+        self, folder: RunFolder, state: TrainingState, saved: dict[str, Any], stop: Stop, finished: bool
+    ) -> None:
+        self.folder, self.state, self.stop, self.finished = folder, state, stop, finished
+        self.logger, self.best = LazyLogger(), saved.get("best", -math.inf)
         self.counters, self.result = saved.get("counters", (0, 0, 0)), saved.get("result", {})
         self.rows = RunLogger(folder, "env_steps" if state.collection else "updates", saved=saved.get("log"))
         self._started, self._generators = False, dict[str, Any]()
@@ -113,9 +117,12 @@ class Callbacks:
             set_generator_states(self._generators, self.state.buffer, self.state.policy.n_updates.device)
         if self._started:
             returns = log_data["returns"]
-            self.result = {"return": float(returns.mean()), "return_std": float(returns.std())}
-            self.result["length"] = float(log_data["lens"].mean())
-            self.rows.record("eval", self.result)
+            test = {"return": returns.mean(), "return_std": returns.std(), "length": log_data["lens"].mean()}
+            self.result |= (test := {name: float(value) for name, value in test.items()})
+            self.rows.record("eval", test)
+            if self.result["return"] >= self.best:
+                self.best = self.result["return"]
+                self.state.save_policy(self.folder.best)
         self.logger.log_test_data(log_data, step)
 
     def log_info_data(self, log_data: dict[str, Any], step: int) -> None:
@@ -127,7 +134,10 @@ class Callbacks:
         self.rows.write_row(done := self.result[self.rows.unit])
         self.logger.log_info_data(log_data, step)
         self.stop.take()
-        self.state.save(done, {"counters": self.counters, "result": self.result, "log": self.rows.state()})
+        self.state.save(
+            done,
+            {"counters": self.counters, "best": self.best, "result": self.result, "log": self.rows.state()},
+        )
         self._train()
 
     def _hold_generators(self) -> None:

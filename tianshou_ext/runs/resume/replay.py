@@ -53,7 +53,7 @@ class ReplayFiles:
         if isinstance(self.buffer, PrioritizedReplayBuffer):
             held = zip(self.offsets, sizes, strict=True)
             state["priorities"] = [self.buffer.weight[offset + np.arange(size)] for offset, size in held]
-            state["max_priority"] = self.buffer._max_prio
+            state["extremes"] = {name: x for name, x in vars(self.buffer).items() if name.endswith("_prio")}
         return state
 
     def prune(self) -> None:
@@ -93,7 +93,7 @@ class ReplayFiles:
         if state["files"]:
             buffer.set_batch(buffer._meta)  # so that the rings see it
         for ring, saved, first in zip(self.rings, rings, oldest, strict=True):
-            vars(ring).update(saved)
+            vars(ring).update({name: saved[name] for name in RING_STATE})
             ring._ep_start_idx = (ring._ep_start_idx - first) % capacity
             ring._insertion_idx = ring._size if grown else ring._insertion_idx
             ring.last_index[0] = (ring._insertion_idx - 1) % max(ring._size, 1)
@@ -102,7 +102,7 @@ class ReplayFiles:
         if "priorities" in state and len(buffer):
             places = [np.arange(len(ring)) for ring in self.rings]
             buffer.weight[rows_at(places)] = np.concatenate(state["priorities"])
-            buffer._max_prio = state["max_priority"]
+            vars(buffer).update({name: x for name, x in state["extremes"].items() if name.endswith("_prio")})
         self.files, self.step = [] if grown else state["files"], state["step"]
         self._saved_ends = np.array([ring._insertion_idx for ring in self.rings])
 

@@ -1,9 +1,11 @@
 """All of training as one checkpoint: the policy's file with a `training` entry, and the replay's files."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from tianshou.data import Collector, ReplayBuffer
+from tianshou.env import VectorEnvNormObs
 
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.policies.base import Learner
@@ -40,9 +42,18 @@ class TrainingState:
             before, self._collected = self._collected, self.collection.collector.collect_step
             training["collection"] = self.collection.state()
             training["replay"] = self.replay.save(step, self._collected - before)
-        write_checkpoint(self.path, self.policy.contents() | {"training": to_plain(training)})
+        write_checkpoint(self.path, self._contents() | {"training": to_plain(training)})
         if self.replay:
             self.replay.prune()
+
+    def save_policy(self, path: Path) -> None:
+        write_checkpoint(path, self._contents())
+
+    def _contents(self) -> dict[str, Any]:
+        layers = self.collection.layers if self.collection else []
+        return self.policy.contents() | {
+            "scaled_outside": any(isinstance(x, VectorEnvNormObs) for x in layers)
+        }
 
     def load(self) -> dict[str, Any] | None:
         """Restore the policy and the replay, if there is a checkpoint. If it is refused, nothing changes."""
