@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from tianshou.data import Batch
 
-from tianshou_ext.envs.conditions import Conditions
+from tianshou_ext.envs.conditions import CONDITION, TIME, Conditions
 from tianshou_ext.errors import InputError
 from tianshou_ext.policies.gps.policy import MDGPSPolicy
 
@@ -41,7 +41,8 @@ def _play(policy: MDGPSPolicy, env: Conditions, local: bool) -> tuple[float, flo
     (obs, info), seen, acts, total, done = env.reset(), [], [], 0.0, False
     while not done:
         seen.append(obs)
-        acts.append(policy(Batch(obs=np.array([obs]), info=[info]), deterministic=True, local=local).act[0])
+        place = {key: np.array([info[key]]) for key in (CONDITION, TIME)}  # a Batch of all of it is slow
+        acts.append(policy(Batch(obs=np.array([obs]), info=place), deterministic=True, local=local).act[0])
         obs, reward, terminated, truncated, info = env.step(policy.map_action(acts[-1]))
         total, done = total + float(reward), terminated or truncated
     x = policy.observations.flatten(np.array(seen)).double()
