@@ -198,6 +198,7 @@ def test_the_papers_settings_train(recipe):
         ("train skills --data data.npz --env CartPole-v1", "discrete"),
         ("train tdmpc --env CartPole-v1", "discrete"),
         ("train skills --data missing.npz", "missing.npz: no such file"),
+        ("train skills --data data.npz --data-keys 'obs: null'", "keys is --data-keys"),
         ("train skills", "needs --data"),
         ("train skill-sac --skills skills --env Pendulum-v1", "made for other spaces"),
         (f"train skill-sac --skills tdmpc {LINE}", "holds a TDMPCPolicy"),

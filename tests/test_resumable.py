@@ -19,7 +19,7 @@ from tests import stock
 from tests.commands import run as command
 from tests.subjects import new_ddpg, new_ppo, new_sac, new_skill_sac, new_skills, same, weights
 from tests.tasks import DictLine, Line, line_demonstrations
-from tianshou_ext.host import OfflineBase, OnPolicyBase
+from tianshou_ext.host import OfflineBase, OffPolicyBase, OnPolicyBase
 from tianshou_ext.runs.resume.plain import from_plain, to_plain
 from tianshou_ext.runs.resume.replay import ReplayFiles
 
@@ -80,6 +80,8 @@ def script(out, new, kind=Line, wrap=None, stop_at=None, **config):
 
     policy.learn = interrupted
     with ext.resumable(out, policy, source, config) as run:
+        if not run.epoch and isinstance(policy, OffPolicyBase):
+            source.collect(n_step=4, random=True, reset_before_collect=True)
         if not run.finished:
             tests = Collector(policy, policy.wrap(DummyVectorEnv([kind] * 2)))
             stock_trainer(policy, source, test_collector=tests, **run.callbacks()).run()

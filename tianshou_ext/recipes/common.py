@@ -9,7 +9,7 @@ import gymnasium as gym
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.make import make_env
-from tianshou_ext.errors import require
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.config import DataConfig, RunConfig
 
 
@@ -23,10 +23,14 @@ def spaces_of(env: gym.Env) -> dict[str, Any]:
 
 
 def read_data(config: DataConfig) -> Episodes:
-    return load_episodes(
-        config.data,
-        keys=config.data_keys,
-        episode_length=config.episode_length,
-        action_units=config.action_units,
-        max_gb=config.max_gb,
-    )
+    try:
+        return load_episodes(
+            config.data,
+            keys=config.data_keys,
+            episode_length=config.episode_length,
+            action_units=config.action_units,
+            max_gb=config.max_gb,
+        )
+    except InputError as error:
+        hint = """ (here, keys is --data-keys, as in '{"obs": ["a", "b"]}')""" * (" keys" in str(error))
+        raise InputError(f"{error}{hint}") from None
