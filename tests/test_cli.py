@@ -254,7 +254,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, tm
 @pytest.mark.parametrize("command", [f"train {RUNS['skills']}", "demo"])
 def test_another_run_is_never_overwritten(command, capsys, tmp_path):
     def contents():
-        return {path: path.read_bytes() for path in (tmp_path / "work/tdmpc").iterdir()}
+        return {path: path.read_bytes() for path in (tmp_path / "work/tdmpc").rglob("*") if path.is_file()}
 
     before = contents()
     assert run(f"{command} --out tdmpc") == 2

@@ -155,7 +155,7 @@ OF_SAC = {
 }
 OF_DDPG = {"critics.count": 2, "noise.theta": 1.0, "noise.sigma": 0.1, "noise.final_sigma": 9.0}
 # These have tests of their own, here or in the contract suite.
-ELSEWHERE = {"obs_keys", "n_subtasks", "deterministic_eval", "gamma_updates", "evaluate_target"}
+ELSEWHERE = {"compile", "obs_keys", "n_subtasks", "deterministic_eval", "gamma_updates", "evaluate_target"}
 ELSEWHERE |= {"noise.anneal_steps", "subtasks.reward_key", "subtasks.terminated_key"}
 
 

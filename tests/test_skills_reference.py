@@ -67,7 +67,7 @@ def test_divergence(case):
 
 @cases("skills", "prior_sac")
 def test_prior_sac(case):
-    dual = DualVariable(math.exp(case.log_alpha), partial(adam, lr=0.1), case.min_alpha or 0.0)
+    dual = DualVariable(math.exp(case.log_alpha), partial(adam, lr=0.1), case.alpha_min or 0.0)
     alpha_loss = dual.loss(case.kl.mean(), case.target_divergence)
     rew, q_next = (
         RewardScaler(case.reward_scale, 10)(case.reward.detach()),

@@ -101,10 +101,8 @@ class Supervisor:
 
         def due(interval: int) -> bool:
             """Once for each multiple of `interval`: at the last stop before a move could pass it."""
-            interval, reach = max(interval, 1), stride - 1
-            return over() or (self.step + reach) // interval > (
-                self.reviewed and (self.reviewed + reach) // interval
-            )
+            before, now = (x and (x + stride - 1) // max(interval, 1) for x in (self.reviewed, self.step))
+            return over() or now > before
 
         def save() -> None:
             counters = {name: getattr(self, name) for name in ("step", "reviewed", "best", "seconds")}
