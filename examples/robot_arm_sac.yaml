@@ -5,6 +5,6 @@ eval_every: 20000
 updates_per_decision: 2
 policy:
   gamma: 0.97
-  target_kl: 6 # the prior is mostly the demonstrations' noise, so the actor must be free to leave it
+  target_kl: 6 # the demonstrations are noisy, so the actor may stray far from their prior
   actor_lr: 0.001
   deterministic_eval: true

@@ -1,7 +1,7 @@
 # For `train skills`; see robot_arm.py.
 env: examples.robot_arm:make
-steps: 2000 # longer training learns the noise of 25 episodes by heart
+steps: 2000 # 25 episodes are few
 policy:
-  horizon: 5 # a grasp needs corrections more often than a maze
+  horizon: 5
   beta: 0.01
   deterministic_eval: true
