@@ -50,8 +50,8 @@ def stoppable(grace: float = 0.0) -> Iterator[Stop]:
     before = {number: signal.signal(number, stop.handle) for number in heard}
     try:
         yield stop
-    except (EOFError, ConnectionError):
-        if not stop.number:  # else it is the signal's doing, as when it killed an environment's process
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        if not stop.number:  # else the signal ended an environment's process, or Ray changed the exception
             raise
     finally:
         stop.take()

@@ -94,7 +94,7 @@ def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterato
                 pending[sized.remote(config, str(folder.path), str(Path.cwd()))] = folder.path
         try:
             yield from _as_they_end(ray, pending)
-        except Interrupted:  # give the runs their time to save
+        except KeyboardInterrupt:  # give the runs their time to save
             for reference in pending:
                 ray.cancel(reference)
             ray.wait(list(pending), num_returns=len(pending), timeout=4 * GRACE)
