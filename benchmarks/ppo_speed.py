@@ -1,7 +1,6 @@
 """OCARL's networks beside IMPALA's, and our PPO beside Tianshou's and Stable-Baselines3's, on one thread."""
 
 import multiprocessing
-import resource
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -22,7 +21,7 @@ from torch import nn
 
 import encoders
 import tianshou_ext as ext
-from benchmarks.timing import Row, race
+from benchmarks.timing import Row, peak_gigabytes, race
 from tianshou_ext.host import epochs
 from tianshou_ext.recipes.presets import policy_options
 
@@ -55,9 +54,9 @@ def forward_and_backward(recipe: str) -> Callable[[], None]:
 
 def memory_of_ocarl() -> tuple[float, float]:
     """The peak GB of a new process on Linux, before a pass and after it."""
-    call, before = forward_and_backward("ocarl"), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    call, before = forward_and_backward("ocarl"), peak_gigabytes()
     call()
-    return before / 1e6, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return before, peak_gigabytes()
 
 
 def shared_network() -> nn.Module:

@@ -1,6 +1,5 @@
 """Whether training, checkpoints and memory mind the size of the replay."""
 
-import resource
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +15,7 @@ from tianshou.utils import LazyLogger
 
 import tianshou_ext as ext
 from benchmarks.sac_speed import Noise
-from benchmarks.timing import Call, Row, in_turns
+from benchmarks.timing import Call, Row, in_turns, peak_gigabytes
 from tianshou_ext.host import epochs
 from tianshou_ext.recipes.parsing import parse_recipe, train
 from tianshou_ext.runs.folder import RunFolder
@@ -58,7 +57,7 @@ def cycle(rows: int) -> Call:
 
 
 def checkpoint(folder: Path, rows: int) -> Call:
-    """Without the policy's optimisers, which would hide the replay's cost."""
+    """The policy has made no update, so its optimisers add nothing that would hide the replay's cost."""
     collector, steps = filled(rows), count()
     state = TrainingState(RunFolder(folder), collector.policy, collector)
     state.save(next(steps), {})
@@ -78,7 +77,7 @@ def peak_megabytes(steps: int) -> float:
     )
     with tempfile.TemporaryDirectory() as folder:
         train(*parse_recipe("sac", [*options.split(), f"--out={folder}"]))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    return 1000 * peak_gigabytes()
 
 
 def measure() -> Iterator[Row]:

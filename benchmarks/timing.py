@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -57,3 +58,8 @@ def race(
 
 def faster(ratios: dict[str, float]) -> str:
     return ", ".join(f"{ratio:.2f} x as fast as {name}" for name, ratio in ratios.items())
+
+
+def peak_gigabytes() -> float:
+    """Of this process, on Linux. `getrusage` would count its parent's too."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6

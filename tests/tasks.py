@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -66,6 +67,19 @@ class Fatal(Line):
             if self.steps == 25:
                 Path("kill-one").unlink()
                 os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
+
+
+class Preempted(Line):
+    """At its 25th step it sends SIGTERM to the process in SWEEP_PID, and from then on it is slow."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 25:
+            os.kill(int(os.environ["SWEEP_PID"]), signal.SIGTERM)
+        time.sleep(0.2 * (self.steps >= 25))
         return super().step(action)
 
 

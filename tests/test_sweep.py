@@ -14,7 +14,8 @@ from tests.commands import ONLINE, run
 from tests.subjects import same, weights
 from tianshou_ext.recipes import sweep
 
-ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+SET_UP = 'ip link set lo up && SWEEP_PID=$$ exec "$@"'
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", SET_UP, "sh"]
 SAC = f"sac {ONLINE} --steps 80 --warmup-steps 20 --checkpoint-every 20"
 
 
@@ -65,6 +66,14 @@ def test_one_failure_does_not_stop_the_rest_and_environments_run_on_ray(isolated
     assert "1 of 2 runs failed" in done.stderr
     assert run(f"train {one} --policy.entropy.target -1 --out inline") == 0
     assert same(weights(ext.load("sweep/policy.entropy.target=-1/seed-0")), weights(ext.load("inline")))
+
+
+def test_a_stopped_sweep_lets_its_runs_save(isolated):
+    run_for_long = "--env tests.tasks:Preempted --n-envs 1 --steps 900 --checkpoint-every 900"
+    done = isolated(f"sweep {SAC} {run_for_long} --workers 1 --out sweep")
+    assert done.returncode == 143, done.stderr
+    assert "run the same command" in done.stderr
+    assert ext.load("sweep/seed-0").n_updates >= 5
 
 
 def test_a_plan_has_every_combination_in_a_folder_of_its_own():
