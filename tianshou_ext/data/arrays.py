@@ -117,7 +117,7 @@ def _find_ends(columns: Columns, n_steps: int, episode_length: int | None) -> np
     if episode_length is None:
         return ends
     stacked = _first(columns["obs"]).shape[1:2] in ((episode_length,), (episode_length + 1,))
-    stacked &= bool(n_steps % episode_length or np.shape(columns.get("act"))[1:-1] == (episode_length,))
+    stacked &= bool(n_steps % episode_length or np.shape(columns.get("act", ()))[1:-1] == (episode_length,))
     require(
         len(ends) > 1 or not stacked,
         "the arrays look stacked, as [episodes, steps, ...]: add 'lengths' to say so",
