@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 
+from tianshou_ext.host.spaces import env_ids
+
 
 class Outcome(NamedTuple):
     """A finished episode. `success` is whether any step reported it, or None if the task has no such flag."""
@@ -24,7 +26,7 @@ class Monitor(VectorEnvWrapper):
         self._open = [Outcome(0.0, 0, None)] * len(envs)
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
-        for i in range(len(self)) if env_id is None else np.atleast_1d(env_id):
+        for i in env_ids(self, env_id):
             self._open[i] = Outcome(0.0, 0, None)
         return self.venv.reset(env_id, **kwargs)
 

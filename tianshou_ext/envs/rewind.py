@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 
+from tianshou_ext.host.spaces import env_ids
 from tianshou_ext.nn.observations import differ
 
 LONGEST_EPISODE = 20_000  # so that an episode without an end does not grow the checkpoint without end
@@ -25,7 +26,7 @@ class Rewindable(VectorEnvWrapper):
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
         results = []
-        for i in self._ids(env_id):
+        for i in env_ids(self, env_id).tolist():
             self.counts[i] += 1
             seed = np.random.SeedSequence([self.first_seed, i, self.counts[i]]).generate_state(1)[0] >> 1
             results.append(self.venv.reset(i, **kwargs | {"seed": int(seed)}))
@@ -36,7 +37,7 @@ class Rewindable(VectorEnvWrapper):
     def step(self, action: np.ndarray, id: Any = None) -> tuple[np.ndarray, ...]:
         kept = np.array(action)  # an environment may write into the action that it is given
         obs, *rest = self.venv.step(action, id)
-        for row, i in enumerate(self._ids(id)):
+        for row, i in enumerate(env_ids(self, id)):
             self.latest[i] = obs[row : row + 1].copy()
             if len(self.actions[i]) < LONGEST_EPISODE:
                 self.actions[i].append(kept[row])
@@ -55,6 +56,3 @@ class Rewindable(VectorEnvWrapper):
                 if terminated[0] or truncated[0]:
                     return False
         return not any(differ(*pair, leading=1).any() for pair in zip(latest, self.latest, strict=True))
-
-    def _ids(self, chosen: Any) -> list[int]:
-        return list(range(len(self))) if chosen is None else np.atleast_1d(chosen).tolist()

@@ -8,7 +8,7 @@ import numpy as np
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 
 from tianshou_ext.errors import require
-from tianshou_ext.host.spaces import action_space_of
+from tianshou_ext.host.spaces import action_space_of, env_ids
 
 SKILL_STEPS = "skill_steps"
 
@@ -99,7 +99,7 @@ class SkillVectorEnv(VectorEnvWrapper):
         return super().seed(seed)
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
-        ids = self._ids(env_id)
+        ids = env_ids(self, env_id)
         obs, info = self.venv.reset(ids, **kwargs)
         if not len(self._current):
             self._previous, self._current = np.empty((2, len(self), *obs.shape[1:]), obs.dtype)
@@ -107,7 +107,7 @@ class SkillVectorEnv(VectorEnvWrapper):
         return self._view(ids), np.array([{**one, SKILL_STEPS: 0} for one in info])
 
     def step(self, action: np.ndarray, id: Any = None) -> tuple[np.ndarray, ...]:
-        ids = self._ids(id)
+        ids = env_ids(self, id)
         wanted = (len(ids), *self.skills.skill_space.shape)
         require(np.shape(action) == wanted, f"skills should have shape {wanted}, not {np.shape(action)}")
         plan = self.skills.begin(self._view(ids), np.asarray(action))
@@ -127,9 +127,6 @@ class SkillVectorEnv(VectorEnvWrapper):
                 break
         info = np.array([{**one, SKILL_STEPS: n} for one, n in zip(info, steps, strict=True)])
         return self._view(ids), total, terminated, truncated, info
-
-    def _ids(self, chosen: Any) -> np.ndarray:
-        return np.arange(len(self)) if chosen is None else np.atleast_1d(chosen)
 
     def _view(self, ids: np.ndarray) -> np.ndarray:
         return view(self.skills, self._previous[ids], self._current[ids])

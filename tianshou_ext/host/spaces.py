@@ -1,6 +1,9 @@
-"""Reading a space from a vector environment."""
+"""What our wrappers ask of a vector environment."""
+
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 
 
@@ -10,3 +13,8 @@ def action_space_of(envs: BaseVectorEnv) -> gym.Space:
         envs = envs.venv
     env = getattr(envs.workers[0], "env", None)
     return env.action_space if isinstance(env, gym.Env) else envs.action_space[0]
+
+
+def env_ids(envs: BaseVectorEnv, chosen: Any) -> np.ndarray:
+    """The ids that `reset` or `step` was given: None for all, one, or several."""
+    return np.arange(len(envs)) if chosen is None else np.atleast_1d(chosen)
