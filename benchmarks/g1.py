@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import tianshou_ext as ext
-from tianshou_ext.data.fitting import with_unit_actions
+from tianshou_ext.data.validation import with_unit_actions
 from tianshou_ext.recipes.parsing import parse_recipe, train
 
 
@@ -20,7 +20,7 @@ def errors(skills: ext.SkillVAEPolicy, episodes: list[ext.Episode]) -> dict[str,
         guesses = {"held": episode.act[rows[:, :1] - 1], "previous": episode.act[rows - 1]}
         for name, skill in (
             ("posterior", skills.encode(obs, act)),
-            ("prior", skills.mean_decision(obs[:, 0])),
+            ("prior", skills.deterministic_action(obs[:, 0])),
         ):
             steps = [skills.decode(obs[:, t], skills.tensor(skill)).detach() for t in range(skills.horizon)]
             guesses[name] = np.concatenate(steps, 1).clip(-1, 1)

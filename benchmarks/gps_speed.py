@@ -11,8 +11,8 @@ from tianshou.utils import LazyLogger
 
 import tianshou_ext as ext
 from benchmarks.timing import Row, in_turns
+from tianshou_ext.algorithms.gps import costs
 from tianshou_ext.host import epochs
-from tianshou_ext.policies.gps import costs
 
 CONDITIONS, HORIZON, ROLLOUTS = 4, 50, 5
 FIT_UPDATES = 100  # the network's fit costs the same at any size, so a long one would flatter the ratios

@@ -5,7 +5,7 @@ import numpy as np
 from tianshou.data import Batch
 
 from benchmarks.timing import Row, race
-from tests.tdmpc_oracle import Oracle
+from tests.tdmpc.oracle import Oracle
 from tianshou_ext import TDMPCPolicy, UniformVectorReplayBuffer
 
 N_ENVS, N_OBS, N_ACTIONS, BATCH = 8, 4, 10, 128

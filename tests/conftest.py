@@ -10,7 +10,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.commands import RUNS, run
+from tests.commands import run
+from tests.families import RUNS
 from tests.tasks import save_line_demonstrations
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -19,7 +19,7 @@ from tianshou.utils.net import discrete
 
 import encoders
 import tianshou_ext
-from tests import stock
+from tests import host_training
 from tianshou_ext import cli
 from tianshou_ext.envs.maze_demos import save_demonstrations
 
@@ -76,7 +76,7 @@ def make_the_readers_files(text):
 
 def the_readers_script(task):
     """What the pages take for granted."""
-    env, envs = gym.make(task), stock.vector(partial(gym.make, task), 1)
+    env, envs = gym.make(task), host_training.vector(partial(gym.make, task), 1)
     obs, info = env.reset(seed=0)
     buffer, policy = VectorReplayBuffer(500, 1), None
     if isinstance(env.action_space, gym.spaces.Box):
@@ -100,7 +100,7 @@ def the_readers_script(task):
     }
 
 
-@pytest.mark.skipif(stock.V1, reason="the manual's scripts are written for Tianshou 2.x")
+@pytest.mark.skipif(host_training.V1, reason="the manual's scripts are written for Tianshou 2.x")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.stem
 )

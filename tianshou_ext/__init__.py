@@ -6,6 +6,25 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
+    from tianshou_ext.algorithms.gps.costs import action_cost as action_cost
+    from tianshou_ext.algorithms.gps.costs import state_cost as state_cost
+    from tianshou_ext.algorithms.gps.costs import time_weight as time_weight
+    from tianshou_ext.algorithms.gps.policy import MDGPSPolicy as MDGPSPolicy
+    from tianshou_ext.algorithms.gps.report import condition_report as condition_report
+    from tianshou_ext.algorithms.icvf.policy import ICVFPolicy as ICVFPolicy
+    from tianshou_ext.algorithms.ppo.discovery import discover_objects as discover_objects
+    from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy as ObjectCentricPPOPolicy
+    from tianshou_ext.algorithms.ppo.variants import OCARLPolicy as OCARLPolicy
+    from tianshou_ext.algorithms.ppo.variants import SMORLPolicy as SMORLPolicy
+    from tianshou_ext.algorithms.sac.ddpg import DDPGPolicy as DDPGPolicy
+    from tianshou_ext.algorithms.sac.hiu import HIUDDPGPolicy as HIUDDPGPolicy
+    from tianshou_ext.algorithms.sac.hiu import HIUSACPolicy as HIUSACPolicy
+    from tianshou_ext.algorithms.sac.sac import SACPolicy as SACPolicy
+    from tianshou_ext.algorithms.skills.sac import SkillPriorSACPolicy as SkillPriorSACPolicy
+    from tianshou_ext.algorithms.skills.seeding import seed_replay as seed_replay
+    from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy as SkillVAEPolicy
+    from tianshou_ext.algorithms.tdmpc.policy import TDMPCPolicy as TDMPCPolicy
+    from tianshou_ext.algorithms.tdmpc.prior import TDMPCPriorPolicy as TDMPCPriorPolicy
     from tianshou_ext.data.episodes import Episode as Episode
     from tianshou_ext.data.episodes import Episodes as Episodes
     from tianshou_ext.data.load import load_episodes as load_episodes
@@ -20,25 +39,6 @@ if TYPE_CHECKING:
     from tianshou_ext.host.buffer import UniformVectorReplayBuffer as UniformVectorReplayBuffer
     from tianshou_ext.nn.adapters import EncoderExtractor as EncoderExtractor
     from tianshou_ext.nn.adapters import EncoderNet as EncoderNet
-    from tianshou_ext.policies.compositional.ddpg import DDPGPolicy as DDPGPolicy
-    from tianshou_ext.policies.compositional.hiu import HIUDDPGPolicy as HIUDDPGPolicy
-    from tianshou_ext.policies.compositional.hiu import HIUSACPolicy as HIUSACPolicy
-    from tianshou_ext.policies.compositional.sac import SACPolicy as SACPolicy
-    from tianshou_ext.policies.gps.costs import action_cost as action_cost
-    from tianshou_ext.policies.gps.costs import state_cost as state_cost
-    from tianshou_ext.policies.gps.costs import time_weight as time_weight
-    from tianshou_ext.policies.gps.policy import MDGPSPolicy as MDGPSPolicy
-    from tianshou_ext.policies.gps.report import condition_report as condition_report
-    from tianshou_ext.policies.icvf.policy import ICVFPolicy as ICVFPolicy
-    from tianshou_ext.policies.objects.discovery import discover_objects as discover_objects
-    from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy as ObjectCentricPPOPolicy
-    from tianshou_ext.policies.objects.variants import OCARLPolicy as OCARLPolicy
-    from tianshou_ext.policies.objects.variants import SMORLPolicy as SMORLPolicy
-    from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy as SkillPriorSACPolicy
-    from tianshou_ext.policies.skills.seeding import seed_replay as seed_replay
-    from tianshou_ext.policies.skills.vae import SkillVAEPolicy as SkillVAEPolicy
-    from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy as TDMPCPolicy
-    from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy as TDMPCPriorPolicy
     from tianshou_ext.runs.agent import Agent as Agent
     from tianshou_ext.runs.export import export as export
     from tianshou_ext.runs.load import load as load
@@ -51,42 +51,42 @@ __version__ = "0.1.0"
 _HOMES = {
     "Agent": "runs.agent",
     "Conditions": "envs.conditions",
-    "DDPGPolicy": "policies.compositional.ddpg",
+    "DDPGPolicy": "algorithms.sac.ddpg",
     "EncoderExtractor": "nn.adapters",
     "EncoderNet": "nn.adapters",
     "Episode": "data.episodes",
     "Episodes": "data.episodes",
     "FeatureVectorEnv": "envs.features",
     "GoalPotential": "envs.shaping",
-    "HIUDDPGPolicy": "policies.compositional.hiu",
-    "HIUSACPolicy": "policies.compositional.hiu",
-    "ICVFPolicy": "policies.icvf.policy",
+    "HIUDDPGPolicy": "algorithms.sac.hiu",
+    "HIUSACPolicy": "algorithms.sac.hiu",
+    "ICVFPolicy": "algorithms.icvf.policy",
     "InputError": "errors",
-    "MDGPSPolicy": "policies.gps.policy",
-    "OCARLPolicy": "policies.objects.variants",
-    "ObjectCentricPPOPolicy": "policies.objects.policy",
-    "SACPolicy": "policies.compositional.sac",
-    "SMORLPolicy": "policies.objects.variants",
+    "MDGPSPolicy": "algorithms.gps.policy",
+    "OCARLPolicy": "algorithms.ppo.variants",
+    "ObjectCentricPPOPolicy": "algorithms.ppo.policy",
+    "SACPolicy": "algorithms.sac.sac",
+    "SMORLPolicy": "algorithms.ppo.variants",
     "ShapedCollector": "envs.shaping",
-    "SkillPriorSACPolicy": "policies.skills.sac",
-    "SkillVAEPolicy": "policies.skills.vae",
+    "SkillPriorSACPolicy": "algorithms.skills.sac",
+    "SkillVAEPolicy": "algorithms.skills.vae",
     "SkillVectorEnv": "envs.skills",
     "SubtaskEnv": "envs.subtasks",
     "SubtaskRewards": "envs.subtasks",
-    "TDMPCPolicy": "policies.tdmpc.policy",
-    "TDMPCPriorPolicy": "policies.tdmpc.prior",
+    "TDMPCPolicy": "algorithms.tdmpc.policy",
+    "TDMPCPriorPolicy": "algorithms.tdmpc.prior",
     "UniformVectorReplayBuffer": "host.buffer",
-    "action_cost": "policies.gps.costs",
-    "condition_report": "policies.gps.report",
-    "discover_objects": "policies.objects.discovery",
+    "action_cost": "algorithms.gps.costs",
+    "condition_report": "algorithms.gps.report",
+    "discover_objects": "algorithms.ppo.discovery",
     "export": "runs.export",
     "load": "runs.load",
     "load_episodes": "data.load",
     "plot_value": "runs.value_picture",
     "resumable": "runs.resume.callbacks",
-    "seed_replay": "policies.skills.seeding",
-    "state_cost": "policies.gps.costs",
-    "time_weight": "policies.gps.costs",
+    "seed_replay": "algorithms.skills.seeding",
+    "state_cost": "algorithms.gps.costs",
+    "time_weight": "algorithms.gps.costs",
 }
 __all__ = sorted(_HOMES)
 

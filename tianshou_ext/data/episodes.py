@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 from tianshou.data import Batch, ReplayBuffer
 
+from tianshou_ext.data.actions import check_shape, scale_to_unit
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import replacing
 from tianshou_ext.nn.observations import leaves
@@ -120,11 +121,10 @@ class Episodes:
         require(self[0].act is not None and self[0].rew is not None, "a buffer needs actions and rewards")
         episodes = list(self)
         if isinstance(action_space, gym.spaces.Box) and action_space.is_bounded():
-            from tianshou_ext.data import fitting  # which imports this module
-
-            fitting.check_action_shape(self, action_space)
-            scaled = fitting.with_unit_actions(self, action_space)
-            episodes = [replace(one, act=np.reshape(one.act, (-1, *action_space.shape))) for one in scaled]  # type: ignore[arg-type]
+            actions = [np.asarray(episode.act) for episode in self]
+            check_shape(actions, action_space)
+            scaled = zip(self, scale_to_unit(actions, self.action_units, action_space), strict=True)
+            episodes = [replace(one, act=act.reshape(-1, *action_space.shape)) for one, act in scaled]
         rows = Batch(_nested(_joined([_transitions(episode) for episode in episodes])))
         require(len(rows), "no episode has a whole transition")
         buffer = ReplayBuffer.from_data(

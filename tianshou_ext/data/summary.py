@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.fitting import check_action_shape, select_observations, with_unit_actions
+from tianshou_ext.data.validation import check_action_shape, select_observations, with_unit_actions
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.observations import Observations, leaves
+from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
 SHORT = 10  # the steps of a default skill
 
@@ -77,7 +77,7 @@ def _check_observations(episodes: Episodes, env: gym.Env) -> None:
         require(
             not alike, f"the observations are a dict, of which {alike} would fit: choose one with --data-keys"
         )
-    select_observations(episodes, Observations(env.observation_space))
+    select_observations(episodes, ObservationPreprocessor(env.observation_space))
 
 
 def _check_actions(episodes: Episodes, env: gym.Env) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from tianshou.data import Batch, ReplayBuffer
 
 from tianshou_ext.data.episodes import Episode
-from tianshou_ext.nn.observations import Observations, leaves
+from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
 
 class EpisodeBuffer(ReplayBuffer):
@@ -32,11 +32,11 @@ class EpisodeBuffer(ReplayBuffer):
         """The observations at `rows`, as a policy sees them."""
         return self.observations[rows]
 
-    def fit(self, observations: Observations) -> None:
+    def fit(self, observations: ObservationPreprocessor) -> None:
         """Fit the standardiser to every row, a few megabytes at a time."""
         n_chunks = min(len(self), len(self) * observations.size // 2**22 + 1)
         for rows in np.array_split(np.arange(len(self)), n_chunks):
-            observations.observe(observations.flatten(self.view(rows)))
+            observations.update(observations.flatten(self.view(rows)))
 
 
 class WindowBuffer(EpisodeBuffer):

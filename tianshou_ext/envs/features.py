@@ -7,11 +7,11 @@ import numpy as np
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 
 from tianshou_ext.errors import require
-from tianshou_ext.nn.observations import Observations
+from tianshou_ext.nn.observations import ObservationPreprocessor
 
 
 class FeatureModel(Protocol):
-    observations: Observations
+    observations: ObservationPreprocessor
 
     def features(self, obs: Any, member: int | None = None) -> np.ndarray: ...
 

@@ -22,10 +22,10 @@ class Skills(Protocol):
     skill_space: gym.spaces.Box
     bounds_from_data: bool  # if so, the actions fit any space that encloses `action_space`
 
-    def begin(self, obs: Any, skill: np.ndarray) -> np.ndarray:
-        """What `follow` needs to know of a skill that starts at `obs`."""
+    def start_skill(self, obs: Any, skill: np.ndarray) -> np.ndarray:
+        """What `skill_action` needs to know of a skill that starts at `obs`."""
 
-    def follow(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
+    def skill_action(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
         """The actions, in the environment's units, for step `step` [N] of the skills begun as `plan`."""
 
 
@@ -41,21 +41,21 @@ class ActionRepeat:
     def __post_init__(self) -> None:
         self.skill_space = self.action_space
 
-    def begin(self, obs: Any, skill: np.ndarray) -> np.ndarray:
+    def start_skill(self, obs: Any, skill: np.ndarray) -> np.ndarray:
         return skill
 
-    def follow(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
+    def skill_action(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
         return plan
 
 
-def view(skills: Skills, previous: np.ndarray, current: np.ndarray) -> np.ndarray:
+def stack_frames(skills: Skills, previous: np.ndarray, current: np.ndarray) -> np.ndarray:
     """What `skills` and a policy above them see: the observations, or with two frames, pairs of them."""
     if skills.frames == 1:
         return current
     return np.array([{"previous": a, "current": b} for a, b in zip(previous, current, strict=True)])
 
 
-def view_space(space: gym.Space, frames: int) -> gym.Space:
+def stacked_space(space: gym.Space, frames: int) -> gym.Space:
     return space if frames == 1 else gym.spaces.Dict({"previous": space, "current": space})
 
 
@@ -91,7 +91,7 @@ class SkillVectorEnv(VectorEnvWrapper):
         if key == "action_space":
             return [self.skills.skill_space] * len(self)
         if key == "observation_space":
-            return [view_space(space, self.skills.frames) for space in self.venv.observation_space]
+            return [stacked_space(space, self.skills.frames) for space in self.venv.observation_space]
         return super().__getattribute__(key)
 
     def seed(self, seed: int | list[int] | None = None) -> Any:
@@ -104,20 +104,20 @@ class SkillVectorEnv(VectorEnvWrapper):
         if not len(self._current):
             self._previous, self._current = np.empty((2, len(self), *obs.shape[1:]), obs.dtype)
         self._previous[ids] = self._current[ids] = obs
-        return self._view(ids), np.array([{**one, SKILL_STEPS: 0} for one in info])
+        return self._frames(ids), np.array([{**one, SKILL_STEPS: 0} for one in info])
 
     def step(self, action: np.ndarray, id: Any = None) -> tuple[np.ndarray, ...]:
         ids = env_ids(self, id)
         wanted = (len(ids), *self.skills.skill_space.shape)
         require(np.shape(action) == wanted, f"skills should have shape {wanted}, not {np.shape(action)}")
-        plan = self.skills.begin(self._view(ids), np.asarray(action))
+        plan = self.skills.start_skill(self._frames(ids), np.asarray(action))
         total, steps = np.zeros(len(ids)), np.zeros(len(ids), int)
         terminated, truncated = np.zeros((2, len(ids)), bool)
         info = np.empty(len(ids), object)
         live = np.arange(len(ids))
         for _ in range(self.skills.horizon):
             running = ids[live]
-            act = self.skills.follow(self._view(running), plan[live], steps[live])
+            act = self.skills.skill_action(self._frames(running), plan[live], steps[live])
             obs, rew, terminated[live], truncated[live], info[live] = self.venv.step(act, running)
             self._previous[running], self._current[running] = self._current[running], obs
             total[live] += rew
@@ -126,7 +126,7 @@ class SkillVectorEnv(VectorEnvWrapper):
             if not len(live):
                 break
         info = np.array([{**one, SKILL_STEPS: n} for one, n in zip(info, steps, strict=True)])
-        return self._view(ids), total, terminated, truncated, info
+        return self._frames(ids), total, terminated, truncated, info
 
-    def _view(self, ids: np.ndarray) -> np.ndarray:
-        return view(self.skills, self._previous[ids], self._current[ids])
+    def _frames(self, ids: np.ndarray) -> np.ndarray:
+        return stack_frames(self.skills, self._previous[ids], self._current[ids])

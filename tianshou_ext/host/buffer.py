@@ -19,7 +19,7 @@ class _Rings(ReplayBufferManager):
         return False
 
 
-class PrioritizedRings(PrioritizedVectorReplayBuffer, _Rings):
+class PrioritizedBuffer(PrioritizedVectorReplayBuffer, _Rings):
     """The stock prioritised buffer, quicker to start and never scanned for nulls."""
 
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
 from tianshou_ext.errors import InputError
-from tianshou_ext.nn.observations import Observations, one_or_dict
+from tianshou_ext.nn.observations import ObservationPreprocessor, one_or_dict
 
 
 class EncoderNet(nn.Module):
@@ -21,7 +21,7 @@ class EncoderNet(nn.Module):
 
     def __init__(self, observation_space: gym.Space, encoder: nn.Module) -> None:
         super().__init__()
-        self.observations, self.encoder = Observations(observation_space), encoder
+        self.observations, self.encoder = ObservationPreprocessor(observation_space), encoder
         self.to(next((parameter.device for parameter in encoder.parameters()), "cpu"))
         try:
             with torch.no_grad():

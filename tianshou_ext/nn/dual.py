@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.nn.optim import descend
+from tianshou_ext.nn.optim import gradient_step
 
 
 class DualVariable(nn.Module):
@@ -40,5 +40,5 @@ class DualVariable(nn.Module):
 
     def step(self, measured: Tensor, target: float) -> None:
         if self.optim is not None:
-            descend(self.optim, self.loss(measured, target))
+            gradient_step(self.optim, self.loss(measured, target))
             self.log_value.detach().clamp_(self.log_floor, self.log_ceiling)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.observations import Observations
+from tianshou_ext.nn.observations import ObservationPreprocessor
 
 DETECTORS = ("SpriteModel", "Oracle")
 
@@ -53,7 +53,9 @@ class Features(nn.Module):
     names ours. Without, a given `encoder` maps the numbers [N, O] to [N, F], or they pass unchanged.
     """
 
-    def __init__(self, observations: Observations, default: str, encoder: nn.Module | None = None) -> None:
+    def __init__(
+        self, observations: ObservationPreprocessor, default: str, encoder: nn.Module | None = None
+    ) -> None:
         super().__init__()
         self.image_shape, self.n_pixels = observations.image_shape, observations.n_pixels
         if encoder is None and self.n_pixels:

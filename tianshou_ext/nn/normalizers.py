@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Standardizer(nn.Module):
+class RunningNormalizer(nn.Module):
     """Removes the mean and divides by the deviation of all rows seen; the identity before the first."""
 
     count: Tensor
@@ -19,7 +19,7 @@ class Standardizer(nn.Module):
         self.register_buffer("variance", torch.zeros(size))
         self.register_buffer("std", torch.ones(size))
 
-    def observe(self, rows: Tensor) -> None:
+    def update(self, rows: Tensor) -> None:
         """Take in rows [N, size]."""
         self.count += len(rows)
         share = len(rows) / int(self.count)

@@ -1,6 +1,7 @@
 """From observations as environments give them (arrays, dicts, images) to one flat tensor."""
 
 import math
+import sys
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ import torch
 from tianshou.data import Batch
 from torch import Tensor, nn
 
+from tianshou_ext.compat import keep_old_names
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.normalizers import Standardizer
+from tianshou_ext.nn.normalizers import RunningNormalizer
 
 
 def leaves(tree: Any, path: str = "") -> dict[str, Any]:
@@ -71,7 +73,7 @@ def one_or_dict(parts: dict[str, Tensor]) -> Any:
     return next(iter(parts.values())) if len(parts) == 1 else parts
 
 
-class Observations(nn.Module):
+class ObservationPreprocessor(nn.Module):
     """Turns observations with any leading axes into [..., size]: the pixels, then the standardised rest.
 
     `keys` chooses and orders the parts of a dict (default: all, in the space's order). Images (uint8) are
@@ -103,7 +105,7 @@ class Observations(nn.Module):
         self.image_shape = self._joined_image_shape()
         self.n_pixels = math.prod(self.image_shape)
         self.size = sum(math.prod(part.shape) for part in self.spaces.values())
-        self.standardizer = Standardizer(self.size - self.n_pixels)
+        self.standardizer = RunningNormalizer(self.size - self.n_pixels)
 
     def _joined_image_shape(self) -> tuple[int, int, int]:
         given = [self.spaces[path].shape for path in self.images]
@@ -165,10 +167,10 @@ class Observations(nn.Module):
             columns.append(parts[path].flatten(-axes) if axes else parts[path][..., None])
         return torch.cat(columns, -1) if len(columns) > 1 else columns[0]
 
-    def observe(self, flat: Tensor) -> None:
+    def update(self, flat: Tensor) -> None:
         """Fit the standardiser further, to rows from `flatten`."""
         if self.vectors:
-            self.standardizer.observe(flat.flatten(0, -2)[:, self.n_pixels :])
+            self.standardizer.update(flat.flatten(0, -2)[:, self.n_pixels :])
 
     def standardize(self, flat: Tensor) -> Tensor:
         if not self.vectors:
@@ -178,3 +180,6 @@ class Observations(nn.Module):
 
     def forward(self, obs: Any) -> Tensor:
         return self.standardize(self.flatten(obs))
+
+
+keep_old_names(sys.modules[__name__])

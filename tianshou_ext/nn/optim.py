@@ -2,11 +2,14 @@
 
 import copy
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from tianshou_ext.compat import keep_old_names
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -46,7 +49,7 @@ def require_finite_loss(loss: float) -> None:
         raise FloatingPointError(f"a loss became {loss}: check the rewards and observations for NaN")
 
 
-def descend(optim: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
+def gradient_step(optim: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
     """One step on `loss`. Gradients of weights that `optim` does not own are never computed.
 
     A compiled caller must check for itself that the loss is finite.
@@ -63,7 +66,7 @@ def descend(optim: torch.optim.Optimizer, loss: Tensor, max_norm: float | None =
     return optim.step()
 
 
-def step_against(optim: torch.optim.Optimizer, grad: Tensor) -> None:
+def apply_gradient(optim: torch.optim.Optimizer, grad: Tensor) -> None:
     """One step for an optimiser of a single tensor, whose gradient is known."""
     if torch.compiler.is_compiling():
         return _traced_adam(optim, [grad])
@@ -89,7 +92,7 @@ def frozen_copy(network: M) -> M:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
-class Tracker:
+class TargetUpdater:
     """Moves a target network towards its online one. The modules are walked once, here."""
 
     def __init__(self, target: nn.Module, online: nn.Module) -> None:
@@ -108,8 +111,11 @@ class Tracker:
                 ours.copy_(theirs)
 
 
-def ramp(step: int, initial: float, final: float, duration: int, delay: int = 0) -> float:
+def linear_schedule(step: int, initial: float, final: float, duration: int, delay: int = 0) -> float:
     """Stays at `initial` for `delay` steps, then moves linearly to `final` in `duration` more."""
     if step >= delay + duration:
         return final
     return initial + (final - initial) * max(step - delay, 0) / max(duration, 1)
+
+
+keep_old_names(sys.modules[__name__])

@@ -4,12 +4,12 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
+from tianshou_ext.algorithms.sac.config import HIUConfig
+from tianshou_ext.algorithms.sac.ddpg import DDPGPolicy
+from tianshou_ext.algorithms.sac.hiu import HIUDDPGPolicy, HIUSACPolicy
+from tianshou_ext.algorithms.sac.sac import SACPolicy
 from tianshou_ext.envs.subtasks import count_subtasks, first_info
 from tianshou_ext.errors import require
-from tianshou_ext.policies.compositional.config import HIUConfig
-from tianshou_ext.policies.compositional.ddpg import DDPGPolicy
-from tianshou_ext.policies.compositional.hiu import HIUDDPGPolicy, HIUSACPolicy
-from tianshou_ext.policies.compositional.sac import SACPolicy
 from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import DDPGRecipe, HIUDDPGRecipe, HIUSACRecipe, SACRecipe
 from tianshou_ext.recipes.online import collector_for, discount_for

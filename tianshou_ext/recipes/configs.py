@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Literal, get_type_hints
 
+from tianshou_ext.algorithms.gps.config import MDGPSConfig
+from tianshou_ext.algorithms.icvf.config import ICVFConfig
+from tianshou_ext.algorithms.ppo.config import OCARLConfig, PPOConfig, SMORLConfig
+from tianshou_ext.algorithms.sac.config import DDPGConfig, HIUDDPGConfig, HIUSACConfig, SACConfig
+from tianshou_ext.algorithms.skills.config import SkillPriorSACConfig, SkillVAEConfig
+from tianshou_ext.algorithms.tdmpc.config import TDMPCConfig, TDMPCPriorConfig
 from tianshou_ext.envs.shaping_config import ShapingConfig
 from tianshou_ext.errors import check_options, require
-from tianshou_ext.policies.compositional.config import DDPGConfig, HIUDDPGConfig, HIUSACConfig, SACConfig
-from tianshou_ext.policies.gps.config import MDGPSConfig
-from tianshou_ext.policies.icvf.config import ICVFConfig
-from tianshou_ext.policies.objects.config import OCARLConfig, PPOConfig, SMORLConfig
-from tianshou_ext.policies.skills.config import SkillPriorSACConfig, SkillVAEConfig
-from tianshou_ext.policies.tdmpc.config import TDMPCConfig, TDMPCPriorConfig
 from tianshou_ext.runs.config import DataConfig, OfflineConfig, OffPolicyConfig, OnlineConfig, OnPolicyConfig
 
 

@@ -6,14 +6,14 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from tianshou_ext.algorithms.gps import costs
+from tianshou_ext.algorithms.gps.expansion import Cost
+from tianshou_ext.algorithms.gps.policy import MDGPSPolicy
+from tianshou_ext.algorithms.gps.report import condition_report
 from tianshou_ext.envs.conditions import Conditions
 from tianshou_ext.envs.make import import_named, step_limit
 from tianshou_ext.errors import require
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
-from tianshou_ext.policies.gps import costs
-from tianshou_ext.policies.gps.expansion import Cost
-from tianshou_ext.policies.gps.policy import MDGPSPolicy
-from tianshou_ext.policies.gps.report import condition_report
 from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import MDGPSRecipe
 from tianshou_ext.runs.folder import RunFolder, flattened

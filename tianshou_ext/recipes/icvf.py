@@ -4,10 +4,10 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
-from tianshou_ext.data.fitting import infer_observation_space
+from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
+from tianshou_ext.data.validation import infer_observation_space
 from tianshou_ext.envs.shaping import GoalPotential
 from tianshou_ext.envs.shaping_config import GOAL_KEY
-from tianshou_ext.policies.icvf.policy import ICVFPolicy
 from tianshou_ext.recipes.common import env_factory, read_data
 from tianshou_ext.recipes.configs import ICVFRecipe
 from tianshou_ext.runs.folder import RunFolder

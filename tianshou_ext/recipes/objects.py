@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from matplotlib.image import imsave
 
+from tianshou_ext.algorithms.ppo.discovery import discover_objects, frame_reader
+from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy
+from tianshou_ext.algorithms.ppo.variants import OCARLPolicy, SMORLPolicy, names_a_goal
 from tianshou_ext.errors import require
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.observations import leaves
-from tianshou_ext.policies.objects.discovery import discover_objects, frame_reader
-from tianshou_ext.policies.objects.policy import ObjectCentricPPOPolicy
-from tianshou_ext.policies.objects.variants import OCARLPolicy, SMORLPolicy, names_a_goal
 from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import DiscoveryConfig, OCARLRecipe, PPORecipe, RRLRecipe, SMORLRecipe
 from tianshou_ext.recipes.online import collector_for, episode_limit

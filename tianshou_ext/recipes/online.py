@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 from tianshou.data import Batch, Collector
 
+from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
+from tianshou_ext.algorithms.skills.seeding import add_segments, skill_segments
+from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
 from tianshou_ext.envs.make import step_limit
 from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.policies.icvf.policy import ICVFPolicy
-from tianshou_ext.policies.skills.seeding import add_runs, skill_rows
-from tianshou_ext.policies.skills.vae import SkillVAEPolicy
 from tianshou_ext.recipes.common import env_factory, read_data
 from tianshou_ext.recipes.configs import Shaped, SkillSACRecipe, SkillTDMPCRecipe
 from tianshou_ext.runs.config import RunConfig
@@ -38,11 +38,11 @@ def train_over_skills(
     if config.policy.gamma is None:
         config.policy.gamma = discount_for(config, skills.horizon)
     policy = kind(skills=skills, device=config.device, **asdict(config.policy))
-    seeds = skill_rows(policy, read_data(config)) if config.data else []
+    seeds = skill_segments(policy, read_data(config)) if config.data else []
     buffer = replay(
         config, skills.horizon, spare=sum(map(len, seeds)) + config.n_envs * max(map(len, seeds), default=0)
     )
-    add_runs(buffer, seeds)
+    add_segments(buffer, seeds)
     return train_off_policy(policy, env_factory(config), config, folder, collector_for(config), buffer)
 
 

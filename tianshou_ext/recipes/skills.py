@@ -4,9 +4,9 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
-from tianshou_ext.data.fitting import infer_action_space, infer_observation_space
-from tianshou_ext.policies.skills.sac import SkillPriorSACPolicy
-from tianshou_ext.policies.skills.vae import SkillVAEPolicy
+from tianshou_ext.algorithms.skills.sac import SkillPriorSACPolicy
+from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
+from tianshou_ext.data.validation import infer_action_space, infer_observation_space
 from tianshou_ext.recipes.common import env_factory, read_data
 from tianshou_ext.recipes.configs import SkillSACRecipe, SkillsRecipe
 from tianshou_ext.recipes.online import train_over_skills

@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
-from tianshou_ext.policies.tdmpc.policy import TDMPCPolicy
-from tianshou_ext.policies.tdmpc.prior import TDMPCPriorPolicy
+from tianshou_ext.algorithms.tdmpc.policy import TDMPCPolicy
+from tianshou_ext.algorithms.tdmpc.prior import TDMPCPriorPolicy
 from tianshou_ext.recipes.common import env_factory, spaces_of
 from tianshou_ext.recipes.configs import SkillTDMPCRecipe, TDMPCRecipe
 from tianshou_ext.recipes.online import collector_for, discount_for, train_over_skills

@@ -9,9 +9,9 @@ import torch
 from tianshou.data import Batch
 from torch import nn
 
-from tianshou_ext.envs.skills import view
+from tianshou_ext.core.policy import Learner
+from tianshou_ext.envs.skills import stack_frames
 from tianshou_ext.errors import require
-from tianshou_ext.policies.base import Learner
 from tianshou_ext.runs.load import load_to_act
 
 
@@ -51,12 +51,12 @@ class Agent:
         skills = self.policy.low_level
         if skills is None:
             return self._decide(current, deterministic)[0]
-        seen = view(skills, self._previous if self._step else current, current)
+        seen = stack_frames(skills, self._previous if self._step else current, current)
         step = self._step % skills.horizon
         if step == 0:
-            self._plan = skills.begin(seen, self._decide(seen, deterministic))
+            self._plan = skills.start_skill(seen, self._decide(seen, deterministic))
         self._previous, self._step = current, self._step + 1
-        return skills.follow(seen, self._plan, np.array([step]))[0]
+        return skills.skill_action(seen, self._plan, np.array([step]))[0]
 
     def _decide(self, obs: np.ndarray, deterministic: bool | None) -> np.ndarray:
         result = self.policy.eval()(Batch(obs=obs), self._state, deterministic=deterministic)
@@ -64,7 +64,7 @@ class Agent:
         return self.policy.map_action(result.act)
 
     def _check(self, obs: np.ndarray) -> None:
-        observations = self.policy.single_frame
+        observations = self.policy.frame_preprocessor
         for path, part in observations.select(obs).items():
             shape = observations.spaces[path].shape
             require(

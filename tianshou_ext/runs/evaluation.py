@@ -12,14 +12,14 @@ import torch
 from tianshou.data import Collector
 from tianshou.env import DummyVectorEnv
 
+from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
+from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.make import limited, make_env
 from tianshou_ext.envs.monitor import Monitor, summarize
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.nn.seeding import seeded
-from tianshou_ext.policies.base import Learner
-from tianshou_ext.policies.icvf.policy import ICVFPolicy
-from tianshou_ext.policies.skills.vae import SkillVAEPolicy
 from tianshou_ext.runs.folder import environment_for
 from tianshou_ext.runs.load import load_to_act
 from tianshou_ext.runs.video import film
@@ -41,7 +41,7 @@ class Evaluator:
     def __call__(self, episodes: int, seed: int, on_step: Any = None) -> dict[str, float]:
         """Mean `return`, `length` and `success`, and each side task's return. `on_step` is a step hook."""
         result = _play(self.policy, self._envs[:episodes], episodes, seed, on_step)
-        for name, (policy, wrap) in self.policy.side_tasks(self._envs[0]).items():
+        for name, (policy, wrap) in self.policy.extra_evaluations(self._envs[0]).items():
             envs = [wrap(env) for env in self._envs[:episodes]]
             result[f"{name}_return"] = _play(policy, envs, episodes, seed)["return"]
         return result
@@ -121,7 +121,7 @@ def _explore(
     That tells a prior which moves like the demonstrations from one which does not, even where neither earns
     any reward. Images have no such measure.
     """
-    frame, visited = skills.single_frame, []
+    frame, visited = skills.frame_preprocessor, []
     with closing(Evaluator(skills, new_env, episodes)) as evaluate:
         if frame.images:
             return evaluate(episodes, seed)

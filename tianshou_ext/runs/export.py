@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
+from tianshou_ext.algorithms.tdmpc.policy import LatentPlanner
 from tianshou_ext.errors import InputError, import_extra, require
 from tianshou_ext.files import replacing
-from tianshou_ext.nn.observations import Observations
-from tianshou_ext.policies.icvf.policy import ICVFPolicy
-from tianshou_ext.policies.tdmpc.policy import LatentPlanner
+from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.graphs import Graph, ValueGraph
 from tianshou_ext.runs.load import load_to_act
@@ -75,7 +75,7 @@ def _answers(session: Any, graph: Graph) -> Iterator[tuple[np.ndarray, np.ndarra
     policy, feed, agent = graph.policy, dict(graph.inputs), Agent(graph.policy, deterministic=True)
     rng, names = np.random.default_rng(0), list(feed)
     for _ in range(CHECKED_STEPS):
-        drawn = [_plausible(policy.single_frame, rng) for _ in range(1 + isinstance(graph, ValueGraph))]
+        drawn = [_plausible(policy.frame_preprocessor, rng) for _ in range(1 + isinstance(graph, ValueGraph))]
         for name, part in zip(names, [part for one in drawn for part in one.values()], strict=False):
             feed[name] = part[None].astype(feed[name].dtype)
         answer, *state = session.run(None, {port.name: feed[port.name] for port in session.get_inputs()})
@@ -84,7 +84,7 @@ def _answers(session: Any, graph: Graph) -> Iterator[tuple[np.ndarray, np.ndarra
         yield answer[0], policy.value(*observed) if isinstance(graph, ValueGraph) else agent.act(*observed)
 
 
-def _plausible(observations: Observations, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def _plausible(observations: ObservationPreprocessor, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """One observation within the spaces' bounds."""
     parts = {}
     for path, space in observations.spaces.items():

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.policies.icvf.policy import ICVFPolicy
-from tianshou_ext.policies.skills.vae import SkillVAEPolicy
+from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
+from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
 
 
 class Graph(nn.Module):
@@ -19,7 +19,7 @@ class Graph(nn.Module):
 
     def __init__(self, policy: Any) -> None:
         super().__init__()
-        self.policy, self.paths = policy.eval(), list(policy.single_frame.spaces)
+        self.policy, self.paths = policy.eval(), list(policy.frame_preprocessor.spaces)
         self.decodes = isinstance(self.skills, SkillVAEPolicy)
         self.inputs, state = self._blank("obs"), {}
         if self.skills:
@@ -39,13 +39,13 @@ class Graph(nn.Module):
         """Images and other integers keep their type, and floats are float32."""
         return {
             f"{name}/{path}".rstrip("/"): part.astype(np.float32) if part.dtype.kind == "f" else part
-            for path, part in self.policy.single_frame.blank().items()
+            for path, part in self.policy.frame_preprocessor.blank().items()
         }
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         current = dict(zip(self.paths, inputs, strict=False))
         if self.skills is None:
-            return (in_units(self.policy, self.policy.mean_decision(current)),)
+            return (in_units(self.policy, self.policy.deterministic_action(current)),)
         step, plan, *previous = inputs[len(current) :]
         seen: dict[str, Any] = current
         if previous:
@@ -53,7 +53,7 @@ class Graph(nn.Module):
                 path: x.where(step > 0, current[path]) for path, x in zip(current, previous, strict=True)
             }
             seen = {"previous": before.get("", before), "current": current.get("", current)}
-        skill = self.policy.mean_decision(seen)
+        skill = self.policy.deterministic_action(seen)
         skill = skill if self.policy is self.skills else in_units(self.policy, skill)
         is_open, phase = "plan" in self.inputs, step % self.skills.horizon
         plan = plan.where(phase > 0, self.skills.decode(seen, skill) if is_open else skill)

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 import tianshou_ext
+from tianshou_ext.core.checkpoint import read_checkpoint, space_from_data
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import build_detector
-from tianshou_ext.policies.base import Learner
-from tianshou_ext.policies.checkpoint import read_checkpoint, space_from_data
 from tianshou_ext.runs.folder import checkpoint_of
 
 RENAMED = {"alpha_min": "min_alpha", "alpha_max": "max_alpha"}  # as some files of version 1 have them
@@ -25,7 +25,7 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
     file = checkpoint_of(path)
     contents = read_checkpoint(file)
     try:
-        needed = _own_networks(contents["blueprint"])
+        needed = _custom_networks(contents["blueprint"])
         for name in needed - networks.keys():
             raise InputError(
                 f"it was saved with a network of your own: pass it again, as load(path, {name}=...)"
@@ -56,18 +56,18 @@ def load_to_act(path: str | os.PathLike[str], **options: Any) -> Any:
     return policy
 
 
-def _own_networks(blueprint: dict[str, Any]) -> set[str]:
-    return set(blueprint["own_networks"]).union(*map(_own_networks, blueprint.get("policies", {}).values()))
+def _custom_networks(spec: dict[str, Any]) -> set[str]:
+    return set(spec["own_networks"]).union(*map(_custom_networks, spec.get("policies", {}).values()))
 
 
-def _build(blueprint: dict[str, Any], networks: dict[str, nn.Module], device: str | torch.device) -> Learner:
-    name = blueprint["policy"]
+def _build(spec: dict[str, Any], networks: dict[str, nn.Module], device: str | torch.device) -> Learner:
+    name = spec["policy"]
     require(name in tianshou_ext.__all__ and name.endswith("Policy"), f"this tianshou-ext has no {name}")
     return getattr(tianshou_ext, name)(
-        **{key: space_from_data(data) for key, data in blueprint.get("spaces", {}).items()},
-        **{key: _build(inner, networks, device) for key, inner in blueprint.get("policies", {}).items()},
-        **{key: build_detector(**data) for key, data in blueprint.get("detectors", {}).items()},
-        **{key: networks[key] for key in blueprint["own_networks"]},
-        **{RENAMED.get(key, key): value for key, value in blueprint["options"].items()},
+        **{key: space_from_data(data) for key, data in spec.get("spaces", {}).items()},
+        **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
+        **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
+        **{key: networks[key] for key in spec["own_networks"]},
+        **{RENAMED.get(key, key): value for key, value in spec["options"].items()},
         device=device,
     )

@@ -10,12 +10,12 @@ import gymnasium as gym
 from tianshou.data import Collector, ReplayBuffer
 from tianshou.utils.torch_utils import policy_within_training_step
 
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.monitor import Monitor
 from tianshou_ext.envs.rewind import Rewindable
 from tianshou_ext.errors import require
 from tianshou_ext.host import epochs
-from tianshou_ext.host.buffer import PrioritizedRings, UniformVectorReplayBuffer
-from tianshou_ext.policies.base import Learner
+from tianshou_ext.host.buffer import PrioritizedBuffer, UniformVectorReplayBuffer
 from tianshou_ext.runs.config import OffPolicyConfig, OnlineConfig, OnPolicyConfig
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder
@@ -131,5 +131,5 @@ def replay(config: OffPolicyConfig, horizon: int, spare: int = 0) -> ReplayBuffe
     # The extra quarter is for skills that an episode's end cuts short.
     size = min(config.buffer_size, spare + min(config.steps, math.ceil(1.25 * config.steps / horizon)))
     if config.prioritized:
-        return PrioritizedRings(size, config.n_envs, alpha=0.6, beta=0.4)
+        return PrioritizedBuffer(size, config.n_envs, alpha=0.6, beta=0.4)
     return UniformVectorReplayBuffer(size, config.n_envs)

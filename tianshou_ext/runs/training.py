@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from tianshou.data import Collector, ReplayBuffer
 
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError
 from tianshou_ext.host import epochs
 from tianshou_ext.interrupts import GRACE, Interrupted, stoppable
-from tianshou_ext.policies.base import Learner
 from tianshou_ext.runs.config import OfflineConfig, RunConfig
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.logger import RunLogger

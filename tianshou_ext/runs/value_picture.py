@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 
-from tianshou_ext.data.fitting import select_observations
+from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
 from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.validation import select_observations
 from tianshou_ext.data.windows import EpisodeBuffer
 from tianshou_ext.errors import require
-from tianshou_ext.policies.icvf.policy import ICVFPolicy
 
 MOST_POINTS = 10_000
 

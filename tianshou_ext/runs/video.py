@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.make import limited
 from tianshou_ext.errors import InputError, import_extra, require
 from tianshou_ext.files import replacing
 from tianshou_ext.nn.seeding import seeded
-from tianshou_ext.policies.base import Learner
 from tianshou_ext.runs.agent import Agent
 
 

@@ -10,11 +10,11 @@ from typing import Any
 from tianshou.data import Collector, ReplayBuffer
 from tianshou.utils import LazyLogger
 
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.windows import EpisodeBuffer
 from tianshou_ext.errors import require
 from tianshou_ext.host import BEFORE_COLLECT
 from tianshou_ext.interrupts import GRACE, Interrupted, Stop, stoppable
-from tianshou_ext.policies.base import Learner
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.logger import RunLogger
 from tianshou_ext.runs.record import describe
@@ -46,8 +46,8 @@ def resumable(
         isinstance(source, Collector | EpisodeBuffer),
         "source must be the training collector, or the buffer that policy.process_buffer returns",
     )
-    folder, blueprint = RunFolder(out), policy.blueprint()
-    options = {"recipe": blueprint["policy"], **(config or {}), "policy": blueprint["options"]}
+    folder, constructor_spec = RunFolder(out), policy.constructor_spec()
+    options = {"recipe": constructor_spec["policy"], **(config or {}), "policy": constructor_spec["options"]}
     try:
         with folder.opened(options, describe) as finished, stoppable(GRACE) as stop:
             state = TrainingState(folder, policy, source)

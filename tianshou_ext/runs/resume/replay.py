@@ -8,9 +8,9 @@ import numpy as np
 from tianshou.data import PrioritizedReplayBuffer, ReplayBuffer
 from tianshou.data.batch import alloc_by_keys_diff
 
+from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.errors import require
 from tianshou_ext.files import UNFINISHED
-from tianshou_ext.policies.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.runs.resume.plain import from_plain, to_plain
 
 RING_STATE = ("_insertion_idx", "_size", "_ep_start_idx", "_ep_return", "_ep_len")

@@ -7,9 +7,9 @@ import torch
 from tianshou.data import Collector, ReplayBuffer
 from tianshou.env import VectorEnvNormObs
 
+from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.policies.base import Learner
-from tianshou_ext.policies.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.resume.collection import Collection
 from tianshou_ext.runs.resume.generators import generator_states, set_generator_states
@@ -51,7 +51,7 @@ class TrainingState:
 
     def _contents(self) -> dict[str, Any]:
         layers = self.collection.layers if self.collection else []
-        return self.policy.contents() | {
+        return self.policy.checkpoint_state() | {
             "scaled_outside": any(isinstance(x, VectorEnvNormObs) for x in layers)
         }
 
@@ -83,7 +83,7 @@ class TrainingState:
             set_generator_states(saved["generators"], self.buffer, self.policy.n_updates.device)
 
     def _check(self, contents: dict[str, Any], saved: Any) -> None:
-        theirs, ours = contents["blueprint"]["policy"], self.policy.blueprint()["policy"]
+        theirs, ours = contents["blueprint"]["policy"], self.policy.constructor_spec()["policy"]
         require(theirs == ours, f"{self.path} holds a {theirs}, not a {ours}")
         require(saved, f"{self.path} holds a policy alone, without the state of its training")
         require(

@@ -1,0 +1,181 @@
+"""What every policy promises, on either Tianshou."""
+
+import copy
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from tianshou.data import PrioritizedVectorReplayBuffer
+
+import tianshou_ext as ext
+from tests import host_training
+from tests.cases import same, train, weights
+from tests.families import CASES
+from tests.skills.cases import new_skills
+from tests.tasks import Constant, Line, line_demonstrations
+
+
+def each(condition=lambda case: True):
+    return pytest.mark.parametrize("case", [*filter(condition, CASES)], ids=lambda case: case.name)
+
+
+def behaviour(case, policy, kind):
+    """What a user gets from it: a seeded episode's actions, or values."""
+    env = kind()
+    observations = [env.reset(seed=1)[0]]
+    if not case.acts:
+        return policy.value(env.step(np.float32([3]))[0], observations[0])
+    torch.manual_seed(1)
+    agent, actions = ext.Agent(policy), []
+    for _ in range(7):
+        actions.append(agent.act(observations[-1]))
+        observations.append(env.step(actions[-1])[0])
+    return np.array(actions)
+
+
+def test_the_suite_covers_every_policy():
+    assert {case.name for case in CASES} == {name for name in ext.__all__ if name.endswith("Policy")}
+
+
+@each()
+def test_is_the_hosts_own_kind_of_object(case):
+    policy = case.new()
+    if host_training.V1:
+        from tianshou.policy import BasePolicy
+
+        assert isinstance(policy, BasePolicy)
+    else:
+        from tianshou.algorithm.algorithm_base import Algorithm, Policy
+
+        assert isinstance(policy, Policy)
+        assert isinstance(policy, Algorithm)
+
+
+@each()
+def test_the_stock_trainer_moves_every_optimised_weight(case):
+    policy = case.new()
+    trained = [p for optim in policy.optimizers().values() for p in optim.param_groups[0]["params"]]
+    before = [parameter.clone() for parameter in trained]
+    train(policy, partial(case.kind, goal=0.1), updates=case.updates)
+    assert policy.n_updates == case.updates
+    assert not any(torch.equal(old, new) for old, new in zip(before, trained, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("case", "kind"),
+    [pytest.param(one, kind, id=f"{one.name}-{kind.__name__}") for one in CASES for kind in one.kinds],
+)
+def test_save_and_load_give_the_same_behaviour(case, kind, tmp_path):
+    policy = train(case.new(kind), kind, updates=8, batch_size=8)
+    policy.save(tmp_path / "policy.pt")
+    loaded = ext.load(tmp_path / "policy.pt")
+    assert same(weights(policy), weights(loaded))
+    assert loaded.config == policy.config
+    np.testing.assert_array_equal(behaviour(case, policy, kind), behaviour(case, loaded, kind))
+
+
+@each()
+@pytest.mark.parametrize("way", ["file", "deepcopy", "pickle"])
+def test_a_copy_trains_on_as_the_original_does(case, way, tmp_path):
+    policy = train(case.new(), case.kind)
+    policy.save(tmp_path / "policy.pt")
+    twin = {
+        "file": lambda: ext.load(tmp_path / "policy.pt"),
+        "deepcopy": lambda: copy.deepcopy(policy),
+        "pickle": lambda: pickle.loads(pickle.dumps(policy)),
+    }[way]()
+    for one in (policy, twin):
+        np.random.seed(1)
+        torch.manual_seed(1)
+        train(one, case.kind)
+    assert same(weights(policy), weights(twin))
+
+
+@each()
+def test_one_seed_gives_one_result(case):
+    def run(seed):
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        return weights(train(case.new(), case.kind))
+
+    assert same(run(1), run(1))
+    assert not same(run(1), run(2))
+
+
+@each()
+def test_evaluation_changes_no_state(case):
+    kind = case.kinds[-1]  # pixels if it can, as some of their encoders have batch norm
+    policy = train(case.new(kind), kind, updates=4, batch_size=8)
+    before = weights(policy)
+    behaviour(case, policy.train(), kind)
+    if case.acts:
+        host_training.collector_for(policy.train(), kind).collect(n_episode=4)
+    if hasattr(policy, "validate"):
+        policy.train().validate()
+    assert same(before, weights(policy))
+
+
+@each(lambda case: case.frozen)
+def test_frozen_parts_stay_frozen_and_the_users_copy_is_left_alone(case):
+    skills = host_training.train_offline(new_skills(norm="batch"), line_demonstrations(), 5)
+    policy = case.new(skills=skills)
+    before = {name: weights(getattr(policy, name)) for name in case.frozen}
+    train(policy.eval().train())
+    assert all(same(before[name], weights(getattr(policy, name))) for name in case.frozen)
+    assert all(parameter.requires_grad for parameter in skills.decoder.parameters())
+
+
+@each(lambda case: case.value)
+@pytest.mark.parametrize(("terminate", "expected"), [(False, 2.0), (True, 1.0)])
+def test_truncation_bootstraps_and_termination_does_not(case, terminate, expected):
+    """A reward of 1 for ever is worth 1 / (1 - 0.5), and the same reward once is worth 1."""
+    policy = case.new(gamma=0.5, **case.value_options)
+    train(policy, partial(Constant, terminate), updates=240)
+    assert case.value(policy, np.float32([[0, 1]])) == pytest.approx(expected, abs=0.2)
+
+
+@each(lambda case: case.value and case.replays)
+def test_a_prioritised_buffer_gets_priorities_and_its_weights_count(case):
+    def run(beta):
+        np.random.seed(0)
+        torch.manual_seed(0)
+        buffer = PrioritizedVectorReplayBuffer(400, 4, alpha=0.6, beta=beta)
+        return weights(train(case.new(), partial(Line, goal=0.1), updates=60, buffer=buffer)), buffer
+
+    weighted, buffer = run(beta=1.0)
+    assert len(set(buffer.weight[buffer.sample_indices(0)])) > 10
+    assert not same(weighted, run(beta=0.0)[0])
+
+
+@each()
+def test_an_unknown_option_is_named(case):
+    with pytest.raises(ext.InputError, match="unknown option 'gama'"):
+        case.new(gama=0.9)
+
+
+@each(lambda case: not case.acts)
+def test_a_policy_without_an_actor_says_so(case):
+    with pytest.raises(ext.InputError, match="no actor"):
+        host_training.collector_for(case.new(), Line).collect(n_step=4)
+
+
+@each(lambda case: case.acts)
+def test_a_deterministic_agent_repeats_itself(case):
+    agent, obs = (
+        ext.Agent(train(case.new(), case.kind), deterministic=True),
+        case.kind().reset(seed=0)[0],
+    )
+    first = agent.act(obs)
+    agent.reset()
+    np.testing.assert_array_equal(first, agent.act(obs))
+    agent.reset()
+    assert not np.array_equal(first, agent.act(obs, deterministic=False))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@each()
+def test_trains_on_cuda_and_loads_on_the_cpu(case, tmp_path):
+    train(case.new(device="cuda"), case.kind).save(tmp_path / "policy.pt")
+    assert np.isfinite(behaviour(case, ext.load(tmp_path / "policy.pt"), case.kind)).all()

@@ -1,0 +1,50 @@
+"""This family's small policies for the contract suite, and a tiny command for each of its recipes."""
+
+from functools import cache
+
+import torch
+
+import tianshou_ext as ext
+from encoders import fit_sprites
+from tests.cases import PolicyCase, spaces_of
+from tests.commands import PPO, SPRITES
+from tests.tasks import Line, PixelLine
+from tianshou_ext.algorithms.ppo.discovery import random_frames
+from tianshou_ext.nn.seeding import seeded
+
+
+def new_ppo(kind=Line, **options):
+    return ext.ObjectCentricPPOPolicy(**spaces_of(kind) | {"width": 32} | options)
+
+
+@cache
+def line_sprites():
+    with seeded(0, torch.device("cpu")):
+        return fit_sprites(random_frames(PixelLine(), 100, seed=0), tile=4, max_sprites=6, updates=10)
+
+
+def new_ocarl(kind=PixelLine, **options):
+    return ext.OCARLPolicy(**spaces_of(kind) | {"detector": line_sprites(), "tile": 4} | options)
+
+
+def new_smorl(kind=PixelLine, **options):
+    return ext.SMORLPolicy(**spaces_of(kind) | {"detector": line_sprites()} | options)
+
+
+CASES = [
+    PolicyCase(
+        "ObjectCentricPPOPolicy",
+        new_ppo,
+        value=lambda policy, obs: policy.values(obs).item(),
+        value_options={"return_scaling": False},
+        replays=False,
+    ),
+    PolicyCase("OCARLPolicy", new_ocarl, kinds=(PixelLine,), updates=8),
+    PolicyCase("SMORLPolicy", new_smorl, kinds=(PixelLine,), updates=8),
+]
+RUNS = {
+    "ppo": f"ppo {PPO} --rollout-steps 32 --policy.width 16",
+    "ocarl": f"ocarl {PPO} --rollout-steps 32 {SPRITES}",
+    "rrl": f"rrl {PPO} --rollout-steps 32",
+    "smorl": f"smorl {PPO} --rollout-steps 32 {SPRITES}",
+}

@@ -1,0 +1,53 @@
+"""This family's small policies for the contract suite, and a tiny command for each of its recipes."""
+
+from functools import partial
+
+import tianshou_ext as ext
+from tests.cases import PolicyCase, spaces_of, train
+from tests.commands import ONLINE, SPLIT
+from tests.tasks import Line
+
+
+def actor_critic(name, **fixed):
+    def new(kind=Line, **options):
+        return getattr(ext, name)(**spaces_of(kind) | {"networks": {"width": 16}} | fixed | options)
+
+    return new
+
+
+new_sac, new_ddpg = actor_critic("SACPolicy"), actor_critic("DDPGPolicy")
+new_hiu_sac, new_hiu_ddpg = (actor_critic(name, n_subtasks=2) for name in ("HIUSACPolicy", "HIUDDPGPolicy"))
+
+
+def with_subtasks(kind=Line):
+    return ext.SubtaskRewards(kind(), lambda _, action, *__: [action[0] - 2, 2 - action[0]])
+
+
+def actor_critic_value(policy, obs):
+    obs = policy.observations(obs)
+    return policy.critics(obs, policy.actor(obs).act)[:, -1].mean().item()
+
+
+@train.register(ext.HIUSACPolicy)
+@train.register(ext.HIUDDPGPolicy)
+def train_with_subtasks(policy, kind=Line, *args, **kwargs):
+    return train.dispatch(object)(policy, partial(with_subtasks, kind), *args, **kwargs)
+
+
+QUICK = {"targets": {"tau": 0.2}, "optimizer": {"critic_lr": 1e-2}}
+HARD = {"value": actor_critic_value, "value_options": QUICK}
+SOFT = {"value": actor_critic_value, "value_options": QUICK | {"entropy": {"alpha": 0, "tune": False}}}
+
+
+CASES = [
+    PolicyCase("SACPolicy", new_sac, **SOFT),
+    PolicyCase("DDPGPolicy", new_ddpg, **HARD),
+    PolicyCase("HIUSACPolicy", new_hiu_sac, **SOFT),
+    PolicyCase("HIUDDPGPolicy", new_hiu_ddpg, **HARD),
+]
+RUNS = {
+    "sac": f"sac {ONLINE} --steps 60 --icvf icvf --shaping.goal [0.8,1]",
+    "ddpg": f"ddpg {ONLINE} --steps 60",
+    "hiu-sac": f"hiu-sac {ONLINE} {SPLIT}",
+    "hiu-ddpg": f"hiu-ddpg {ONLINE} {SPLIT}",
+}

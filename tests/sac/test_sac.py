@@ -1,0 +1,448 @@
+import math
+from dataclasses import fields, is_dataclass
+from functools import cache, partial
+from unittest import mock
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+from hypothesis import given
+from hypothesis import strategies as st
+from tianshou.data import Batch, Collector, VectorReplayBuffer
+from tianshou.utils.torch_utils import policy_within_training_step
+from torch import nn
+
+import tianshou_ext as ext
+from tests import host_training
+from tests.cases import same, train, weights
+from tests.sac.cases import QUICK, new_ddpg, new_hiu_ddpg, new_hiu_sac, new_sac
+from tests.tasks import Constant, Line
+from tests.vectors import cases
+from tianshou_ext.algorithms.sac import losses
+from tianshou_ext.algorithms.sac.config import HIUDDPGConfig, HIUSACConfig
+from tianshou_ext.envs.navigation import Navigation
+from tianshou_ext.nn.compiling import compiled
+from tianshou_ext.runs.evaluation import Evaluator
+
+OBS = np.float32([[0, 1]])
+
+
+def heads_first(case, *names):
+    return [getattr(case, name).transpose(0, 1) for name in names]
+
+
+@pytest.mark.reference
+@cases("compositional", "compose")
+def test_compose(case):
+    mean, log_std = losses.compose(case.rule, *heads_first(case, "means", "stds", "weights"))
+    case.check(mean=mean, std=log_std.exp())
+
+
+@pytest.mark.reference
+@cases("compositional", "sample")
+def test_sample(case):
+    means, log_stds, logits = heads_first(case, "means", "log_stds", "logits")
+    draw = losses.stochastic_output(means, log_stds, case.noise, logits, case.rule)
+    case.check(action=draw.act[-1], mode=draw.mean[-1].tanh(), head_actions=draw.act[:-1].transpose(0, 1))
+    case.check(weights=draw.weights.transpose(0, 1))
+    case.check(atol=1e-4, log_prob=draw.log_prob[-1], head_log_probs=draw.log_prob[:-1].T)
+
+
+@pytest.mark.reference
+@cases("compositional", "compose_deterministic")
+def test_compose_deterministic(case):
+    draw = losses.deterministic_output(*heads_first(case, "pre_tanh", "logits"))
+    case.check(
+        action=draw.act[-1], head_actions=draw.act[:-1].transpose(0, 1), weights=draw.weights.transpose(0, 1)
+    )
+
+
+@pytest.mark.reference
+@cases("compositional", "navigation_step")
+def test_navigation_step(case):
+    env, steps = Navigation(noise=0, goal_bonus=case.goal_bonus), []
+    for position, action in zip(case.inputs["position"], case.inputs["action"], strict=True):
+        env.position = np.array(position)
+        obs, reward, terminated, _, info = env.step(np.array(action))
+        steps.append((obs, reward, terminated, info["sub_reward"], info["sub_terminated"]))
+    names = "next_position", "reward", "terminated", "sub_reward", "sub_terminated"
+    case.check(atol=1e-5, **dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True)))
+
+
+def test_navigation_passes_gymnasiums_checker_and_pays_the_scripted_returns():
+    check_env(gym.make("TianshouExt/Navigation-v0").unwrapped)
+    for subtask, axes, expected in ((None, [1, 1], -139), (0, [1, 0], -79)):
+        env, total = gym.make("TianshouExt/Navigation-v0"), 0
+        env = env if subtask is None else ext.SubtaskEnv(env, subtask)
+        for seed in range(100):
+            obs, done = env.reset(seed=seed)[0], False
+            while not done:
+                obs, reward, terminated, truncated, _ = env.step(np.float32(axes) * (-2 - obs).clip(-1, 1))
+                total, done = total + reward, terminated or truncated
+        assert total / 100 == pytest.approx(expected, abs=2.5)
+
+
+@given(st.integers(0, 999), st.sampled_from(["linear", "product", None]), st.sampled_from([1, 200]))
+def test_the_compound_lies_between_its_heads_and_trains_only_the_mixer(seed, rule, scale):
+    torch.manual_seed(seed)
+    means, log_stds, logits = (torch.randn(3, 4, 2).mul(s).requires_grad_() for s in (1, scale, 3))
+    noise = torch.randn(4, 2)
+    draw = (
+        losses.stochastic_output(means, log_stds, noise, logits, rule)
+        if rule
+        else losses.deterministic_output(means, logits)
+    )
+    assert ((means.amin(0) - 1e-5 <= draw.mean[-1]) & (draw.mean[-1] <= means.amax(0) + 1e-5)).all()
+    for task, trained in ((-1, logits), (0, means)):
+        loss = draw.pre_tanh[task].sum() + (draw.log_prob[task].sum() if rule else 0)
+        for tensor in (means, logits):
+            (gradient,) = torch.autograd.grad(loss, tensor, retain_graph=True)
+            assert gradient.isfinite().all()
+            assert gradient.any() == (tensor is trained)
+
+
+def test_each_critic_reads_its_own_tasks_action():
+    policy, obs, act = new_hiu_sac(n_subtasks=3), torch.randn(5, 2), torch.randn(4, 5, 1)
+    for task in range(4):
+        torch.testing.assert_close(
+            policy.critics(obs, act)[:, task], policy.critics(obs, act[[task]])[:, task]
+        )
+
+
+# Options
+
+FAST = {"targets": {"tau": 0.5}}
+SHARED = {
+    "normalize": "fixed",
+    "reward_scale": [1, 3, 1],
+    "gamma": 0.5,
+    "final_gamma": 0.0,
+    "networks.width": 8,
+    "networks.depth": 1,
+    "networks.layer_norm": True,
+    "networks.init": "xavier",
+    "critics.loss": "huber",
+    "critics.min_target": 0.5,
+    "critics.max_target": -0.5,
+    "critics.residual": 0.5,
+    "targets.tau": 0.5,
+    "targets.interval": 3,
+    "optimizer.name": "rmsprop",
+    "optimizer.actor_lr": 0.1,
+    "optimizer.critic_lr": 0.1,
+    "optimizer.weight_decay": 0.1,
+    "penalties.pre_tanh": [0, 1, 0],
+    "subtasks.head_depth": 2,
+    "subtasks.mixing_penalty": 1.0,
+    "subtasks.tau": 0.5,
+    "subtasks.interval": 3,
+    "subtasks.acting": 0,
+}
+OF_SAC = {
+    "critics.count": 1,
+    "composition": "linear",
+    "value_network": True,
+    "penalties.mean": 1.0,
+    "penalties.log_std": 1.0,
+    "entropy.alpha": [0.2, 0.9, 0.2],
+    "entropy.tune": False,
+    "entropy.target": 0.69,
+    "entropy.lr": 0.1,
+    "entropy.min_alpha": 0.5,
+    "entropy.max_alpha": 0.1,
+    "entropy.action_prior": "normal",
+}
+OF_DDPG = {"critics.count": 2, "noise.theta": 1.0, "noise.sigma": 0.1, "noise.final_sigma": 9.0}
+# These have tests of their own, here or in the contract suite.
+ELSEWHERE = {"compile", "obs_keys", "n_subtasks", "deterministic_eval", "gamma_updates", "evaluate_target"}
+ELSEWHERE |= {"noise.anneal_steps", "subtasks.reward_key", "subtasks.terminated_key"}
+
+
+@cache
+def trained_with(new, path=None, value=None):
+    options = {"networks": {"width": 16}, "reward_scale": 2}
+    if path:
+        *group, name = path.split(".")
+        (options.setdefault(group[0], {}) if group else options)[name] = value
+    np.random.seed(0)
+    torch.manual_seed(0)
+    policy = train(new(**options), partial(Line, goal=0.1), updates=12, batch_size=8)
+    return weights(policy.actor) | weights(policy.critics)
+
+
+def test_the_compilers_adam_is_torchs():
+    """With the compiler's flag up, every step takes the path that a compiled update traces."""
+
+    def trained(compiling):
+        torch.manual_seed(0)
+        np.random.seed(0)
+        policy = train(new_hiu_sac(optimizer={"weight_decay": 0.1}), updates=4)
+        with mock.patch("torch.compiler.is_compiling", return_value=compiling):
+            return weights(train(policy, updates=8))
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=1e-3, atol=1e-5)
+
+
+def test_a_compiled_update_is_one_graph_and_learns_as_the_plain_one(monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):  # the real one takes half a minute
+        graphs.append(graph)
+        return graph.forward
+
+    def trained(**options):
+        torch.manual_seed(0)
+        np.random.seed(0)
+        return weights(train(new_sac(**options), updates=8))
+
+    compiled.cache_clear()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    torch.testing.assert_close(trained(compile=True), trained(), rtol=1e-3, atol=1e-5)
+    assert len(graphs) == 1
+    compiled.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("new", "path", "value"),
+    [(new_hiu_sac, *option) for option in (SHARED | OF_SAC).items()]
+    + [(new_hiu_ddpg, *option) for option in (SHARED | OF_DDPG).items()]
+    + [
+        (new_sac, "optimizer.name", "amsgrad"),
+        (new_sac, "normalize", "none"),
+        (new_sac, "value_network", True),
+    ],
+)
+def test_an_option_changes_what_is_learned(new, path, value):
+    assert not same(
+        trained_with(new), trained_with(new, path, tuple(value) if isinstance(value, list) else value)
+    )
+
+
+@pytest.mark.parametrize(("config", "own"), [(HIUSACConfig(), OF_SAC), (HIUDDPGConfig(), OF_DDPG)])
+def test_no_option_is_left_untested(config, own):
+    paths = set()
+    for name, value in vars(config).items():
+        paths |= {f"{name}.{field.name}" for field in fields(value)} if is_dataclass(value) else {name}
+    assert paths - ELSEWHERE == (SHARED | own).keys()
+
+
+def test_hard_targets_are_copies_made_by_the_count_of_updates():
+    policy = new_hiu_ddpg(targets={"tau": 1.0, "interval": 8}, subtasks={"interval": 12})
+
+    def copied():
+        pairs = [
+            (policy.actor, policy.actor_target),
+            *zip(policy.critics.children(), policy.critics_target.children(), strict=True),
+        ]
+        return [same(weights(online), weights(target)) for online, target in pairs]
+
+    train(policy, updates=8)
+    assert copied() == [True, True, False]
+    train(policy, updates=4)
+    assert copied() == [False, False, True]
+
+
+def test_the_discount_follows_its_schedule():
+    assert train(new_sac(gamma=0.5, final_gamma=0.9, gamma_updates=16), updates=4).gamma == pytest.approx(0.6)
+
+
+def test_the_residual_gradient_passes_through_both_values():
+    policy, obs = new_ddpg(gamma=0.5, critics={"residual": 1.0}, normalize="none"), torch.randn(2, 6, 2)
+    batch = Batch(obs=obs[0], obs_next=obs[1], act=torch.rand(6, 1), rew=np.ones(6), terminated=np.zeros(6))
+    q, q_next = (
+        policy.critics(obs[0], batch.act[None]),
+        policy.critics(obs[1], policy.actor(obs[1]).act.detach()),
+    )
+    expected = torch.autograd.grad(
+        (q - 1 - 0.5 * q_next).square().mean() / 2, list(policy.critics.parameters())
+    )
+    policy.learn(batch)
+    torch.testing.assert_close([weight.grad for weight in policy.critics.parameters()], list(expected))
+
+
+@pytest.mark.parametrize(("normalize", "rows"), [("running", 20), ("fixed", 12), ("none", 0)])
+def test_a_normaliser_sees_each_training_observation_once_or_the_warm_up_alone(normalize, rows):
+    policy = new_sac(normalize=normalize)
+    collector = host_training.collector_for(policy, Line)
+    collector.collect(n_step=8, random=True)
+    host_training.train_off_policy(policy, collector, 12)
+    host_training.collector_for(policy, Line).collect(n_step=8)
+    assert policy.observations.standardizer.count == rows
+    assert policy.action_standardizer.count == rows * (normalize == "fixed")
+
+
+def test_noise_follows_its_recursion_and_anneals():
+    policy = train(new_ddpg(noise={"sigma": 0.1, "final_sigma": 0.0, "anneal_steps": 4008}), updates=12)
+    batch, state = Batch(obs=OBS.repeat(4000, 0)), Batch(noise=np.ones((4000, 1)))
+    with policy_within_training_step(policy):
+        first, second = policy(batch, state).state.noise, policy(batch, state).state.noise
+    assert (first.mean(), first.std()) == pytest.approx((0.85, 0.1), abs=0.01)
+    np.testing.assert_allclose(second, 0.85)
+
+
+@pytest.mark.parametrize("evaluate_target", [False, True])
+def test_evaluation_can_use_the_target_actor(evaluate_target):
+    policy = train(new_hiu_ddpg(evaluate_target=evaluate_target))
+    actor = policy.actor_target if evaluate_target else policy.actor
+    assert policy.head(1)(Batch(obs=OBS)).act == actor(policy.observations(OBS)).act[1].item()
+
+
+def test_evaluation_can_sample():
+    policy, batch = new_sac(deterministic_eval=False), Batch(obs=OBS)
+    assert policy(batch).act != policy(batch).act
+
+
+# Known answers
+
+
+class Emitting(gym.Wrapper):
+    """Gives `entries(action, step)` as its info."""
+
+    def __init__(self, entries):
+        super().__init__(Constant(terminate=False))
+        self.entries, self.steps = entries, 0
+
+    def step(self, action):
+        self.steps += 1
+        return *self.env.step(action)[:4], self.entries(action, self.steps)
+
+
+def train_on(policy, entries, updates, wrap=False):
+    envs = host_training.vector(partial(Emitting, entries))
+    collector = Collector(policy, policy.wrap(envs) if wrap else envs, VectorReplayBuffer(4000, 4))
+    return host_training.train_off_policy(policy, collector, updates)
+
+
+@pytest.mark.parametrize(
+    ("new", "options", "expected"),
+    [
+        (new_hiu_ddpg, {}, [2, 3, 2]),
+        (new_hiu_ddpg, {"critics": {"max_target": 1.5}}, [1.5, 1.5, 1.5]),
+        # A soft value adds α times the entropy of uniform actions, ln 2, to each later step.
+        *[
+            (
+                new_hiu_sac,
+                {"entropy": {"alpha": [1, 1, 2], "tune": False}, "value_network": v},
+                [2.69, 3, 3.38],
+            )
+            for v in (False, True)
+        ],
+    ],
+)
+def test_each_task_has_its_own_reward_scale_terminal_and_temperature(new, options, expected):
+    keys = {"reward_key": "pay", "terminated_key": "over"}
+    policy = new(gamma=0.5, reward_scale=[1, 1.5, 1], subtasks=keys, **QUICK | options)
+    train_on(policy, lambda *_: {"pay": np.float32([1, 2]), "over": np.array([False, True])}, 200)
+    values = policy.critics(policy.observations(OBS), torch.zeros(1, 1, 1))
+    assert values.mean(0).flatten().tolist() == pytest.approx(expected, abs=0.15)
+
+
+@pytest.mark.parametrize("new", [new_hiu_sac, new_hiu_ddpg])
+def test_heads_learn_their_own_tasks_and_the_mixer_takes_from_each(new, tmp_path):
+    """Head k must set dimension k to 0.6 and the other to -0.6. The main task wants both at 0.6."""
+
+    class Plane(Constant):
+        action_space = gym.spaces.Box(-1, 1, (2,))
+
+        def step(self, action):
+            return OBS[0], -5 * np.square(action - 0.6).sum(), True, False, {}
+
+    wanted = np.float32([[0.6, -0.6], [-0.6, 0.6]])
+
+    def new_env():
+        return ext.SubtaskRewards(Plane(True), lambda _, act, *__: -5 * np.square(act - wanted).sum(1))
+
+    policy = new(
+        action_space=Plane.action_space,
+        networks={"width": 32},
+        optimizer={"critic_lr": 1e-2, "actor_lr": 3e-3},
+    )
+    before, collector = Evaluator(policy, new_env, 1)(1, seed=0), host_training.collector_for(policy, new_env)
+    collector.collect(n_step=400, random=True)
+    host_training.train_off_policy(policy, collector, 300).head(1).save(tmp_path / "head.pt")
+    after = Evaluator(policy, new_env, 1)(1, seed=0)
+    for name in ("return", "subtask_0_return", "subtask_1_return"):
+        assert before[name] < -2 < -0.6 < after[name]
+    np.testing.assert_allclose(ext.Agent.load(tmp_path / "head.pt").act(OBS[0]), wanted[1], atol=0.3)
+    assert "subtask_0_return" not in Evaluator(policy, partial(Plane, True), 1)(1, seed=0)
+
+
+def test_each_temperature_moves_towards_its_own_target():
+    policy = train(new_hiu_sac(entropy={"alpha": 1.0, "target": [-9, math.log(2) - 1e-3, -9]}))
+    assert policy.log_alpha.sign().flatten().tolist() == [-1, 1, -1]
+
+
+def test_an_own_encoder_is_copied_for_the_critics(tmp_path):
+    policy = train(new_sac(encoder=nn.Linear(2, 5)))
+    assert not same(weights(policy.actor.features), weights(policy.critics.main.features))
+    policy.save(tmp_path / "p")
+    assert same(weights(policy), weights(ext.load(tmp_path / "p", encoder=nn.Linear(2, 5))))
+
+
+# Bad input
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [
+        (lambda *_: {}, "info has no 'sub_reward'"),
+        (lambda _, step: {"sub_reward": np.ones(2)} if step != 2 else {}, "missing at a step"),
+        (lambda *_: {"sub_reward": np.ones(3)}, "'sub_reward'] should hold 2"),
+        (
+            lambda *_: {"sub_reward": np.ones(2), "sub_terminated": np.ones(1, bool)},
+            "'sub_terminated'] should",
+        ),
+    ],
+)
+def test_a_bad_entry_is_never_read_as_zero(entries, message, wrap):
+    with pytest.raises(ext.InputError, match=message):
+        train_on(new_hiu_sac(), entries, 12, wrap)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "message"), [(np.zeros(2), "policy.wrap"), (np.ones(2, int), "give floats")]
+)
+def test_what_a_buffer_could_have_spoiled_needs_the_wrapper(rewards, message):
+    with pytest.raises(ext.InputError, match=message):
+        train_on(new_hiu_sac(), lambda *_: {"sub_reward": rewards}, 4)
+    assert train_on(new_hiu_sac(), lambda *_: {"sub_reward": rewards}, 4, wrap=True).n_updates == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_subtasks": 1}, "2 or more sub-tasks"),
+        ({"n_subtasks": None}, "n_subtasks is needed"),
+        ({"entropy": {"target": [0, 0.7, 0]}}, "cannot be reached"),
+        ({"reward_scale": [1, 2]}, "one for each task"),
+        ({"entropy": {"aplha": 1}}, "unknown option 'aplha'"),
+        ({"entropy": 0.1}, "must be a dict"),
+        ({"subtasks": {"acting": 2}}, "no sub-task 2"),
+        ({"action_space": gym.spaces.Box(-np.inf, np.inf, (1,))}, "must be bounded"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ext.InputError, match=message):
+        new_hiu_sac(**options)
+
+
+def test_a_head_made_in_training_does_not_explore_or_move_the_normaliser():
+    policy = train(new_hiu_sac())
+    with policy_within_training_step(policy):
+        agent = ext.Agent(policy.head(0))
+    before = weights(policy)
+    assert agent.act(OBS[0]) == agent.act(OBS[0])
+    assert same(before, weights(policy))
+
+
+def test_nan_in_an_observation_stops_acting_before_the_normaliser_takes_it_in():
+    policy = train(new_sac())
+    with (
+        policy_within_training_step(policy),
+        pytest.raises(FloatingPointError, match="check the observations"),
+    ):
+        policy(Batch(obs=OBS * np.nan))
+    assert policy.observations.standardizer.mean.isfinite().all()

@@ -1,0 +1,41 @@
+"""This family's small policies for the contract suite, and a tiny command for each of its recipes."""
+
+import tianshou_ext as ext
+from tests.cases import PolicyCase, spaces_of
+from tests.commands import ONLINE
+from tests.skills.cases import trained_skills
+from tests.tasks import Line
+
+SMALL_PLANNER = {
+    "latent_size": 8,
+    "width": 32,
+    "encoder_width": 32,
+    "samples": 24,
+    "elites": 6,
+    "schedule": 0,
+}
+
+
+def new_tdmpc(kind=Line, **options):
+    return ext.TDMPCPolicy(**spaces_of(kind) | SMALL_PLANNER | options)
+
+
+def new_skill_tdmpc(kind=Line, skills=None, **options):
+    defaults = SMALL_PLANNER | {"distill_updates": 5}
+    return ext.TDMPCPriorPolicy(skills=skills or trained_skills(kind), **defaults | options)
+
+
+def tdmpc_value(policy, obs):
+    z = policy.model.encoder(policy.observations(obs))
+    return policy.model.values(z, policy.actor(z)).mean().item()
+
+
+CASES = [
+    PolicyCase("TDMPCPolicy", new_tdmpc, value=tdmpc_value),
+    PolicyCase("TDMPCPriorPolicy", new_skill_tdmpc, frozen=("skills",), value=tdmpc_value),
+]
+RUNS = {
+    "tdmpc": f"tdmpc {ONLINE} --steps 300 --warmup-updates 6 --policy.action_repeat 3 --prioritized true",
+    "skill-tdmpc": f"skill-tdmpc {ONLINE} --skills skills --steps 300 --policy.distill_updates 3 "
+    "--icvf icvf --shaping.goal [0.8,1]",
+}

@@ -1,0 +1,106 @@
+"""The small networks around the `encoders` package that the PPO policies use by default."""
+
+import math
+from typing import Any, TypeVar
+
+import gymnasium as gym
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution, Independent, Normal
+
+from tianshou_ext.algorithms.ppo.config import PPOConfig
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.features import build_encoder
+from tianshou_ext.nn.mlp import mlp
+from tianshou_ext.nn.normalizers import RunningNormalizer
+from tianshou_ext.nn.observations import ObservationPreprocessor
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def initialized(network: M) -> M:
+    """As in OCARL: orthogonal linear layers, and Xavier convolutions with no bias."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.orthogonal_(layer.weight, gain=2**0.5)
+        elif isinstance(layer, nn.Conv2d):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.get_parameter("bias"))
+    return network
+
+
+def output_mlp(n_in: int, hidden: list[int], n_out: int) -> nn.Sequential:
+    """An MLP that gives the value, then the policy's outputs. These start near 0, so it starts uniform."""
+    network = initialized(mlp(n_in, hidden, n_out))
+    weight, bias = (parameter.detach() for parameter in network[-1].parameters())
+    weight[1:] *= 0.01 / 2**0.5
+    bias.zero_()
+    return network
+
+
+def build_trunk(shape: tuple[int, int, int], config: PPOConfig) -> Any:
+    if config.trunk == "tile":
+        return build_encoder("TileTrunk", shape, config.tile)
+    return build_encoder("ImpalaTrunk", shape)
+
+
+class FlatEncoder(nn.Module):
+    """Images through a trunk and other numbers standardised, then one layer: features [B, width]."""
+
+    def __init__(self, observations: ObservationPreprocessor, config: PPOConfig) -> None:
+        super().__init__()
+        self.images, self.vectors = observations.images, observations.vectors
+        for path in self.vectors:
+            space = observations.spaces[path]
+            require(
+                len(space.shape) < 2 or min(space.shape) < 32,
+                f"{space} looks like a grey image: images must be uint8. If it is not one, flatten it",
+            )
+        size = observations.size - observations.n_pixels
+        self.standardizer = RunningNormalizer(size)
+        if self.images:
+            self.trunk = build_trunk(observations.image_shape, config)
+            size += math.prod(self.trunk.out_shape)
+        self.output = nn.Linear(size, config.width)
+
+    def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor:
+        features = [self.standardizer(self.numbers(obs))] if self.vectors else []
+        if self.images:
+            pixels = obs if isinstance(obs, Tensor) else torch.cat([obs[path] for path in self.images], 1)
+            features.append(self.trunk(pixels).movedim(1, -1).flatten(1))
+        return self.output(torch.cat(features, 1)).relu()
+
+    def numbers(self, obs: Tensor | dict[str, Tensor]) -> Tensor:
+        parts = [obs] if isinstance(obs, Tensor) else [obs[path] for path in self.vectors]
+        return torch.cat([part.reshape(len(part), -1) for part in parts], 1)
+
+
+class ObjectsOnly(nn.Module):
+    """An encoder that is given pixels and objects, and reads the objects."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: Tensor, objects: Any) -> Tensor:
+        return self.network(objects)
+
+
+class ActionDistribution(nn.Module):
+    """From a head's outputs [B, size]: logits of Discrete actions, or the means of a Gaussian over a Box."""
+
+    def __init__(self, space: gym.Space) -> None:
+        super().__init__()
+        self.log_std = None
+        if isinstance(space, gym.spaces.Discrete):
+            self.size = int(space.n)
+        elif isinstance(space, gym.spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
+            self.size = math.prod(space.shape)
+            self.log_std = nn.Parameter(torch.full((self.size,), -0.5))
+        else:
+            raise InputError(f"actions must be Discrete or a Box of floats, not {space}")
+
+    def forward(self, outputs: Tensor) -> Distribution:
+        if self.log_std is None:
+            return Categorical(logits=outputs, validate_args=False)
+        return Independent(Normal(outputs, self.log_std.exp(), validate_args=False), 1, validate_args=False)

@@ -1,0 +1,68 @@
+"""HIU: SAC or DDPG on sub-tasks and on their composition, all from the compound policy's experience."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+from tianshou.data import Batch
+from tianshou.env import BaseVectorEnv
+
+from tianshou_ext.algorithms.sac.config import HIUDDPGConfig, HIUSACConfig
+from tianshou_ext.algorithms.sac.ddpg import DDPGPolicy
+from tianshou_ext.algorithms.sac.learner import ActorCritic
+from tianshou_ext.algorithms.sac.sac import SACPolicy
+from tianshou_ext.core.policy import Learner
+from tianshou_ext.envs.subtasks import MarkSubtasks, SubtaskEnv, first_info, read_subtasks
+
+
+class _WithSubtasks(ActorCritic):
+    def head(self, subtask: int) -> Self:
+        """The policy of one sub-task. It shares this one's networks, and can be collected with or saved."""
+        view = copy.copy(self)
+        view.config = replace(self.config, subtasks=replace(self.subtasks, acting=subtask))
+        view.is_within_training_step = False
+        return view
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = self.actor.training  # a head shares its networks, so its own flag can be stale
+        return super().train(mode)
+
+    def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
+        """Checks the sub-tasks' entries at every step, and lets all their rewards be 0 at once."""
+        return MarkSubtasks(envs, self.subtasks.reward_key, self.subtasks.terminated_key)
+
+    def extra_evaluations(self, env: gym.Env) -> dict[str, tuple[Learner, Callable[[gym.Env], gym.Env]]]:
+        keys: dict[str, Any] = {
+            "reward_key": self.subtasks.reward_key,
+            "terminated_key": self.subtasks.terminated_key,
+        }
+        count = self.n_subtasks if self.subtasks.reward_key in first_info(env) else 0
+        return {f"subtask_{k}": (self.head(k), partial(SubtaskEnv, subtask=k, **keys)) for k in range(count)}
+
+    def _task_rewards(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        keys = self.subtasks.reward_key, self.subtasks.terminated_key
+        rew, terminated = read_subtasks(batch.info, batch.terminated, self.n_subtasks, *keys)
+        return np.vstack([rew.T, batch.rew]), np.vstack([terminated.T, batch.terminated])
+
+
+class HIUSACPolicy(_WithSubtasks, SACPolicy):
+    """SAC for each of `n_subtasks` heads, and for a mixer that composes their Gaussians in each dimension.
+
+    Only the compound policy acts; each head learns off-policy from its own reward in `info` (Esteban, Rozo
+    and Caldwell, "Hierarchical Reinforcement Learning for Concurrent Discovery of Compound and Composable
+    Policies", IROS 2019). The arguments are those of `SACPolicy`, with the options of `HIUSACConfig`.
+    """
+
+    config: HIUSACConfig
+    config_class = HIUSACConfig
+
+
+class HIUDDPGPolicy(_WithSubtasks, DDPGPolicy):
+    """As `HIUSACPolicy`, with deterministic heads and their weighted mean. It takes `HIUDDPGConfig`."""
+
+    config: HIUDDPGConfig
+    config_class = HIUDDPGConfig

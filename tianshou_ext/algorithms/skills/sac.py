@@ -1,0 +1,163 @@
+"""Phase 2: SAC over frozen skills, with the divergence from their prior in place of the entropy."""
+
+import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch, ReplayBuffer
+from torch import Tensor, nn
+
+from tianshou_ext.algorithms.skills import losses
+from tianshou_ext.algorithms.skills.config import SkillPriorSACConfig
+from tianshou_ext.algorithms.skills.networks import TwinCritic
+from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
+from tianshou_ext.core.policy import Learner, configure
+from tianshou_ext.envs.skills import stacked_space
+from tianshou_ext.errors import require
+from tianshou_ext.host import OffPolicyBase, TrainingStats
+from tianshou_ext.nn.dual import DualVariable
+from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.normalizers import RewardScaler
+from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, linear_schedule
+
+
+@dataclass(kw_only=True)
+class SkillPriorSACStats(TrainingStats):
+    actor_loss: float
+    critic_loss: float
+    q: float
+    kl: float
+    alpha: float
+    reward_scale: float
+
+
+class SkillPriorSACPolicy(Learner, OffPolicyBase):
+    """Chooses a skill every H steps, to maximise  Σ γ^k·(r_k − α·KL(π(·|s_k) ‖ p(·|s_k))).
+
+    The actor π starts as a copy of the prior p, so it explores like the demonstrations from the first step
+    (Pertsch, Lee and Lim, "Accelerating Reinforcement Learning with Learned Skill Priors", CoRL 2020).
+    Its environments must be wrapped in `SkillVectorEnv`.
+
+    Args:
+        skills: a trained skill model. The policy keeps a frozen copy, and saves it with itself.
+        critic: your own network, flat observations [B, O] and skills [B, D] to two values [2, B].
+        options: the fields of `SkillPriorSACConfig`.
+    """
+
+    config: SkillPriorSACConfig
+    # The actor trains, but on the batch statistics of the prior that it was copied from.
+    always_eval = ("skills", "actor", "critic_target")
+
+    def __init__(
+        self,
+        *,
+        skills: SkillVAEPolicy,
+        critic: nn.Module | None = None,
+        device: str | torch.device = "cpu",
+        **options: Any,
+    ) -> None:
+        config = configure(SkillPriorSACConfig, options)
+        require(
+            isinstance(skills, SkillVAEPolicy),
+            f"skills must be a SkillVAEPolicy, not {type(skills).__name__}",
+        )
+        (size,), limit = skills.skill_space.shape, config.skill_range or skills.config.skill_range
+        super().__init__(
+            {"critic": critic},
+            observation_space=stacked_space(skills.observation_space, skills.frames),
+            action_space=gym.spaces.Box(-limit, limit, (size,)),
+            action_bound_method=None,
+        )
+        self.config, self.limit = config, limit
+        self.gamma = 0.97 if config.gamma is None else config.gamma
+        self.skills = frozen_copy(skills)
+        self.observations = self.skills.observations
+        self.actor = copy.deepcopy(self.skills.prior).requires_grad_()
+        self.critic = critic or TwinCritic(self.observations, size, config)
+        self.critic_target = frozen_copy(self.critic)
+        self.reward_scaler = RewardScaler(config.reward_scale, peak=10.0)
+        tuner = partial(adam, lr=config.alpha_lr) if config.tune_alpha else None
+        self.alpha = DualVariable(config.alpha, tuner, config.min_alpha)
+        self.to(device)
+        self.update_target = TargetUpdater(self.critic_target, self.critic)
+        self.actor_optim = adam(self.actor.parameters(), config.actor_lr)
+        self.critic_optim = adam(self.critic.parameters(), config.critic_lr)
+
+    @property
+    def low_level(self) -> SkillVAEPolicy:
+        return self.skills
+
+    def select_action(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, None]:
+        actor = Gaussian.from_head(self.actor(self.observations(obs)))
+        return self._bound(actor, actor.mean if deterministic else actor.sample()), None
+
+    def deterministic_action(self, obs: Any) -> Tensor:
+        return self.select_action(obs, None, deterministic=True)[0]
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        self.check_replay(batch)
+        return batch
+
+    def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> SkillPriorSACStats:
+        obs, obs_next = self.observations(batch.obs), self.observations(batch.obs_next)
+        rew = self.reward_scaler(self.tensor(batch.rew))
+
+        skill, kl = self._sample(obs)
+        mean_kl = kl.mean()
+        self.alpha.step(mean_kl, self.target_kl)
+        alpha = self.alpha.value
+        actor_loss = losses.actor_loss(self.critic(obs, skill), kl, alpha)
+
+        with torch.no_grad():
+            skill_next, kl_next = self._sample(obs_next)
+            q_next, terminated = self.critic_target(obs_next, skill_next), self.tensor(batch.terminated)
+            target = losses.q_target(
+                rew, terminated, q_next, kl_next, alpha, self.gamma, self.config.clip_q_target
+            )
+        q = self.critic(obs, self.tensor(batch.act))
+        require(q.shape == (2, len(obs)), "the critic must return two values a row, with shape [2, B]")
+        critic_loss = losses.critic_losses(q, target, self.tensor(batch.get("weight", 1.0))).sum()
+
+        # The actor first: its gradient runs through the critics as they were.
+        gradient_step(self.actor_optim, actor_loss)
+        gradient_step(self.critic_optim, critic_loss)
+        self.update_target(self.config.tau)
+        self.n_updates += 1
+        batch.weight = (q.detach() - target).abs().mean(0)  # new priorities, if the buffer keeps any
+        return SkillPriorSACStats(
+            actor_loss=actor_loss.item(),
+            critic_loss=critic_loss.item(),
+            q=q.mean().item(),
+            kl=mean_kl.item(),
+            alpha=alpha,
+            reward_scale=self.reward_scaler.scale,
+        )
+
+    @property
+    def target_kl(self) -> float:
+        """The divergence that α aims at, at this update."""
+        c = self.config
+        final = c.target_kl if c.final_target_kl is None else c.final_target_kl
+        return linear_schedule(
+            int(self.n_updates), c.target_kl, final, c.target_kl_updates, c.target_kl_delay
+        )
+
+    def _sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """A reparameterised skill [B, D], and the divergence [B], taken before the skill is bounded."""
+        actor, prior = Gaussian.from_head(self.actor(obs)), Gaussian.from_head(self.skills.prior(obs))
+        samples = self.config.kl_samples
+        noise = torch.randn(samples, *actor.mean.shape, device=obs.device) if samples else None
+        q, p = (prior, actor) if self.config.reverse_kl else (actor, prior)
+        return self._bound(actor, actor.sample()), losses.divergence(q, p, self.config.max_kl, noise)
+
+    def _bound(self, actor: Gaussian, draw: Tensor) -> Tensor:
+        if self.config.squash:
+            return actor.squash(draw, self.limit)[0]
+        return draw.clamp(-self.limit, self.limit)
+
+    def _constructor_args(self) -> dict[str, Any]:
+        return {"policies": {"skills": self.skills.constructor_spec()}}

@@ -1,0 +1,75 @@
+"""Starting a skill learner's replay with demonstrations that carry rewards."""
+
+from typing import Any
+
+import numpy as np
+from tianshou.data import Batch, ReplayBuffer
+
+from tianshou_ext.data.episodes import Episode
+from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.validation import check_action_shape, select_observations, with_unit_actions
+from tianshou_ext.data.windows import WindowBuffer
+from tianshou_ext.envs.skills import SKILL_STEPS
+from tianshou_ext.errors import require
+
+
+def seed_replay(policy: Any, buffer: ReplayBuffer, demonstrations: Any) -> int:
+    """Add `demonstrations` to the empty `buffer` of a policy over skills, and count the rows added.
+
+    A row is H steps, with their summed reward and the skill that the posterior reads in them. An episode is
+    added H times, once for each step that its first skill can start at.
+    """
+    require(not len(buffer), "seed the buffer before anything is collected into it")
+    add_segments(buffer, skill_segments(policy, demonstrations))
+    return len(buffer)
+
+
+def add_segments(buffer: ReplayBuffer, segments: list[Batch]) -> None:
+    """Each run goes, whole, to the emptiest of the buffer's rings."""
+    filled, rings = np.zeros(getattr(buffer, "buffer_num", 1), int), []
+    for segment in segments:
+        rings.append(filled.argmin())
+        filled[rings[-1]] += len(segment)
+    require(filled.max() <= buffer.maxsize // len(filled), f"the buffer is too small for {filled.sum()} rows")
+    for segment, ring in zip(segments, rings, strict=True):
+        for row in range(len(segment)):
+            buffer.add(segment[row : row + 1], buffer_ids=[ring])
+
+
+def skill_segments(policy: Any, demonstrations: Any) -> list[Batch]:
+    """Each entry is a run of consecutive rows, the last of which ends an episode."""
+    skills: Any = getattr(policy, "skills", None)
+    require(skills is not None, f"only a policy over skills can be seeded, not {type(policy).__name__}")
+    data = select_observations(load_episodes(demonstrations), policy.frame_preprocessor)
+    require(data[0].rew is not None, "the demonstrations have no rewards, so they cannot seed a replay")
+    check_action_shape(data, skills.action_space)
+    segments = [
+        segment
+        for episode in with_unit_actions(data, skills.action_space)
+        for segment in _segments(policy, episode)
+    ]
+    require(segments, "every demonstration is shorter than a skill")
+    return segments
+
+
+def _segments(policy: Any, episode: Episode) -> list[Batch]:
+    """A skill that a termination cuts short is padded and kept, as it may hold the only reward."""
+    skills, last = policy.skills, episode.n_observations - 1
+    horizon, steps = skills.horizon, episode.n_steps if episode.terminated else last
+    starts = np.arange(steps if episode.terminated else steps - horizon + 1)
+    if not len(starts):
+        return []
+    stored, ends = WindowBuffer([episode], 1, skills.frames), np.minimum(starts + horizon, steps)
+    window = np.minimum(starts[:, None] + np.arange(horizon), steps - 1)
+    totals = np.cumsum(np.append(0, episode.rew))  # type: ignore[arg-type]
+    final = starts + horizon > starts[-1]
+    rows = Batch(
+        obs=stored.view(starts),
+        act=policy.map_action_inverse(skills.encode(stored.view(window), stored.actions[window])),
+        rew=totals[ends] - totals[starts],
+        terminated=final & episode.terminated,
+        truncated=final & (not episode.terminated),
+        obs_next=stored.view(np.minimum(ends, last)),
+        info={SKILL_STEPS: ends - starts},
+    )
+    return [rows[first::horizon] for first in range(min(horizon, len(starts)))]

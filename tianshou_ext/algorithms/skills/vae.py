@@ -1,0 +1,264 @@
+"""Phase 1: skills and a prior over them, from demonstrations."""
+
+import copy
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch, ReplayBuffer
+from tianshou.utils.torch_utils import torch_train_mode
+from torch import Tensor, nn
+
+from tianshou_ext.algorithms.skills import losses, networks
+from tianshou_ext.algorithms.skills.config import SkillVAEConfig
+from tianshou_ext.core.policy import Learner, configure, require_box
+from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.validation import (
+    bounds_of_data,
+    check_action_shape,
+    select_observations,
+    with_unit_actions,
+)
+from tianshou_ext.data.windows import WindowBuffer
+from tianshou_ext.envs.skills import stacked_space
+from tianshou_ext.errors import require
+from tianshou_ext.host import OfflineBase, TrainingStats
+from tianshou_ext.nn.dual import DualVariable
+from tianshou_ext.nn.features import Features
+from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
+from tianshou_ext.nn.observations import ObservationPreprocessor
+from tianshou_ext.nn.optim import adam, gradient_step
+
+
+@dataclass(kw_only=True)
+class SkillVAEStats(TrainingStats):
+    loss: float
+    action_mse: float
+    kl: float
+    prior_loss: float
+    beta: float
+
+
+class SkillVAEPolicy(Learner, OfflineBase):
+    """Learns to encode H steps of a demonstration as a skill z, to decode z, and to predict z from a state.
+
+    With z ~ q(z | window), it minimises
+
+        ½·mean (decoder(s_t, z) − a_t)²  +  β·KL(q ‖ N(0, I))  +  KL(sg q ‖ p(z | s_0))
+
+    (Pertsch, Lee and Lim, "Accelerating Reinforcement Learning with Learned Skill Priors", CoRL 2020).
+    Give Tianshou's offline trainer `Episodes` or a buffer as its `buffer`. Acting rolls out the prior.
+
+    Args:
+        posterior: your own network, features [B, H, F] and actions [B, H, A] to mean and log σ [B, 2D].
+        decoder: features [B, T, F] and a skill [B, D] to actions in [-1, 1]: [B, T, A], or [B, H, A] if open.
+        prior: flat observations [B, O] to mean and log σ [B, 2D].
+        options: the fields of `SkillVAEConfig`.
+    """
+
+    config: SkillVAEConfig
+    examples: Tensor
+
+    def __init__(
+        self,
+        *,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        posterior: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+        prior: nn.Module | None = None,
+        device: str | torch.device = "cpu",
+        **options: Any,
+    ) -> None:
+        config = configure(SkillVAEConfig, options)
+        super().__init__(
+            {"posterior": posterior, "decoder": decoder, "prior": prior},
+            observation_space=observation_space,
+            action_space=require_box(action_space),
+            action_scaling=True,
+            action_bound_method=config.bound_actions,
+        )
+        self.config, self.horizon = config, config.horizon
+        n_actions = math.prod(self.action_space.shape)
+        config.skill_size = skill_size = config.skill_size or max(2, n_actions)
+        config.bounds_from_data |= not self.action_space.is_bounded()
+        self.bounds_from_data = config.bounds_from_data
+        self.skill_space = gym.spaces.Box(-config.skill_range, config.skill_range, (skill_size,))
+        self._frame = ObservationPreprocessor(observation_space, config.obs_keys)
+        self.frames = config.frames or (2 if self._frame.images else 1)
+        config.obs_keys = self._frame.keys
+        pairs = [
+            f"{when}/{path}".rstrip("/") for when in ("previous", "current") for path in self._frame.spaces
+        ]
+        keys = config.obs_keys if self.frames == 1 else pairs
+        self.observations = ObservationPreprocessor(stacked_space(observation_space, self.frames), keys)
+
+        self.features = Features(self.observations, networks.PIXEL_ENCODER)
+        sizes = (self.features.size, n_actions, skill_size, config)
+        decoder_class = (
+            networks.ClosedLoopDecoder if config.decoding == "closed" else networks.OpenLoopDecoder
+        )
+        self.posterior = posterior or networks.Posterior(*sizes)
+        self.decoder = decoder or decoder_class(*sizes)
+        self.prior = prior or networks.build_prior(self.observations, skill_size, config)
+        # Where the prior can be trusted: a learner that cannot copy its weights distils it on these.
+        n_examples = min(4096, 2**21 // self.observations.size + 1)
+        self.register_buffer("examples", torch.zeros(n_examples, self.observations.size))
+
+        optimizer = adam if config.optimizer == "adam" else torch.optim.RAdam
+        self.optim = optimizer(self.to(device).parameters(), config.lr)
+        self.beta = DualVariable(config.beta, partial(optimizer, lr=3e-4) if config.target_kl else None)
+        self.beta.to(device)
+        self._held_out: Batch | None = None
+
+    @property
+    def frame_preprocessor(self) -> ObservationPreprocessor:
+        return self._frame
+
+    # Learning
+
+    def process_buffer(self, buffer: Episodes | ReplayBuffer) -> WindowBuffer:
+        """Check the data, hold out whole episodes, and on the first data fit the scaling to the rest."""
+        if isinstance(buffer, WindowBuffer):
+            return buffer
+        data = select_observations(load_episodes(buffer), self._frame)
+        check_action_shape(data, self.action_space)
+        if self.bounds_from_data and not self.n_updates:
+            self.action_space = bounds_of_data(self.action_space, data)
+        episodes = with_unit_actions(data, self.action_space)
+        steps = [len(np.asarray(episode.act)) for episode in episodes]
+        require(
+            max(steps) >= self.horizon,
+            f"every episode is shorter than a skill of {self.horizon} steps (the longest has {max(steps)}): "
+            "lower the horizon",
+        )
+        usable = [episodes[i] for i in np.random.permutation(len(steps)) if steps[i] >= self.horizon]
+        n_held_out = min(math.ceil(self.config.validation * len(usable)), len(usable) - 1)
+        if n_held_out:
+            held_out = WindowBuffer(usable[:n_held_out], self.horizon, self.frames)
+            self._held_out = held_out.sample(len(self.examples) // 4 + 1)[0]
+        windows = WindowBuffer(usable[n_held_out:], self.horizon, self.frames)
+        if not self.n_updates:
+            rows = windows.rng.integers(len(windows), size=len(self.examples))
+            self.examples.copy_(self.observations.flatten(windows.view(rows)))
+            if self.config.normalize_obs:
+                windows.fit(self.observations)
+        return windows
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        require(isinstance(buffer, WindowBuffer), "update needs the buffer that process_buffer returns")
+        return batch
+
+    def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> SkillVAEStats:
+        require(len(batch) > 1 or self.config.norm != "batch", "batch norm needs a batch_size of 2 or more")
+        loss = self._loss(batch)
+        stats = self._stats(loss)
+        gradient_step(self.optim, loss.total, 1e-3 if self.n_updates < self.config.clipped_updates else None)
+        self.beta.step(loss.kl, self.config.target_kl or 0.0)
+        self.n_updates += 1
+        return stats
+
+    @torch.no_grad()
+    def validate(self) -> dict[str, float]:
+        """The loss terms on held-out episodes, at the posterior's mean; empty if none are held out."""
+        if self._held_out is None:
+            return {}
+        with torch_train_mode(self, enabled=False):
+            return self._stats(self._loss(self._held_out, sample=False)).get_loss_stats_dict()
+
+    def _loss(self, batch: Batch, sample: bool = True) -> losses.SkillLoss:
+        obs, act = self.observations(batch.obs), self.tensor(batch.act)
+        features = self.features(obs)
+        posterior = Gaussian.from_head(self.posterior(features, act))
+        skill = posterior.sample() if sample else posterior.mean
+        return losses.skill_loss(
+            self.decoder(features, skill),
+            act,
+            posterior,
+            skill,
+            Gaussian.from_head(self.prior(obs[:, 0])),
+            beta=self.beta.value,
+            reconstruction_weight=self.config.reconstruction_weight,
+            prior_loss=self.config.prior_loss,
+        )
+
+    def _stats(self, loss: losses.SkillLoss) -> SkillVAEStats:
+        return SkillVAEStats(
+            loss=loss.total.item(),
+            action_mse=2 * (loss.reconstruction.item() - HALF_LOG_2PI),
+            kl=loss.kl.item(),
+            prior_loss=loss.prior.item(),
+            beta=self.beta.value,
+        )
+
+    # Use as a low level and as a prior
+
+    def prior_at(self, flat: Tensor) -> Gaussian:
+        """p(z | s) for observations [N, O] from `observations.flatten`."""
+        return Gaussian.from_head(self.prior(self.observations.standardize(flat)))
+
+    def deterministic_action(self, obs: Any) -> Tensor:
+        """The prior's likeliest skills."""
+        limit = self.config.skill_range
+        return self.prior_at(self.observations.flatten(obs)).mean.clamp(-limit, limit)
+
+    def decode(self, obs: Any, skill: Tensor) -> Tensor:
+        """Actions before `map_action`: [N, 1, A], or if decoding is open, [N, H, A]."""
+        return self.decoder(self.features(self.observations(obs))[:, None], skill)
+
+    @torch.no_grad()
+    def encode(self, obs: Any, act: np.ndarray) -> np.ndarray:
+        """The likeliest skills [N, D] for windows of observations [N, H, ...] and actions in [-1, 1]."""
+        output = self.eval().posterior(self.features(self.observations(obs)), self.tensor(act))
+        return Gaussian.from_head(output).mean.cpu().numpy().clip(self.skill_space.low, self.skill_space.high)
+
+    def start_skill(self, obs: Any, skill: np.ndarray) -> np.ndarray:
+        """The skills themselves [N, D], or if decoding is open, all their actions [N, H, A]."""
+        return skill if self.config.decoding == "closed" else self._decode(obs, skill)
+
+    def skill_action(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return self.map_action(self._unit_action(obs, plan, step).reshape(-1, *self.action_space.shape))
+
+    def _unit_action(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
+        if self.config.decoding == "closed":
+            return self._decode(obs, plan)[:, 0]
+        return plan[np.arange(len(plan)), step]
+
+    @torch.no_grad()
+    def _decode(self, obs: Any, skill: np.ndarray) -> np.ndarray:
+        self.eval()  # the trainer switches back for each update
+        return self.decode(obs, self.tensor(skill)).cpu().numpy()
+
+    def select_action(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch]:
+        """Follow a skill from the prior, drawn anew every H steps."""
+        require(
+            self.action_space.is_bounded(), "with unbounded actions, skills must be trained before they act"
+        )
+        self.eval()
+        parts = self._frame.select(obs)
+        current = parts[""] if "" in parts else Batch(parts)
+        step = np.zeros(len(current), int) if state is None else state.step
+        seen, remembered = current, {}
+        if self.frames == 2:
+            previous = copy.deepcopy(current)
+            if state is not None:
+                previous[step > 0] = state.frame[step > 0]
+            seen, remembered = Batch(previous=previous, current=current), {"frame": copy.deepcopy(current)}
+        running = step % self.horizon > 0
+        if state is not None and running.all():
+            plan = state.plan
+        else:
+            prior = self.prior_at(self.observations.flatten(seen))
+            skill = prior.mean if deterministic else prior.sample()
+            plan = self.start_skill(
+                seen, skill.clamp(-self.config.skill_range, self.config.skill_range).cpu().numpy()
+            )
+            if state is not None:
+                plan[running] = state.plan[running]
+        act = self._unit_action(seen, plan, step % self.horizon)
+        return torch.from_numpy(act), Batch(step=step + 1, plan=plan, **remembered)

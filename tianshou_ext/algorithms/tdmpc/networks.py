@@ -1,0 +1,112 @@
+"""The latent model and the actors. They take rows: callers fold time and environments into the batch."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from tianshou_ext.algorithms.tdmpc.config import LatentPlannerConfig
+from tianshou_ext.nn.features import Features
+from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mlp import ACTIVATIONS, initialize, layer_norm, linear, mlp
+from tianshou_ext.nn.observations import ObservationPreprocessor
+
+
+def precision(config: LatentPlannerConfig, device: torch.device) -> torch.autocast:
+    """The context for calls of the networks. Losses and the search are computed outside it, in float32."""
+    return torch.autocast(device.type, torch.bfloat16, config.mixed_precision)
+
+
+def _head(n_in: int, hidden: list[int], n_out: int, config: LatentPlannerConfig) -> nn.Module:
+    return initialize(mlp(n_in, hidden, n_out, activation=config.activation), nn.init.orthogonal_)
+
+
+def _scalar_head(n_in: int, config: LatentPlannerConfig, norm: bool, members: int | None = None) -> nn.Module:
+    first = nn.Tanh() if norm and config.activation == "elu" else ACTIVATIONS[config.activation]()
+    network = nn.Sequential(
+        linear(n_in, config.width, members),
+        *([layer_norm(config.width)] if norm else []),
+        first,
+        *mlp(config.width, [config.width], 1, activation=config.activation, members=members),
+    )
+    initialize(network, nn.init.orthogonal_)
+    initialize(network[-1], partial(nn.init.orthogonal_, gain=config.head_gain))
+    return network
+
+
+class LatentModel(nn.Module):
+    """`encoder` maps flat observations to latents z. `dynamics`, `reward` and the two `critics` read
+    (z, a) side by side, and `termination` reads the z that a step led to."""
+
+    def __init__(
+        self,
+        observations: ObservationPreprocessor,
+        n_actions: int,
+        config: LatentPlannerConfig,
+        encoder: nn.Module | None,
+    ) -> None:
+        super().__init__()
+        features = Features(observations, "ConvEncoder", encoder)
+        hidden = [config.encoder_width] if observations.vectors else []
+        self.encoder = nn.Sequential(features, _head(features.size, hidden, config.latent_size, config))
+        n_in = config.latent_size + n_actions
+        self.dynamics = _head(n_in, [config.width] * 2, config.latent_size, config)
+        self.reward = _scalar_head(n_in, config, config.reward_norm)
+        self.critics = _scalar_head(n_in, config, norm=True, members=2)
+        self.termination = mlp(config.latent_size, [config.width], 1, activation=config.activation)
+        # It starts training when the first ending is seen, and until it has learned it should predict none.
+        nn.init.zeros_(self.termination[-1].get_parameter("weight"))
+        nn.init.constant_(self.termination[-1].get_parameter("bias"), -3.0)
+
+    def values(self, z: Tensor, act: Tensor) -> Tensor:
+        """[2, N]"""
+        return self.critics(torch.cat([z, act], -1)).squeeze(-1)
+
+
+class Actor(nn.Module):
+    """tanh μ(z), plus noise of a fixed deviation that is clipped to ±0.3. Actions lie in [-1, 1]."""
+
+    outputs_per_action = 1
+
+    def __init__(self, n_actions: int, config: LatentPlannerConfig) -> None:
+        super().__init__()
+        self.std = config.actor_std
+        self.net = _head(config.latent_size, [config.width] * 2, self.outputs_per_action * n_actions, config)
+
+    def forward(self, z: Tensor, deterministic: bool = False) -> Tensor:
+        act = self.net(z).float().tanh()
+        if deterministic:
+            return act
+        with torch.no_grad():  # the clamp passes its gradient straight through
+            noisy = (act + torch.randn_like(act).mul_(self.std).clamp_(-0.3, 0.3)).clamp_(-1 + 1e-6, 1 - 1e-6)
+            offset = noisy - act
+        return act + offset
+
+
+class SquashedActor(Actor):
+    """tanh(μ(z) + σ·ε), with a fixed σ."""
+
+    def gaussian(self, z: Tensor) -> Gaussian:
+        mean = self.net(z).float()
+        return Gaussian(mean, torch.full_like(mean, self.std).log())
+
+    def forward(self, z: Tensor, deterministic: bool = False) -> Tensor:
+        gaussian = self.gaussian(z)
+        return (gaussian.mean if deterministic else gaussian.sample()).tanh()
+
+
+class GaussianActor(Actor):
+    """A Gaussian over skills, with a learned σ. The action is the skill, clipped, over its `limit`."""
+
+    outputs_per_action = 2
+
+    def __init__(self, n_actions: int, config: LatentPlannerConfig, limit: float) -> None:
+        super().__init__(n_actions, config)
+        self.limit = limit
+
+    def gaussian(self, z: Tensor) -> Gaussian:
+        return Gaussian.from_head(self.net(z).float())
+
+    def forward(self, z: Tensor, deterministic: bool = False) -> Tensor:
+        gaussian = self.gaussian(z)
+        return ((gaussian.mean if deterministic else gaussian.sample()) / self.limit).clamp(-1, 1)

@@ -1,0 +1,283 @@
+"""TD-MPC: learn a latent model and its values together, and plan in it."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch, ReplayBuffer
+from torch import Tensor, nn
+
+from tianshou_ext.algorithms.tdmpc import losses
+from tianshou_ext.algorithms.tdmpc.config import LatentPlannerConfig, TDMPCConfig
+from tianshou_ext.algorithms.tdmpc.networks import Actor, LatentModel, precision
+from tianshou_ext.algorithms.tdmpc.planner import Planner
+from tianshou_ext.algorithms.tdmpc.windows import Windows, replay_windows
+from tianshou_ext.core.policy import Learner, configure, require_box
+from tianshou_ext.envs.skills import ActionRepeat, Skills
+from tianshou_ext.errors import require
+from tianshou_ext.host import OffPolicyBase, TrainingStats
+from tianshou_ext.nn.features import build_encoder
+from tianshou_ext.nn.normalizers import RewardScaler
+from tianshou_ext.nn.observations import ObservationPreprocessor
+from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, linear_schedule
+from tianshou_ext.nn.seeding import seeded
+
+
+@dataclass(kw_only=True)
+class TDMPCStats(TrainingStats):
+    model_loss: float
+    consistency_loss: float
+    reward_loss: float
+    value_loss: float
+    actor_loss: float
+    q: float
+    reward_scale: float
+    kl: float | None = None
+    alpha: float | None = None
+
+
+class LatentPlanner(Learner, OffPolicyBase):
+    """The learner that `TDMPCPolicy` and `TDMPCPriorPolicy` share. Its own actions lie in [-1, 1]."""
+
+    config: LatentPlannerConfig
+    always_eval: ClassVar[tuple[str, ...]] = ("encoder_target", "critics_target")
+    n_decisions: Tensor
+    seen_ending: Tensor
+
+    def __init__(
+        self,
+        config: LatentPlannerConfig,
+        observations: ObservationPreprocessor,
+        actor: Actor,
+        encoder: nn.Module | None,
+        default_gamma: float,
+        device: str | torch.device,
+        **spaces: gym.Space,
+    ) -> None:
+        super().__init__({"encoder": encoder}, action_scaling=True, **spaces)
+        self.config, self.observations, self.actor = config, observations, actor
+        self.gamma = default_gamma if config.gamma is None else config.gamma
+        self.n_actions = math.prod(self.action_space.shape)
+        self.model = LatentModel(observations, self.n_actions, config, encoder)
+        self.encoder_target = frozen_copy(self.model.encoder)
+        self.critics_target = frozen_copy(self.model.critics)
+        self.reward_scaler = RewardScaler(config.reward_scale, config.reward_peak)
+        pad = min(observations.image_shape[1:]) // 21 if config.image_shift is None else config.image_shift
+        self.shift = build_encoder("RandomShift", pad) if pad and observations.images else None
+        self.register_buffer("n_decisions", torch.zeros((), dtype=torch.long))
+        self.register_buffer("seen_ending", torch.tensor(False))
+        self.to(device)
+        self._target_updaters = [
+            TargetUpdater(self.encoder_target, self.model.encoder),
+            TargetUpdater(self.critics_target, self.model.critics),
+        ]
+        self.model_optim = adam(self.model.parameters(), config.lr, eps=config.adam_eps)
+        self.actor_optim = adam(self.actor.parameters(), config.lr, eps=config.adam_eps)
+
+    # Acting
+
+    def select_action(
+        self, obs: Any, state: Batch | None, deterministic: bool
+    ) -> tuple[Tensor, Batch | None]:
+        flat = self.observations.flatten(obs)
+        if self.is_within_training_step:
+            self.n_decisions += len(flat)
+        if not self.n_updates:
+            return self._warm_up(flat, deterministic), None
+        z = self.model.encoder(self.observations.standardize(flat))
+        if self.config.act_with == "actor":
+            return self._explore(self.actor(z, deterministic), self._min_std, deterministic), None
+        with seeded(0, z.device) if deterministic else nullcontext():
+            return self._plan(z, self._prior_actions(flat), state, deterministic)
+
+    def deterministic_action(self, obs: Any) -> Tensor:
+        return self.actor(self.model.encoder(self.observations(obs)), deterministic=True)
+
+    def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
+        """The actions before the first update."""
+        act = flat.new_zeros(len(flat), self.n_actions)
+        return act if deterministic else act.uniform_(-1, 1)
+
+    def _prior_actions(self, flat: Tensor) -> Tensor | None:
+        """First actions [E, n, A] for the planner to try beside the actor's."""
+        return None
+
+    @property
+    def _min_std(self) -> float:
+        return linear_schedule(int(self.n_decisions), 0.5, self.config.min_std, self.config.schedule)
+
+    @property
+    def _predicts_endings(self) -> bool:
+        """Many tasks never terminate, and need not pay for the head."""
+        return bool(self.seen_ending) and self.config.termination_weight > 0
+
+    def planner(self) -> Planner:
+        return Planner(self.model, self.actor, self.config, self.gamma, self._min_std, self._predicts_endings)
+
+    def _plan(
+        self, z: Tensor, prior_actions: Tensor | None, state: Batch | None, deterministic: bool
+    ) -> tuple[Tensor, Batch | None]:
+        """The state is each environment's last plan, padded to the full horizon, with its length."""
+        config, n_envs = self.config, len(z)
+        horizon = int(linear_schedule(int(self.n_decisions), 1, config.plan_horizon, config.schedule))
+        mean = np.zeros((n_envs, config.plan_horizon, self.n_actions), np.float32)
+        if state is not None:
+            warm = state.horizon == horizon
+            mean[warm, :-1] = state.plan[warm, 1:]
+        fit, std = self.planner().search(z, self.tensor(mean[:, :horizon]).transpose(0, 1), prior_actions)
+        if deterministic:
+            act = fit.mean[0]
+        else:
+            drawn = torch.multinomial(fit.weights, 1)
+            act = fit.elites[0].take_along_dim(drawn[..., None], dim=1).squeeze(1)
+        mean[:, :horizon] = fit.mean.transpose(0, 1).cpu().numpy()
+        state = Batch(plan=mean, horizon=np.full(n_envs, horizon)) if config.plan_from == "previous" else None
+        return self._explore(act, std, deterministic), state
+
+    def _explore(self, act: Tensor, std: Tensor | float, deterministic: bool) -> Tensor:
+        if deterministic or not self.is_within_training_step:
+            return act
+        return (act + self.config.exploration * std * torch.randn_like(act)).clamp(-1, 1)
+
+    # Learning
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        self.check_replay(batch)
+        batch.__dict__["windows"] = replay_windows(buffer, indices, self.config.horizon)  # time comes first
+        return batch
+
+    def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TDMPCStats:
+        windows: Windows = batch.windows
+        valid, terminated = self.tensor(windows.valid), self.tensor(windows.terminated)
+        self.seen_ending |= bool(windows.terminated.any())
+        flat = torch.cat([self.observations.flatten(batch.obs), self.observations.flatten(windows.obs_next)])
+        self._prepare(flat[: valid.shape[1]])
+        obs = self._shifted(self.observations.standardize(flat))
+        weight = self.tensor(batch.get("weight", 1.0))
+
+        loss, q, imagined, encoded = self._model_loss(obs, windows, valid, terminated)
+        model_loss = (weight * loss.total).mean()
+        gradient_step(self.model_optim, model_loss / len(valid), self.config.max_grad_norm)
+
+        # The actor is trained at the first state and at each later one where the episode went on.
+        ongoing = torch.cat([valid[:1], valid * (1 - terminated)])
+        with precision(self.config, obs.device):
+            q_actor = self.model.values(imagined, self.actor(imagined)).float().view(2, *ongoing.shape)
+            penalty, extra = self._actor_penalty(flat, encoded, ongoing)
+        actor_loss = losses.actor_loss(q_actor, losses.step_weights(ongoing, self.config.rho)) + penalty
+        gradient_step(self.actor_optim, actor_loss, self.config.max_grad_norm)
+
+        batch.weight = loss.priority + 1e-6
+        self.n_updates += 1
+        if int(self.n_updates) % self.config.target_interval == 0:
+            for update_target in self._target_updaters:
+                update_target(self.config.tau)
+        return TDMPCStats(
+            model_loss=model_loss.item(),
+            consistency_loss=loss.consistency.mean().item(),
+            reward_loss=loss.reward.mean().item(),
+            value_loss=loss.value.mean().item(),
+            actor_loss=actor_loss.item(),
+            q=q.mean().item(),
+            reward_scale=self.reward_scaler.scale,
+            **extra,
+        )
+
+    def _model_loss(
+        self, obs: Tensor, windows: Windows, valid: Tensor, terminated: Tensor
+    ) -> tuple[losses.ModelLoss, Tensor, Tensor, Tensor]:
+        """The loss and the values, then the imagined and the encoded latents [(H + 1)·B, L], detached."""
+        config, model, (horizon, size) = self.config, self.model, valid.shape
+        act = self.tensor(windows.act).view(horizon, size, -1)
+        rew = self.reward_scaler(self.tensor(windows.rew) * valid)
+        with precision(config, obs.device), torch.no_grad():
+            z_next, z_target = model.encoder(obs[size:]), self.encoder_target(obs[size:])
+            q_next = self.critics_target(torch.cat([z_next, self.actor(z_next)], -1)).view(2, horizon, size)
+
+        # Only the dynamics must go step by step. The other heads see all steps in one batch.
+        with precision(config, obs.device):
+            latents, inputs = [model.encoder(obs[:size])], []
+            for t in range(horizon):
+                inputs.append(torch.cat([latents[-1], act[t]], -1))
+                latents.append(model.dynamics(inputs[-1]))
+            steps, imagined = torch.cat(inputs), torch.cat(latents)
+            reward = model.reward(steps).view(horizon, size)
+            q = model.critics(steps).view(2, horizon, size)
+            ending = model.termination(imagined[size:]) if self._predicts_endings else None
+
+        loss = losses.model_loss(
+            (imagined[size:].float() - z_target).view(horizon, size, -1),
+            reward - rew,
+            q - losses.td_target(rew, terminated, q_next.float(), self.gamma),
+            losses.step_weights(valid, config.rho),
+            (config.consistency_weight, config.reward_weight, config.value_weight),
+        )
+        if ending is not None:
+            error = losses.termination_loss(ending.float().view(horizon, size), terminated, valid)
+            loss = loss._replace(total=loss.total + config.termination_weight * error)
+        return loss, q.detach(), imagined.detach(), torch.cat([latents[0].detach(), z_next])
+
+    def _shifted(self, obs: Tensor) -> Tensor:
+        if self.shift is None:
+            return obs
+        n_pixels = self.observations.n_pixels
+        images = self.shift(obs[:, :n_pixels].view(-1, *self.observations.image_shape)).flatten(1)
+        return torch.cat([images, obs[:, n_pixels:]], -1) if self.observations.vectors else images
+
+    def _prepare(self, flat: Tensor) -> None:
+        """Called before each update, with its first observations."""
+
+    def _actor_penalty(
+        self, flat: Tensor, z: Tensor, ongoing: Tensor
+    ) -> tuple[Tensor | float, dict[str, float]]:
+        """A term for the actor's loss and its statistics, from the windows' real observations and latents."""
+        return 0.0, {}
+
+
+class TDMPCPolicy(LatentPlanner):
+    """Plans each action by MPPI in a latent model, with a learned value after the plan's last step.
+
+    From windows of H steps, with z_0 = h(o_0) and z_{t+1} = d(z_t, a_t), it minimises
+
+        Σ_t ρ^t·[ 2·‖z_{t+1} − h̄(o_{t+1})‖²/L  +  ½·(R(z_t, a_t) − r_t)²  +  0.1·Σ_i (Q_i(z_t, a_t) − y_t)² ]
+
+    where y_t = r_t + γ·(1 − terminated)·min Q̄(z', π(z')) at z' = h(o_{t+1}), and the actor π maximises Q
+    (Hansen, Wang and Su, "Temporal Difference Learning for Model Predictive Control", ICML 2022).
+    Until its first update it acts uniformly at random.
+
+    Args:
+        encoder: your own first stage, from images [N, C, H, W] (or without any, observations) to [N, F].
+        options: the fields of `TDMPCConfig`. With `action_repeat`, collect from `policy.wrap(envs)`.
+    """
+
+    config: TDMPCConfig
+
+    def __init__(
+        self,
+        *,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        encoder: nn.Module | None = None,
+        device: str | torch.device = "cpu",
+        **options: Any,
+    ) -> None:
+        config, actions = configure(TDMPCConfig, options), require_box(action_space)
+        require(actions.is_bounded(), f"the planner needs bounded actions, not {actions}")
+        observations = ObservationPreprocessor(observation_space, config.obs_keys)
+        config.obs_keys = observations.keys
+        actor = Actor(math.prod(actions.shape), config)
+        spaces = {"observation_space": observation_space, "action_space": actions}
+        super().__init__(config, observations, actor, encoder, 0.99, device, **spaces)
+        self._repeat = ActionRepeat(actions, config.action_repeat) if config.action_repeat > 1 else None
+
+    @property
+    def low_level(self) -> Skills | None:
+        return self._repeat
+
+    def _prepare(self, flat: Tensor) -> None:
+        if self.config.normalize_obs:
+            self.observations.update(flat)

@@ -1,0 +1,123 @@
+"""TD-MPC over frozen skills, with its actor held near their prior."""
+
+from functools import partial
+from typing import Any, Protocol
+
+import gymnasium as gym
+import torch
+from torch import Tensor, nn
+
+from tianshou_ext.algorithms.tdmpc.config import TDMPCPriorConfig
+from tianshou_ext.algorithms.tdmpc.losses import squashed_kl
+from tianshou_ext.algorithms.tdmpc.networks import GaussianActor, SquashedActor
+from tianshou_ext.algorithms.tdmpc.policy import LatentPlanner
+from tianshou_ext.core.policy import configure
+from tianshou_ext.envs.skills import Skills, stacked_space
+from tianshou_ext.errors import require
+from tianshou_ext.nn.dual import DualVariable
+from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.observations import ObservationPreprocessor
+from tianshou_ext.nn.optim import adam, frozen_copy, gradient_step
+
+MAX_KL = 100.0
+DISTILL_BATCH = 128
+
+
+class SkillsWithPrior(Skills, Protocol):
+    """What is needed of a skill model, which must be a torch module. `SkillVAEPolicy` is one."""
+
+    observation_space: gym.Space
+    observations: ObservationPreprocessor
+    examples: Tensor  # flat observations [N, O] at which the prior can be trusted
+
+    def prior_at(self, flat: Tensor) -> Gaussian: ...
+
+    def constructor_spec(self) -> dict[str, Any]: ...
+
+
+class TDMPCPriorPolicy(LatentPlanner):
+    """`TDMPCPolicy` whose actions are skills, and whose actor also minimises α·KL(π(·|h(o)) ‖ p(·|o)).
+
+    Until its first update it draws skills from the prior p. That update begins by fitting the encoder and
+    the actor to p, so that the planner, which starts from the actor, explores like the demonstrations.
+    Its environments must be wrapped in `SkillVectorEnv`.
+
+    Args:
+        skills: a trained skill model. The policy keeps a frozen copy, and saves it with itself.
+        encoder: as for `TDMPCPolicy`.
+        options: the fields of `TDMPCPriorConfig`.
+    """
+
+    config: TDMPCPriorConfig
+    actor: GaussianActor | SquashedActor
+    always_eval = ("skills", *LatentPlanner.always_eval)
+
+    def __init__(
+        self,
+        *,
+        skills: SkillsWithPrior,
+        encoder: nn.Module | None = None,
+        device: str | torch.device = "cpu",
+        **options: Any,
+    ) -> None:
+        config = configure(TDMPCPriorConfig, options)
+        require(hasattr(skills, "prior_at"), f"skills must be a SkillVAEPolicy, not {type(skills).__name__}")
+        frozen: Any = frozen_copy(skills)  # type: ignore[type-var]
+        (size,), limit = skills.skill_space.shape, config.skill_range or float(skills.skill_space.high[0])
+        prior_size = frozen.prior_at(frozen.examples[:1]).mean.shape[-1]
+        require(prior_size == size, f"the prior is over {prior_size} numbers, but a skill has {size}")
+        space = stacked_space(skills.observation_space, skills.frames)
+        observations = ObservationPreprocessor(space, skills.observations.keys)
+        if config.normalize_obs:
+            observations.update(frozen.examples.cpu())
+        actor = GaussianActor(size, config, limit) if config.learn_std else SquashedActor(size, config)
+        spaces = {"observation_space": space, "action_space": gym.spaces.Box(-limit, limit, (size,))}
+        super().__init__(config, observations, actor, encoder, 0.97, device, **spaces)
+        self.skills, self.limit = frozen, limit
+        tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
+        self.alpha = DualVariable(config.alpha, tuner, config.min_alpha, config.max_alpha)
+        self.to(device)
+
+    @property
+    def low_level(self) -> Skills:
+        return self.skills
+
+    def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
+        prior = self.skills.prior_at(flat)
+        return ((prior.mean if deterministic else prior.sample()) / self.limit).clamp(-1, 1)
+
+    def _prior_actions(self, flat: Tensor) -> Tensor | None:
+        # At the real state the prior itself can be asked, and it is sharper than the actor's copy of it.
+        count, prior = self.config.prior_samples, self.skills.prior_at(flat)
+        draws = prior.sample(torch.randn(count, *prior.mean.shape, device=flat.device))
+        return (draws / self.limit).clamp(-1, 1).transpose(0, 1)
+
+    def _prepare(self, flat: Tensor) -> None:
+        if self.n_updates:
+            return
+        optim = adam([*self.model.encoder.parameters(), *self.actor.parameters()], self.config.lr)
+        examples = self.skills.examples
+        obs, prior = self.observations.standardize(examples), self.skills.prior_at(examples)
+        for _ in range(self.config.distill_updates):
+            rows = torch.randint(len(obs), (DISTILL_BATCH,))
+            z = self.model.encoder(self._shifted(obs[rows]))
+            gradient_step(optim, self._divergence(z, Gaussian(prior.mean[rows], prior.log_std[rows])).mean())
+        self.encoder_target.load_state_dict(self.model.encoder.state_dict())
+
+    def _actor_penalty(self, flat: Tensor, z: Tensor, ongoing: Tensor) -> tuple[Tensor, dict[str, float]]:
+        """α·K̄ for each latent of the actor's sum, with the α from before this update's step."""
+        kl = self._divergence(z, self.skills.prior_at(flat)).clamp(-MAX_KL, MAX_KL)
+        mean_kl = (kl * ongoing.flatten()).sum() / ongoing.sum()
+        alpha = self.alpha.value
+        self.alpha.step(mean_kl, self.config.target_kl)
+        return len(ongoing) * alpha * mean_kl, {"kl": mean_kl.item(), "alpha": alpha}
+
+    def _divergence(self, z: Tensor, prior: Gaussian) -> Tensor:
+        actor = self.actor.gaussian(z)
+        if self.config.learn_std:
+            return actor.kl(prior).sum(-1)
+        noise = torch.randn(self.config.kl_samples, *actor.mean.shape, device=z.device)
+        return squashed_kl(actor, prior, noise, self.limit)
+
+    def _constructor_args(self) -> dict[str, Any]:
+        return {"policies": {"skills": self.skills.constructor_spec()}}

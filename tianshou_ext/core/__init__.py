@@ -1,0 +1,1 @@
+"""What every family builds on: the base policy and its checkpoint."""

@@ -1,0 +1,203 @@
+"""What all our policies share, on top of the host's bases."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import asdict, fields, is_dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch
+from tianshou.env import BaseVectorEnv
+from torch import Tensor, nn
+
+from tianshou_ext.compat import keep_old_names
+from tianshou_ext.core.checkpoint import space_to_data, write_checkpoint
+from tianshou_ext.envs.skills import SKILL_STEPS, Skills, SkillVectorEnv, check_action_space
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.observations import ObservationPreprocessor
+
+Config = TypeVar("Config")
+
+
+def configure(kind: type[Config], options: dict[str, Any]) -> Config:
+    """The config dataclass `kind` from a constructor's keywords, all of which it must know.
+
+    A group of options is given as a dict, which changes the group's defaults.
+    """
+    known, groups = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
+    for name, value in options.items():
+        require(name in known, f"unknown option {name!r}; the options are: {', '.join(known)}")
+        if callable(default := known[name].default_factory) and is_dataclass(group := default()):
+            require(isinstance(value, dict), f"{name} must be a dict of any of: {', '.join(vars(group))}")
+            groups[name] = configure(type(group), vars(group) | value)
+    return kind(**options | groups)
+
+
+def require_box(action_space: gym.Space) -> gym.spaces.Box:
+    if not isinstance(action_space, gym.spaces.Box) or not np.issubdtype(action_space.dtype, np.floating):
+        raise InputError(f"actions must be continuous (a Box): discrete {action_space} is not supported")
+    return action_space
+
+
+def require_finite(numbers: Tensor) -> None:
+    if not math.isfinite(numbers.sum().item()):
+        raise FloatingPointError("the policy met NaN or infinity while acting: check the observations")
+
+
+class Learner(nn.Module):
+    """Placed before a host base. A subclass gives `config`, `observations`, `select_action` and `learn`."""
+
+    # Sub-modules that the trainer's `train()` must not reach: frozen parts and target networks.
+    always_eval: ClassVar[tuple[str, ...]] = ()
+
+    bounds_from_data = False
+    config: Any
+    observations: ObservationPreprocessor
+    observation_space: gym.Space
+    action_space: gym.spaces.Box
+    n_updates: Tensor
+    lr_scheduler: Any
+    is_within_training_step: bool
+
+    def __init__(self, networks: dict[str, nn.Module | None], **spaces_and_scaling: Any) -> None:
+        """`networks` holds the constructor's arguments through which a user may give their own."""
+        super().__init__(**spaces_and_scaling)
+        self.custom_networks = [name for name, network in networks.items() if network is not None]
+        self.register_buffer("n_updates", torch.zeros((), dtype=torch.long))
+        self._lacks_wrapper = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        keep_old_names(cls)
+
+    @staticmethod
+    def _compile() -> None:
+        """Leave numba's four seconds to the first use of Tianshou's return functions, if there is one."""
+
+    def train(self, mode: bool = True) -> Self:
+        if mode != self.training:  # the host calls this twice around every update
+            self.training = mode
+            for name, child in self.named_children():
+                child.train(mode and name not in self.always_eval)
+        return self
+
+    def tensor(self, array: Any) -> Tensor:
+        return torch.as_tensor(array, dtype=torch.float32, device=self.n_updates.device)
+
+    # Acting
+
+    @property
+    def low_level(self) -> Skills | None:
+        """What turns this policy's decisions into actions, unless they are actions already."""
+        return None
+
+    @property
+    def frame_preprocessor(self) -> ObservationPreprocessor:
+        """The reader of one observation, as the environment gives it."""
+        return self.low_level.frame_preprocessor if isinstance(self.low_level, Learner) else self.observations
+
+    def check_env(self, env: gym.Env) -> None:
+        """Raise unless the spaces of `env` are those that this policy was made for."""
+        self.frame_preprocessor.check_space(env.observation_space)
+        acting = self.low_level or self
+        check_action_space(acting.action_space, env.action_space, acting.bounds_from_data)
+
+    def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
+        """`envs` as this policy needs them: inside a `SkillVectorEnv` if it has a low level."""
+        return envs if self.low_level is None else SkillVectorEnv(envs, self.low_level)
+
+    def extra_evaluations(self, env: gym.Env) -> dict[str, tuple["Learner", Callable[[gym.Env], gym.Env]]]:
+        """What else an evaluation should report, by name: a policy, and the wrapper that makes its task."""
+        return {}
+
+    def select_action(
+        self, obs: Any, state: Batch | None, deterministic: bool
+    ) -> tuple[Tensor, Batch | None]:
+        """Decisions [N, A] before `map_action`, and the state for the next call; zeros mean a new episode."""
+        raise NotImplementedError
+
+    def deterministic_action(self, obs: Any) -> Tensor:
+        """The decisions [N, A] of the actor alone, without noise. It uses only tensors, for export."""
+        raise NotImplementedError
+
+    def acts_deterministically(self, asked: bool | None) -> bool:
+        by_default = not self.is_within_training_step and self.config.deterministic_eval
+        return by_default if asked is None else asked
+
+    @torch.no_grad()
+    def forward(
+        self, batch: Batch, state: Batch | None = None, deterministic: bool | None = None, **kwargs: Any
+    ) -> Batch:
+        self._lacks_wrapper = self.low_level is not None and "info" in batch and SKILL_STEPS not in batch.info
+        act, state = self.select_action(batch.obs, state, self.acts_deterministically(deterministic))
+        return Batch(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=state)
+
+    def map_action(self, act: np.ndarray) -> np.ndarray:
+        # Checked here, just before a collector steps, so that `forward` can be called on any batch.
+        self._require_wrapper(not self._lacks_wrapper)
+        return super().map_action(act)  # type: ignore[misc]
+
+    def map_action_inverse(self, act: np.ndarray) -> np.ndarray:
+        self._require_wrapper(self.low_level is None or np.shape(act)[1:] == self.action_space.shape)
+        return super().map_action_inverse(act)  # type: ignore[misc]
+
+    def compute_action(self, obs: Any, info: Any = None, state: Batch | None = None) -> np.ndarray:
+        """One decision for one observation, dicts included. `Agent` carries state and runs skills too."""
+        return self.map_action(self(Batch(obs=np.array([obs])), state).act)[0]
+
+    def check_replay(self, batch: Batch) -> None:
+        """Refuse rows that were collected, perhaps at random, without the wrapper."""
+        self._require_wrapper(
+            self.low_level is None or "env_id" not in batch.info or SKILL_STEPS in batch.info
+        )
+
+    def _require_wrapper(self, wrapped: bool) -> None:
+        if not wrapped:
+            raise InputError(
+                f"a step of {type(self).__name__} is several steps of the environment, but these "
+                "environments lack the skill wrapper: use SkillVectorEnv(envs, skills), or policy.wrap(envs)"
+            )
+
+    # Saving
+
+    def constructor_spec(self) -> dict[str, Any]:
+        """Plain data from which `load` calls the constructor again."""
+        return {
+            "policy": next(
+                c.__name__ for c in type(self).__mro__ if c.__module__.startswith("tianshou_ext.")
+            ),
+            "options": asdict(self.config),
+            "own_networks": self.custom_networks,
+            **self._constructor_args(),
+        }
+
+    def _constructor_args(self) -> dict[str, Any]:
+        """The constructor's other arguments: `spaces`, or the blueprints of other `policies`."""
+        spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
+        return {"spaces": {name: space_to_data(space) for name, space in spaces.items()}}
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        return {
+            f"{path}.{name}".lstrip("."): attribute
+            for path, module in self.named_modules()
+            if path.split(".")[0] not in self.always_eval
+            for name, attribute in vars(module).items()
+            if isinstance(attribute, torch.optim.Optimizer)
+        }
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        optimizers = {name: optim.state_dict() for name, optim in self.optimizers().items()}
+        return {"blueprint": self.constructor_spec(), "weights": self.state_dict(), "optimizers": optimizers}
+
+    def restore(self, contents: dict[str, Any]) -> None:
+        self.load_state_dict(contents["weights"])
+        for name, optim in self.optimizers().items():
+            optim.load_state_dict(contents["optimizers"][name])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write weights, normalisers, optimisers, options and spaces, for `tianshou_ext.load`."""
+        write_checkpoint(Path(path), self.checkpoint_state())

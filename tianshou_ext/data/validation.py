@@ -1,0 +1,79 @@
+"""Checking recorded episodes against the spaces of an environment."""
+
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+
+from tianshou_ext.data.actions import check_shape, scale_to_unit
+from tianshou_ext.data.episodes import Episode, Episodes
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
+
+
+def infer_observation_space(episodes: Episodes) -> gym.Space:
+    """For data without an environment."""
+    boxes: dict[str, gym.Space] = {}
+    for path, part in leaves(episodes[0].obs).items():
+        if part.dtype == np.uint8:
+            boxes[path] = gym.spaces.Box(0, 255, part.shape[1:], np.uint8)
+        elif part.dtype.kind in "biuf":
+            boxes[path] = gym.spaces.Box(-np.inf, np.inf, part.shape[1:])
+    return boxes[""] if "" in boxes else gym.spaces.Dict(boxes)
+
+
+def infer_action_space(episodes: Episodes) -> gym.spaces.Box:
+    """For data without an environment: unbounded, so that a model takes the data's range."""
+    act = _actions(episodes)[0]
+    require(act.dtype.kind == "f", "the data's actions are integers: discrete actions are not supported")
+    bound = 1.0 if episodes.action_units == "unit" else np.inf
+    return gym.spaces.Box(-bound, bound, act.shape[1:] or (1,))
+
+
+def select_observations(episodes: Episodes, observations: ObservationPreprocessor) -> Episodes:
+    """The episodes with only the chosen parts of their observations, which must fit the spaces."""
+    selected = []
+    for episode in episodes:
+        obs, lone = episode.obs, next(iter(observations.spaces.values()))
+        if isinstance(obs, np.ndarray) and obs.ndim == 1 and lone.shape == (1,):
+            obs = obs[:, None]
+        try:
+            parts = observations.select(obs)
+        except InputError as error:
+            raise InputError(f"the data does not fit the environment: {error}") from None
+        for path, part in parts.items():
+            space = observations.spaces[path]
+            require(
+                part.shape[1:] == space.shape and (path not in observations.images or part.dtype == np.uint8),
+                f"the data does not fit the environment: it has {part.dtype} observations of shape "
+                f"{part.shape[1:]}, not {space.dtype} of shape {space.shape}",
+            )
+        selected.append(replace(episode, obs=parts.get("", parts)))
+    return Episodes(selected, episodes.action_units)
+
+
+def check_action_shape(episodes: Episodes, space: gym.spaces.Box) -> None:
+    check_shape(_actions(episodes), space)
+
+
+def bounds_of_data(space: gym.spaces.Box, episodes: Episodes) -> gym.spaces.Box:
+    """The part of `space` that the data's actions span."""
+    require(
+        episodes.action_units != "unit", "actions in [-1, 1] need an environment with bounds to scale them to"
+    )
+    act = np.concatenate(_actions(episodes)).reshape(-1, *space.shape)
+    low, high = (
+        extreme.clip(space.low, space.high).astype(np.float32) for extreme in (act.min(0), act.max(0))
+    )
+    return gym.spaces.Box(low, high)
+
+
+def with_unit_actions(episodes: Episodes, space: gym.spaces.Box) -> list[Episode]:
+    """The episodes with flat float32 actions, scaled from the bounds of `space` to [-1, 1] and clipped."""
+    actions = scale_to_unit(_actions(episodes), episodes.action_units, space)
+    return [replace(one, act=act) for one, act in zip(episodes, actions, strict=True)]
+
+
+def _actions(episodes: Episodes) -> list[np.ndarray]:
+    require(episodes[0].act is not None, "the data has no actions; name them with keys={'act': NAME}")
+    return [np.asarray(episode.act) for episode in episodes]
