@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tianshou_ext.data.episodes import Episode as Episode
     from tianshou_ext.data.episodes import Episodes as Episodes
     from tianshou_ext.data.load import load_episodes as load_episodes
+    from tianshou_ext.envs.checked import CheckedEnv as CheckedEnv
     from tianshou_ext.envs.conditions import Conditions as Conditions
     from tianshou_ext.envs.features import FeatureVectorEnv as FeatureVectorEnv
     from tianshou_ext.envs.shaping import GoalPotential as GoalPotential
@@ -50,6 +51,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
     "Agent": "runs.agent",
+    "CheckedEnv": "envs.checked",
     "Conditions": "envs.conditions",
     "DDPGPolicy": "algorithms.sac.ddpg",
     "EncoderExtractor": "nn.adapters",

@@ -97,6 +97,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _describe(result: dict[str, Any]) -> str:
     parts = [f"success {result['success']:.2f}"] if "success" in result else []
+    if "success_last" in result:
+        parts[0] += f" ({result['success_last']:.2f} at the last step)"
     if "return" in result:
         parts += [
             f"return {result['return']:.4g} ± {result['return_std']:.2g}",

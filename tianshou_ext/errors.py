@@ -1,6 +1,7 @@
 """The error that bad input raises, and the checks that raise it."""
 
 import math
+import traceback
 from importlib import import_module
 from types import ModuleType
 from typing import Literal, get_args, get_origin, get_type_hints
@@ -13,6 +14,13 @@ class InputError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def describe_error(error: BaseException) -> str:
+    """One line for an exception of a user's code: its type, its message and where it was raised."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    what = ": ".join(filter(None, (type(error).__name__, " ".join(str(error).split()))))
+    return what if isinstance(error, SyntaxError) else f"{what} ({place.filename}, line {place.lineno})"
 
 
 def check_options(options: object, *, positive: str = "", non_negative: str = "", fraction: str = "") -> None:

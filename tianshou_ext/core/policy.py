@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from tianshou_ext.compat import keep_old_names
 from tianshou_ext.core.checkpoint import space_to_data, write_checkpoint
+from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.skills import SKILL_STEPS, Skills, SkillVectorEnv, check_action_space
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -105,6 +106,15 @@ class Learner(nn.Module):
         self.frame_preprocessor.check_space(env.observation_space)
         acting = self.low_level or self
         check_action_space(acting.action_space, env.action_space, acting.bounds_from_data)
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The entries of an environment's `info` that this policy reads."""
+        return ()
+
+    def checked(self, env: gym.Env, *info_keys: str) -> CheckedEnv:
+        """`env` inside a `CheckedEnv` that keeps what this policy reads, and any further `info_keys`."""
+        return CheckedEnv(env, self.frame_preprocessor.keys, (*self.info_keys, *info_keys))
 
     def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
         """`envs` as this policy needs them: inside a `SkillVectorEnv` if it has a low level."""

@@ -1,11 +1,12 @@
 """What every reader produces: checked, time-ordered episodes."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -52,13 +53,28 @@ class Episode:
         return {name: column for name, column in columns.items() if column is not None}
 
 
+class RecordedEnv(NamedTuple):
+    """The arguments of `gymnasium.make` for the environment that episodes were recorded in."""
+
+    id: str
+    kwargs: dict[str, Any]
+
+
 class Episodes:
     """A sequence of `Episode`s of one layout, free of NaN.
 
     `action_units` is "env" for the environment's own, "unit" for [-1, 1], or None if unknown.
+    `env` is the environment that they were recorded in, if the source says.
     """
 
-    def __init__(self, episodes: Iterable[Episode], action_units: ActionUnits | None = "env") -> None:
+    def __init__(
+        self,
+        episodes: Iterable[Episode],
+        action_units: ActionUnits | None = "env",
+        env: RecordedEnv | None = None,
+    ) -> None:
+        # Before the colon, Gymnasium would read a module to import, and a file may not name code.
+        self.env = env if env and ":" not in env.id else None
         require(action_units in ("env", "unit", None), "action_units must be 'env' or 'unit'")
         self._episodes, self.action_units = list(episodes), action_units
         require(self._episodes, "the data holds no episodes")
@@ -91,12 +107,12 @@ class Episodes:
             f"actions in the units {self.action_units!r} and {other.action_units!r} cannot be joined: "
             "if they are the same, load both with one action_units",
         )
-        return Episodes([*self, *other], self.action_units)
+        return Episodes([*self, *other], self.action_units, self.env if self.env == other.env else None)
 
     def filter(self, keep: Callable[[Episode], object]) -> "Episodes":
         kept = [episode for episode in self if keep(episode)]
         require(kept, "the filter keeps no episodes")
-        return Episodes(kept, self.action_units)
+        return Episodes(kept, self.action_units, self.env)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an npz file, under exactly this name, from which `load_episodes` gives all of it back."""
@@ -110,6 +126,8 @@ class Episodes:
             "is_terminated": [episode.terminated for episode in self],
             "action_units": self.action_units or "",
         }
+        if self.env:
+            notes["recorded_env"] = json.dumps(self.env)
         with replacing(Path(path)) as file:
             np.savez(file, **arrays | notes)
 

@@ -48,7 +48,9 @@ def load_episodes(
             raise InputError(f"{source}: {error}") from None
     else:
         episodes = _read_object(source, Reading(keys, episode_length))
-    return Episodes(episodes, action_units) if action_units not in (None, episodes.action_units) else episodes
+    if action_units in (None, episodes.action_units):
+        return episodes
+    return Episodes(episodes, action_units, episodes.env)
 
 
 def _read_object(source: Any, reading: Reading) -> Episodes:

@@ -7,7 +7,12 @@ import gymnasium as gym
 import numpy as np
 
 from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.validation import check_action_shape, select_observations, with_unit_actions
+from tianshou_ext.data.validation import (
+    check_action_shape,
+    matching_keys,
+    select_observations,
+    with_unit_actions,
+)
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
@@ -50,6 +55,8 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
     }
     if "rew" in arrays:
         summary["mean_return"] = float(np.mean([np.sum(one.rew) for one in episodes]))  # type: ignore[arg-type]
+    if episodes.env:
+        summary["recorded_in"] = episodes.env._asdict()
     return summary | {"warnings": notes}
 
 
@@ -67,17 +74,13 @@ def misfits(episodes: Episodes, env: gym.Env) -> tuple[list[str], list[str]]:
 
 def _check_observations(episodes: Episodes, env: gym.Env) -> None:
     wanted, given = leaves(env.observation_space), leaves(episodes[0].obs)
-    shared = [path for path in wanted if path in given and given[path].shape[1:] == wanted[path].shape]
-    require(
-        not shared or len(shared) == len(wanted),
-        f"the data has only some of the observation's parts: pass --policy.obs_keys [{','.join(shared)}]",
-    )
     if "" in wanted and "" not in given:
         alike = [path for path, part in given.items() if part.shape[1:] == wanted[""].shape]
         require(
             not alike, f"the observations are a dict, of which {alike} would fit: choose one with --data-keys"
         )
-    select_observations(episodes, ObservationPreprocessor(env.observation_space))
+    keys = matching_keys(episodes, env.observation_space)
+    select_observations(episodes, ObservationPreprocessor(env.observation_space, keys))
 
 
 def _check_actions(episodes: Episodes, env: gym.Env) -> None:

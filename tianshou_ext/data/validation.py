@@ -30,6 +30,36 @@ def infer_action_space(episodes: Episodes) -> gym.spaces.Box:
     return gym.spaces.Box(-bound, bound, act.shape[1:] or (1,))
 
 
+def matching_keys(episodes: Episodes, observation_space: gym.Space) -> list[str] | None:
+    """The `obs_keys` with which the data fits a dict space, or None if there is nothing to choose.
+
+    Flat data is the one part that has its shape, or of several, the one named `observation`. Dict data is the
+    parts that it holds.
+    """
+    wanted, given = leaves(observation_space), leaves(episodes[0].obs)
+    if len(wanted) == 1:
+        return None
+    if "" not in given:
+        shared = [path for path in wanted if path in given]
+        return shared if 0 < len(shared) < len(wanted) else None
+    shape = given[""].shape[1:]
+    shapes = {path: part.shape for path, part in wanted.items() if isinstance(part, gym.spaces.Box)}
+    fitting = [path for path in shapes if shapes[path] in (shape, shape or (1,))]
+    if "observation" in fitting:
+        return ["observation"]
+    require(
+        fitting,
+        f"the data does not fit the environment: its observations have shape {shape}, and the environment's "
+        f"parts are {', '.join(f'{path} {shapes[path]}' for path in shapes)}",
+    )
+    require(
+        len(fitting) == 1,
+        f"the data's observations could be any of {', '.join(fitting)}: "
+        f"say which with obs_keys, as in --policy.obs_keys [{fitting[0]}]",
+    )
+    return fitting
+
+
 def select_observations(episodes: Episodes, observations: ObservationPreprocessor) -> Episodes:
     """The episodes with only the chosen parts of their observations, which must fit the spaces."""
     selected = []

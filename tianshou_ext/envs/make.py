@@ -1,32 +1,50 @@
 """Environments and functions by the name that a command line gives."""
 
 import sys
+import zlib
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 
-from tianshou_ext.errors import InputError, require
+from tianshou_ext.envs.packages import register_id
+from tianshou_ext.errors import InputError, describe_error, require
 
 UNDECLARED_STEP_LIMIT = 10_000
 
 
 def make_env(name: str, options: dict[str, Any] | None = None) -> gym.Env:
-    """From a Gymnasium id, "module:id" (the module registers the id) or "module:factory"."""
-    module, _, attribute = name.rpartition(":")
+    """From a Gymnasium id, "module:id" (the module registers the id) or "module:factory".
+
+    The module may also be given as its file, as in "tasks/my_env.py:make".
+    """
+    require(not name.endswith(".py"), f"name the function that makes the environment, as in {name}:make")
     try:
-        factory = getattr(_import(module), attribute, None) if module else None
-        env = factory(**options or {}) if factory else gym.make(attribute, **options or {})
-    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
+        env = _make(name, options or {})
+    except (gym.error.Error, ImportError, InputError) as error:
         raise InputError(f"cannot make the environment {name!r}: {error}") from None
+    except Exception as error:
+        raise InputError(f"cannot make the environment {name!r}: {describe_error(error)}") from error
     require(isinstance(env, gym.Env), f"{name} gave {type(env).__name__}, not a Gymnasium environment")
     return env
 
 
+def _make(name: str, options: dict[str, Any]) -> Any:
+    module, _, attribute = name.rpartition(":")
+    if module:
+        if factory := getattr(_import(module), attribute, None):
+            return factory(**options)
+        may_be_id = not attribute.isidentifier() or any(x.name == attribute for x in gym.registry.values())
+        require(may_be_id, f"{module} has no function {attribute!r}")
+    register_id(attribute)
+    return gym.make(attribute, **{"disable_env_checker": True} | options)
+
+
 def import_named(name: str) -> Any:
-    """The function "module:function"."""
+    """The function "module:function" or "file.py:function"."""
     module, _, attribute = name.rpartition(":")
     require(module, f"{name!r} should be module:function")
     try:
@@ -38,9 +56,32 @@ def import_named(name: str) -> Any:
 
 
 def _import(module: str) -> ModuleType:
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # an installed command does not look there by itself
-    return import_module(module)
+    _search(Path.cwd())  # an installed command does not look there by itself
+    return (
+        _import_file(Path(module).expanduser().resolve()) if module.endswith(".py") else import_module(module)
+    )
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under a name of its own, so that it is never confused with another module of the same name."""
+    name = f"{path.stem}_{zlib.crc32(bytes(path)):08x}"
+    if name not in sys.modules:
+        spec = spec_from_file_location(name, path)
+        if not (path.is_file() and spec and spec.loader):
+            raise ImportError(f"there is no file {path}")
+        _search(path.parent)  # for the files beside it, which it may import
+        sys.modules[name] = module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
 
 
 def step_limit(env: gym.Env) -> int | None:

@@ -9,13 +9,22 @@ import gymnasium as gym
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.make import make_env
+from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.config import DataConfig, RunConfig
+from tianshou_ext.runs.folder import RunFolder
 
 
 def env_factory(config: RunConfig) -> Callable[[], gym.Env]:
     require(config.env, "this recipe needs --env")
     return partial(make_env, str(config.env), config.env_kwargs)
+
+
+def default_to_recorded_env(config: RunConfig, data: Episodes, folder: RunFolder) -> None:
+    """Without `--env`, take the data's own. A run that began with none goes on with none."""
+    began_without = folder.config.exists() and not folder.environment()[0]
+    if not config.env and not began_without and (env := usable_env(data)):
+        config.env, config.env_kwargs = env.id, env.kwargs | config.env_kwargs
 
 
 def spaces_of(env: gym.Env) -> dict[str, Any]:

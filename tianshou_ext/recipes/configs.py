@@ -61,6 +61,10 @@ class Shaped(OnlineConfig):
         super().__post_init__()
         require(self.icvf or self.shaping == ShapingConfig(), "the shaping options need --icvf")
 
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        return (self.shaping.goal,) if self.icvf and isinstance(self.shaping.goal, str) else ()
+
 
 @dataclass(kw_only=True)
 class OverSkills(OffPolicyConfig, Shaped, DataConfig):

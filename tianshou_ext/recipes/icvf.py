@@ -5,10 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
-from tianshou_ext.data.validation import infer_observation_space
+from tianshou_ext.data.validation import infer_observation_space, matching_keys
+from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.shaping import GoalPotential
 from tianshou_ext.envs.shaping_config import GOAL_KEY
-from tianshou_ext.recipes.common import env_factory, read_data
+from tianshou_ext.recipes.common import default_to_recorded_env, env_factory, read_data
 from tianshou_ext.recipes.configs import ICVFRecipe
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.training import recipe, train_offline
@@ -20,9 +21,11 @@ def train_icvf(config: ICVFRecipe, folder: RunFolder) -> dict[str, Any]:
     """An environment is optional: it gives the space to check the data against, and the picture's goal."""
     data, info = read_data(config), {}
     space = infer_observation_space(data)
+    default_to_recorded_env(config, data, folder)
     if config.env:
-        with closing(env_factory(config)()) as env:
+        with closing(CheckedEnv(env_factory(config)(), (), [GOAL_KEY])) as env:
             space, info = env.observation_space, env.reset(seed=config.seed)[1]
+    config.policy.obs_keys = config.policy.obs_keys or matching_keys(data, space)
     policy = ICVFPolicy(observation_space=space, device=config.device, **asdict(config.policy))
     buffer = policy.process_buffer(data)
 

@@ -1,9 +1,11 @@
 """`tianshou-ext inspect`."""
 
+import json
 from contextlib import closing
 from typing import Any
 
 from tianshou_ext.data.summary import misfits, summarize
+from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.recipes.common import read_data
 from tianshou_ext.runs.config import DataConfig
@@ -15,6 +17,8 @@ def inspect_data(config: DataConfig, env_name: str | None, env_kwargs: dict[str,
     if env_name:
         with closing(make_env(env_name, env_kwargs)) as env:
             (problems, notes), limit = misfits(episodes, env), step_limit(env)
+            if not problems and (keys := matching_keys(episodes, env.observation_space)):
+                summary["obs_keys"] = keys
         if limit and summary["steps"]["max"] > limit + 1:
             notes.append(
                 f"episodes outlast the limit of {limit} steps: if endings are unmarked, pass --episode-length"
@@ -37,8 +41,11 @@ def describe_data(summary: dict[str, Any]) -> str:
         f"mean return: {summary['mean_return']:.6g}" if "mean_return" in summary else "no rewards",
         *[f"warning: {note}" for note in summary["warnings"]],
     ]
+    if recorded := summary.get("recorded_in"):
+        lines.append(f"recorded in {recorded['id']}, with {json.dumps(recorded['kwargs'])}")
     if "env" in summary:
-        lines += [f"does not fit {summary['env']}: {one}" for one in summary["problems"]] or [
-            f"fits {summary['env']}"
-        ]
+        lines += [f"does not fit {summary['env']}: {one}" for one in summary["problems"]]
+    if summary.get("fits"):
+        parts = f", as its observation's {', '.join(summary['obs_keys'])}" if "obs_keys" in summary else ""
+        lines.append(f"fits {summary['env']}{parts}")
     return "\n".join(lines)

@@ -75,7 +75,7 @@ def collector_for(config: Shaped) -> Callable[..., Collector]:
         return Collector
     shaping, icvf = config.shaping, load_for_env(config.icvf, ICVFPolicy, config)
     potential = GoalPotential(icvf, shaping.goal, shaping.scale, shaping.zero_at)
-    with closing(env_factory(config)()) as env:
+    with closing(icvf.checked(env_factory(config)(), *config.info_keys)) as env:
         env.reset(seed=config.seed)
         obs, *_, info = env.step(env.action_space.sample())
     potential(np.array([obs]), Batch([info]))

@@ -85,6 +85,11 @@ class OnlineConfig(RunConfig):
         super().__post_init__()
         check_options(self, positive="n_envs eval_episodes")
 
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The entries of `info` that training reads beside the policy's own."""
+        return ()
+
 
 @dataclass(kw_only=True)
 class OnPolicyConfig(OnlineConfig):

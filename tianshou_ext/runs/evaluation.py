@@ -32,7 +32,7 @@ class Evaluator:
 
     def __init__(self, policy: Learner, new_env: Callable[[], gym.Env], n_envs: int) -> None:
         self.policy = policy
-        self._envs = [limited(new_env()) for _ in range(min(n_envs, MOST_ENVS))]
+        self._envs = [limited(policy.checked(new_env())) for _ in range(min(n_envs, MOST_ENVS))]
         try:
             policy.check_env(self._envs[0])
         except InputError as error:

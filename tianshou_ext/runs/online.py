@@ -11,6 +11,7 @@ from tianshou.data import Collector, ReplayBuffer
 from tianshou.utils.torch_utils import policy_within_training_step
 
 from tianshou_ext.core.policy import Learner
+from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.monitor import Monitor
 from tianshou_ext.envs.rewind import Rewindable
 from tianshou_ext.errors import require
@@ -47,7 +48,10 @@ class OnlineRun(ExitStack):
         self.seed, episodes = first_seed(config), max(config.eval_episodes, config.final_episodes)
         with ExitStack() as stack:
             self.evaluator = stack.enter_context(closing(Evaluator(policy, new_env, episodes)))
-            envs = vector_env(lambda: for_training(new_env()), config.n_envs, config.env_workers)
+            keys = policy.frame_preprocessor.keys, (*policy.info_keys, *config.info_keys)
+            envs = vector_env(
+                lambda: for_training(CheckedEnv(new_env(), *keys)), config.n_envs, config.env_workers
+            )
             self.monitor = Monitor(Rewindable(stack.enter_context(envs), self.seed))
             self.monitor.env_steps = spent
             self.collector = new_collector(policy, policy.wrap(self.monitor), buffer)

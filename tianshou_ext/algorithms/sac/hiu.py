@@ -31,6 +31,10 @@ class _WithSubtasks(ActorCritic):
         self.training = self.actor.training  # a head shares its networks, so its own flag can be stale
         return super().train(mode)
 
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        return self.subtasks.reward_key, self.subtasks.terminated_key
+
     def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
         """Checks the sub-tasks' entries at every step, and lets all their rewards be 0 at once."""
         return MarkSubtasks(envs, self.subtasks.reward_key, self.subtasks.terminated_key)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from tianshou_ext.data.arrays import one_episode
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes import Episodes, RecordedEnv
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
 from tianshou_ext.data.formats.hdf5 import datasets, numbered, opened
 from tianshou_ext.data.reading import Reading, Stored
@@ -23,34 +23,49 @@ HDF5_FILE = "main_data.hdf5"
 def read(folder: Path, reading: Reading) -> Episodes:
     if (folder / HDF5_FILE).exists():
         with opened(folder / HDF5_FILE) as file:
-            spaces = _spaces(folder, file.attrs)
+            spaces, env = _metadata(folder, file.attrs)
             sources = [
                 _decoded(datasets(file[name]), spaces, padding=0) for name in numbered(file, "episode_")
             ]
-            return Episodes(map(one_episode, reading.read_all(sources)))
+            return Episodes(map(one_episode, reading.read_all(sources)), env=env)
     with arrow_errors():
-        spaces, sources = _spaces(folder, {}), []
+        (spaces, env), sources = _metadata(folder, {}), []
         for name in numbered([entry.name for entry in folder.iterdir()], ""):
             tables = list((folder / name).glob("part-*"))
             require(len(tables) == 1, f"episode {name} should be one table, not {len(tables)}")
             sources.append(_decoded(table_arrays(tables[0]), spaces, padding=1))
-        return Episodes(map(one_episode, reading.read_all(sources)))
+        return Episodes(map(one_episode, reading.read_all(sources)), env=env)
 
 
-def _spaces(folder: Path, attributes: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """The leaves of the two spaces by path. Before Minari 0.5 they were attributes of the HDF5 file."""
+def _metadata(
+    folder: Path, attributes: Mapping[str, Any]
+) -> tuple[dict[str, dict[str, Any]], RecordedEnv | None]:
+    """The two spaces' leaves by path, and the environment. Before Minari 0.5 they were HDF5 attributes."""
     file = folder / "metadata.json"
     try:
         metadata = json.loads(file.read_bytes()) if file.exists() else attributes
         names = {"observations": "observation_space", "actions": "action_space"}
-        return {
+        spaces = {
             path: leaf
             for root, key in names.items()
             if key in metadata
             for path, leaf in _leaves(metadata[key], root)
         }
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        # A maze is recorded in one endless episode, and names another environment to be scored in.
+        spec = metadata.get("eval_env_spec") or metadata.get("env_spec")
+        return spaces, _environment(json.loads(spec)) if spec else None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"metadata.json is damaged ({error!r})") from None
+
+
+def _environment(spec: dict[str, Any]) -> RecordedEnv | None:
+    """None if it has wrappers. They name code, as does the entry point, which is ignored."""
+    if spec.get("additional_wrappers"):
+        return None
+    kwargs = {name: value for name, value in (spec.get("kwargs") or {}).items() if name != "render_mode"}
+    if limit := spec.get("max_episode_steps"):
+        kwargs["max_episode_steps"] = int(limit)
+    return RecordedEnv(str(spec["id"]), kwargs)
 
 
 def _leaves(space: Any, path: str) -> list[tuple[str, dict[str, Any]]]:

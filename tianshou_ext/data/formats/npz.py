@@ -1,5 +1,6 @@
 """NumPy's npz files, among them those that `Episodes.save` writes."""
 
+import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tianshou_ext.data.arrays import take
-from tianshou_ext.data.episodes import SAVED_MARK, SAVED_VERSION, Episode, Episodes
+from tianshou_ext.data.episodes import SAVED_MARK, SAVED_VERSION, Episode, Episodes, RecordedEnv
 from tianshou_ext.data.formats.flat import read_arrays
 from tianshou_ext.data.reading import Reading, Stored
 from tianshou_ext.errors import InputError, require
@@ -66,4 +67,7 @@ def _read_saved(arrays: _Members, reading: Reading) -> Episodes:
         )
         episodes.append(Episode(take(columns["obs"], slice(first_obs, obs_end)), act, rew, bool(terminated)))
         first_obs, first_step = obs_end, step_end
-    return Episodes(episodes, np.asarray(arrays["action_units"]).item() or None)
+    env = None
+    if "recorded_env" in list(arrays):
+        env = RecordedEnv(*json.loads(np.asarray(arrays["recorded_env"]).item()))
+    return Episodes(episodes, np.asarray(arrays["action_units"]).item() or None, env)
