@@ -261,7 +261,7 @@ class Poisoned(Line):
 
 def test_a_loss_that_is_not_finite_keeps_the_last_checkpoint(capsys):
     assert run(f"{SAC} --env tests.runs.test_resume:Poisoned --out poisoned") == 2
-    assert "a loss became nan" in capsys.readouterr().err
+    assert "the environment's reward is nan" in capsys.readouterr().err
     policy = ext.load("poisoned")
     assert policy.n_updates == 20
     assert all(tensor.isfinite().all() for tensor in weights(policy).values())
