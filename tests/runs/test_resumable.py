@@ -11,7 +11,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tianshou import trainer
-from tianshou.data import Batch, Collector, PrioritizedVectorReplayBuffer, ReplayBuffer, VectorReplayBuffer
+from tianshou.data import (
+    Batch,
+    Collector,
+    HERVectorReplayBuffer,
+    PrioritizedVectorReplayBuffer,
+    ReplayBuffer,
+    VectorReplayBuffer,
+)
 from tianshou.env import DummyVectorEnv, VectorEnvNormObs
 
 import tianshou_ext as ext
@@ -239,3 +246,22 @@ def test_a_save_writes_only_the_new_rows_and_replaces_those_of_an_abandoned_run(
     (again := ReplayFiles(tmp_path, ReplayBuffer(500))).load(first)
     save(again, 130, 30)
     assert on_disk() == {"replay_00000000000_00000000100.pt": 100, "replay_00000000101_00000000130.pt": 30}
+
+
+def test_hindsight_goals_are_not_saved_in_place_of_the_real_ones(tmp_path):
+    def new_buffer():
+        return HERVectorReplayBuffer(
+            8, 1, compute_reward_fn=lambda *goals: np.equal(*goals)[..., 0], horizon=4
+        )
+
+    buffer, loaded = new_buffer(), new_buffer()
+    for t in [0, 1, 2, 3] * 2:
+        obs, obs_next = (
+            {"observation": [[x]], "achieved_goal": [[x]], "desired_goal": [[99]]} for x in (t, t + 1)
+        )
+        buffer.add(
+            Batch(obs=obs, obs_next=obs_next, act=[0], rew=[0], terminated=[False], truncated=[t == 3])
+        )
+    assert (buffer.sample(32)[0].obs.desired_goal != 99).any()
+    ReplayFiles(tmp_path, loaded).load(ReplayFiles(tmp_path, buffer).save(8, added=8))
+    assert loaded.obs.desired_goal.ravel().tolist() == [99] * 8

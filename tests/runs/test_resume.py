@@ -256,12 +256,12 @@ class Poisoned(Line):
     def step(self, action):
         obs, reward, *rest = super().step(action)
         self.steps += 1
-        return obs, np.nan if self.steps > 25 else reward, *rest
+        return obs, 1e300 if self.steps > 25 else reward, *rest
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_checkpoint(capsys):
     assert run(f"{SAC} --env tests.runs.test_resume:Poisoned --out poisoned") == 2
-    assert "the environment's reward is nan" in capsys.readouterr().err
+    assert "a loss became" in capsys.readouterr().err
     policy = ext.load("poisoned")
     assert policy.n_updates == 20
     assert all(tensor.isfinite().all() for tensor in weights(policy).values())

@@ -82,5 +82,15 @@ def space_from_data(data: dict[str, Any]) -> gym.Space:
         return gym.spaces.Discrete(data["n"], start=data["start"])
     if "parts" in data:
         return gym.spaces.Dict([(key, space_from_data(part)) for key, part in data["parts"].items()])
-    low, high = (data[bound].numpy().astype(data["dtype"]) for bound in ("low", "high"))
+    low, high = (_cast_bound(data[bound].numpy(), np.dtype(data["dtype"])) for bound in ("low", "high"))
     return gym.spaces.Box(low, high, dtype=data["dtype"])
+
+
+def _cast_bound(bound: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind not in "iu":
+        return bound.astype(dtype)
+    largest = np.iinfo(dtype).max
+    rounded_up = bound >= float(largest)  # float64 cannot hold 2**63 - 1
+    cast = np.where(rounded_up, 0, bound).astype(dtype)
+    cast[rounded_up] = largest
+    return cast

@@ -15,6 +15,7 @@ from tianshou.data import Batch, ReplayBuffer
 from tianshou_ext.data.actions import check_shape, scale_to_unit
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import replacing
+from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.observations import leaves
 
 ActionUnits = Literal["env", "unit"]
@@ -138,7 +139,7 @@ class Episodes:
         """
         require(self[0].act is not None and self[0].rew is not None, "a buffer needs actions and rewards")
         episodes = list(self)
-        if isinstance(action_space, gym.spaces.Box) and action_space.is_bounded():
+        if isinstance(action_space, gym.spaces.Box) and is_bounded(action_space):
             actions = [np.asarray(episode.act) for episode in self]
             check_shape(actions, action_space)
             scaled = zip(self, scale_to_unit(actions, self.action_units, action_space), strict=True)

@@ -14,6 +14,7 @@ from tianshou_ext.data.validation import (
     with_unit_actions,
 )
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
 SHORT = 10  # the steps of a default skill
@@ -92,7 +93,7 @@ def _check_actions(episodes: Episodes, env: gym.Env) -> None:
         require(np.isin(taken, space.start + np.arange(space.n)).all(), f"some actions are not in {space}")
     elif isinstance(space, gym.spaces.Box):
         check_action_shape(episodes, space)
-        if space.is_bounded():
+        if is_bounded(space):
             with_unit_actions(episodes, space)
             largest = max(abs(one.act).max(initial=0) for one in episodes)  # type: ignore[arg-type]
             if episodes.action_units == "env" and largest <= 1 < abs(space.high).max():

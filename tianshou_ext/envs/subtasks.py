@@ -9,6 +9,7 @@ import numpy as np
 from tianshou.data import Batch
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 
+from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.subtasks_keys import REWARD_KEY, TERMINATED_KEY
 from tianshou_ext.errors import InputError, require
 
@@ -94,7 +95,9 @@ class MarkSubtasks(VectorEnvWrapper):
         return obs, rew, terminated, truncated, info
 
 
-def first_info(env: gym.Env) -> dict[str, Any]:
+def first_info(env: gym.Env, key: str) -> dict[str, Any]:
+    """The `info` of one random step, with its entry `key` if it has that."""
+    env = CheckedEnv(env, obs_keys=(), info_keys=[key])
     env.reset(seed=0)
     return env.step(env.action_space.sample())[-1]
 

@@ -3,10 +3,53 @@
 from typing import Any
 
 import numpy as np
-from tianshou.data import PrioritizedVectorReplayBuffer, ReplayBufferManager, VectorReplayBuffer
+from tianshou.data import Batch, PrioritizedVectorReplayBuffer, ReplayBufferManager, VectorReplayBuffer
+
+from tianshou_ext.errors import InputError
+from tianshou_ext.host.storage import drop_unfit_info, widen
+
+SCALARS = ("rew", "terminated", "truncated")
 
 
 class _Rings(ReplayBufferManager):
+    _dropped_info: frozenset[str] = frozenset()
+    _n_overwritten = 0
+
+    def add(self, batch: Batch, buffer_ids: Any = None) -> Any:
+        """As the stock `add`, but no value is forced into a column of a narrower type or another shape."""
+        if any(np.shape(batch[name])[1:] == (1,) for name in SCALARS):
+            batch = Batch(batch, **{name: np.ravel(batch[name]) for name in SCALARS})
+        if not np.isfinite(batch.rew).all():
+            raise InputError(f"a reward is NaN or infinite: {batch.rew}")
+        self._refuse_reused_observations(batch, buffer_ids)
+        unfit = drop_unfit_info(self._meta, batch)
+        if unfit or self._dropped_info:
+            self._dropped_info |= set(unfit)
+            kept = {
+                key: entry for key, entry in batch.get("info", {}).items() if key not in self._dropped_info
+            }
+            batch = Batch(batch, info=kept)
+        if widen(self._meta, batch) or unfit:
+            self._set_batch_for_children()
+        return super().add(batch, buffer_ids)
+
+    def _refuse_reused_observations(self, batch: Batch, buffer_ids: Any) -> None:
+        """A collector holds a dict observation by reference, so a step that writes into it loses `obs`."""
+        if not (
+            isinstance(batch.obs, Batch) and "obs_next" in self._meta and "env_id" in batch.get("info", ())
+        ):
+            return
+        previous = self.last_index[slice(None) if buffer_ids is None else buffer_ids]
+        if (ongoing := ~self._meta.done[previous]).any():
+            found = _overwritten(batch.obs, batch.obs_next, self._meta.obs_next, previous, ongoing)
+            # Once may be a reset in the middle of an episode, followed by a step that changed nothing.
+            self._n_overwritten = self._n_overwritten + 1 if found else 0
+        if self._n_overwritten > 1:
+            raise InputError(
+                "the environment writes each observation into the dict or arrays of the one before, so obs "
+                "would be stored as obs_next: wrap it in tianshou_ext.CheckedEnv"
+            )
+
     def _compile(self) -> None:
         """Leave numba's five seconds to the first call of `prev`, if there is one."""
 
@@ -19,6 +62,14 @@ class _Rings(ReplayBufferManager):
         return False
 
 
+def _overwritten(obs: Any, obs_next: Any, stored: Any, previous: np.ndarray, ongoing: np.ndarray) -> bool:
+    """Whether a part of `obs` equals `obs_next`, and not the `stored` obs_next of the step before."""
+    if isinstance(obs, Batch):
+        keys = obs.keys() & obs_next.keys() & stored.keys()
+        return any(_overwritten(obs[key], obs_next[key], stored[key], previous, ongoing) for key in keys)
+    return np.array_equal(obs, obs_next) and not np.array_equal(obs[ongoing], stored[previous[ongoing]])
+
+
 class PrioritizedBuffer(PrioritizedVectorReplayBuffer, _Rings):
     """The stock prioritised buffer, quicker to start and never scanned for nulls."""
 
@@ -29,6 +80,9 @@ class UniformVectorReplayBuffer(_Rings, VectorReplayBuffer):
     The stock buffer gives every environment's ring a generator with the same seed, so a batch repeats the
     same few time offsets; and the online trainers of Tianshou 2.x copy all of it after every collect.
     Without `random_seed`, the seed comes from NumPy's global generator.
+
+    A column widens when a value needs it, as when `reset` gave integers. An entry of `info` that changes its
+    shape is dropped.
     """
 
     def __init__(self, total_size: int, buffer_num: int, random_seed: int | None = None, **options: Any):

@@ -1,10 +1,21 @@
-"""What our wrappers ask of a vector environment."""
+"""What our wrappers and policies ask of spaces and vector environments."""
 
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
+
+LARGEST_BOUND = 1e30  # many environments write the largest float32 where they mean infinity
+
+
+def bounded_dims(box: gym.spaces.Box) -> np.ndarray:
+    """Where `box` has bounds that an action can be scaled to."""
+    return (box.low.astype(float) > -LARGEST_BOUND) & (box.high.astype(float) < LARGEST_BOUND)
+
+
+def is_bounded(space: gym.Space) -> bool:
+    return isinstance(space, gym.spaces.Box) and bool(bounded_dims(space).all())
 
 
 def action_space_of(envs: BaseVectorEnv) -> gym.Space:

@@ -28,7 +28,7 @@ def train(config: SACRecipe | DDPGRecipe | HIUSACRecipe | HIUDDPGRecipe, folder:
     with closing(env_factory(config)()) as env:
         if isinstance(options, HIUConfig):
             key = options.subtasks.reward_key
-            found = count_subtasks(first_info(env), key)
+            found = count_subtasks(first_info(env, key), key)
             require(
                 options.n_subtasks in (None, found),
                 f"info[{key!r}] has {found} sub-tasks, not {options.n_subtasks}",

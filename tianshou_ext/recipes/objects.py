@@ -50,7 +50,11 @@ def _train(kind: type[ObjectCentricPPOPolicy], config: AnyRecipe, folder: RunFol
         new_policy = partial(kind, **spaces_of(env), device=config.device, **asdict(config.policy))
         detector, spent = (None, 0) if isinstance(config, PPORecipe) else _detector(config, env, new_policy)
         policy = new_policy(detector=detector)
-        picture = _picture(policy, env) if detector and len(policy.observations.images) == 1 else None
+        picture = (
+            _picture(policy, policy.checked(env))
+            if detector and len(policy.observations.images) == 1
+            else None
+        )
     rows = rollout_size(config, spent)
     buffer = UniformVectorReplayBuffer(rows, config.n_envs)
     with OnlineRun(

@@ -24,7 +24,7 @@ def film(policy: Learner, new_env: Callable[..., gym.Env], path: Path, seed: int
     if suffix == ".mp4":
         import_extra("imageio_ffmpeg", "video")
     try:
-        env = limited(new_env(render_mode="rgb_array"))
+        env = limited(policy.checked(new_env(render_mode="rgb_array")))
     except InputError as error:
         raise InputError(
             f"a video needs an environment that takes render_mode='rgb_array': {error}"

@@ -18,6 +18,7 @@ from tianshou_ext.algorithms.gps.models import LinearGaussian, Moments, apply, p
 from tianshou_ext.core.policy import Learner, configure, require_box, require_finite
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
+from tianshou_ext.host.spaces import bounded_dims
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
@@ -81,6 +82,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         )
         self.config, self.observations = config, ObservationPreprocessor(observation_space, config.obs_keys)
         require(not self.observations.images, "MDGPS fits linear models to a state, and cannot use images")
+        require(torch.device(device).type != "mps", "MDGPS needs float64, which mps lacks: use the CPU")
         require(config.horizon, "horizon is needed: the number of steps in every episode")
         self.horizon, self.n_states, self.n_actions = (
             int(config.horizon or 0),
@@ -90,7 +92,8 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         require(config.n_conditions, "n_conditions is needed: the number of training conditions")
         self.cost, self.n_conditions = cost, int(config.n_conditions or 0)
         if cost is not None:
-            derivatives(cost, torch.ones(1, 2, 1, self.n_states + self.n_actions).double(), self.n_states)
+            trial = torch.ones(1, 2, 1, self.n_states + self.n_actions, dtype=torch.float64, device=device)
+            derivatives(cost, trial, self.n_states)
         self.network = network or mlp(self.n_states, [config.width] * config.depth, self.n_actions)
         self._register_state(box)
         self.to(device)
@@ -99,7 +102,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         self.optim = adam(self.network.parameters(), config.lr, weight_decay=config.weight_decay)
 
     def _register_state(self, box: gym.spaces.Box) -> None:
-        bounded = (box.bounded_below & box.bounded_above).ravel()
+        bounded = bounded_dims(box).ravel()
         low, high = (torch.tensor(np.where(bounded, x.ravel(), y)) for x, y in ((box.low, -1), (box.high, 1)))
         centre, half_range = (high + low) / 2, (high - low) / 2
         self.register_buffer("centre", centre.float(), persistent=False)

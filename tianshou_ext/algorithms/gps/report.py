@@ -28,7 +28,7 @@ def condition_report(
     }
     report = {}
     for name, (conditions, local) in groups.items():
-        wrapped = Conditions(env, conditions)
+        wrapped = Conditions(policy.checked(env), conditions)
         totals = np.mean([_play(policy, wrapped, local) for _ in conditions], 0)
         report[f"{name}_cost"], report[f"{name}_return"] = totals.tolist()
     return report

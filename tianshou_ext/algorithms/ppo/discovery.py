@@ -6,6 +6,7 @@ import gymnasium as gym
 import torch
 from torch import Tensor
 
+from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import our_encoders
 from tianshou_ext.nn.observations import ObservationPreprocessor, image_keys
@@ -32,6 +33,7 @@ def random_frames(env: gym.Env, steps: int, seed: int, obs_key: str | None = Non
     reader = frame_reader(env.observation_space, obs_key)
     require(steps > 0, f"steps must be positive, not {steps}")
     frames = torch.empty(steps, *reader.image_shape, dtype=torch.uint8)
+    env = CheckedEnv(env, reader.keys)
     env.action_space.seed(seed)
     obs, _ = env.reset(seed=seed)
     for frame in frames:

@@ -17,6 +17,7 @@ from tianshou_ext.algorithms.ppo.perception import Perception
 from tianshou_ext.core.policy import Learner, configure, require_finite
 from tianshou_ext.errors import require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
+from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.features import describe_detector
 from tianshou_ext.nn.normalizers import RunningNormalizer
 from tianshou_ext.nn.observations import image_keys, leaves
@@ -65,7 +66,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
     ) -> None:
         config = configure(self.config_class, options)
         distribution = ActionDistribution(action_space)
-        bounded = isinstance(action_space, gym.spaces.Box) and action_space.is_bounded()
+        bounded = is_bounded(action_space)
         super().__init__(
             {"encoder": encoder, "head": head, "detector": None if describe_detector(detector) else detector},
             observation_space=observation_space,

@@ -44,7 +44,8 @@ class _WithSubtasks(ActorCritic):
             "reward_key": self.subtasks.reward_key,
             "terminated_key": self.subtasks.terminated_key,
         }
-        count = self.n_subtasks if self.subtasks.reward_key in first_info(env) else 0
+        key = self.subtasks.reward_key
+        count = self.n_subtasks if key in first_info(env, key) else 0
         return {f"subtask_{k}": (self.head(k), partial(SubtaskEnv, subtask=k, **keys)) for k in range(count)}
 
     def _task_rewards(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:

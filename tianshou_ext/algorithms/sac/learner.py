@@ -19,6 +19,7 @@ from tianshou_ext.algorithms.sac.networks import Actor, TaskCritics
 from tianshou_ext.core.policy import Learner, configure, require_box, require_finite
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
+from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.compiling import compiled
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.normalizers import RunningNormalizer
@@ -64,7 +65,7 @@ class ActorCritic(Learner, OffPolicyBase):
         **options: Any,
     ) -> None:
         config, box = configure(self.config_class, options), require_box(action_space)
-        require(box.is_bounded(), f"actions must be bounded, to be scaled from [-1, 1]: not {box}")
+        require(is_bounded(box), f"actions must be bounded, to be scaled from [-1, 1]: not {box}")
         super().__init__(
             {"encoder": encoder}, observation_space=observation_space, action_space=box, action_scaling=True
         )

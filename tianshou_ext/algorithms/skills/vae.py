@@ -28,6 +28,7 @@ from tianshou_ext.data.windows import WindowBuffer
 from tianshou_ext.envs.skills import stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.host import OfflineBase, TrainingStats
+from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
@@ -86,7 +87,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         self.config, self.horizon = config, config.horizon
         n_actions = math.prod(self.action_space.shape)
         config.skill_size = skill_size = config.skill_size or max(2, n_actions)
-        config.bounds_from_data |= not self.action_space.is_bounded()
+        config.bounds_from_data |= not is_bounded(self.action_space)
         self.bounds_from_data = config.bounds_from_data
         self.skill_space = gym.spaces.Box(-config.skill_range, config.skill_range, (skill_size,))
         self._frame = ObservationPreprocessor(observation_space, config.obs_keys)
@@ -237,7 +238,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
     def select_action(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch]:
         """Follow a skill from the prior, drawn anew every H steps."""
         require(
-            self.action_space.is_bounded(), "with unbounded actions, skills must be trained before they act"
+            is_bounded(self.action_space), "with unbounded actions, skills must be trained before they act"
         )
         self.eval()
         parts = self._frame.select(obs)

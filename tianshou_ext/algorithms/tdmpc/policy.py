@@ -20,6 +20,7 @@ from tianshou_ext.core.policy import Learner, configure, require_box
 from tianshou_ext.envs.skills import ActionRepeat, Skills
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
+from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.normalizers import RewardScaler
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -266,7 +267,7 @@ class TDMPCPolicy(LatentPlanner):
         **options: Any,
     ) -> None:
         config, actions = configure(TDMPCConfig, options), require_box(action_space)
-        require(actions.is_bounded(), f"the planner needs bounded actions, not {actions}")
+        require(is_bounded(actions), f"the planner needs bounded actions, not {actions}")
         observations = ObservationPreprocessor(observation_space, config.obs_keys)
         config.obs_keys = observations.keys
         actor = Actor(math.prod(actions.shape), config)

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tianshou.data import PrioritizedReplayBuffer, ReplayBuffer
+from tianshou.data import HERReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
 from tianshou.data.batch import alloc_by_keys_diff
 
 from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.errors import require
 from tianshou_ext.files import UNFINISHED
+from tianshou_ext.host.storage import drop_unfit_info, widen
 from tianshou_ext.runs.resume.plain import from_plain, to_plain
 
 RING_STATE = ("_insertion_idx", "_size", "_ep_start_idx", "_ep_return", "_ep_len")
@@ -31,6 +32,9 @@ class ReplayFiles:
 
     def save(self, step: int, added: int) -> dict[str, Any]:
         """Write the `added` rows since the last save, and return what `load` needs beside the files."""
+        for ring in self.rings:
+            if isinstance(ring, HERReplayBuffer):
+                ring._restore_cache()  # it holds relabelled goals from one sample to its next call
         ends, sizes = (np.array([getattr(ring, name) for ring in self.rings]) for name in RING_STATE[:2])
         counts = (ends - self._saved_ends) % self.capacity
         if counts.sum() != added or not self.files:  # a ring went all the way round, or was filled by hand
@@ -88,6 +92,8 @@ class ReplayFiles:
 
         for file in state["files"]:
             contents = self._read(file)
+            drop_unfit_info(buffer._meta, contents["rows"])
+            widen(buffer._meta, contents["rows"])
             alloc_by_keys_diff(buffer._meta, contents["rows"], buffer.maxsize, False)
             buffer._meta[rows_at(contents["places"])] = contents["rows"]
         if state["files"]:
