@@ -15,9 +15,9 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def adam(parameters: Iterable[Tensor], lr: float, **options: Any) -> torch.optim.Adam:
-    """Adam as one fused call, which torch has on the CPU from 2.4."""
+    """Adam as one fused call, which torch has for CUDA, and for the CPU from 2.4."""
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    if torch.__version__ < "2.4":
+    if torch.__version__ < "2.4" or any(x.device.type not in ("cpu", "cuda") for x in trained):
         return torch.optim.Adam(trained, lr, **options)
     return _FusedAdam(trained, lr, fused=True, **options)
 
@@ -62,7 +62,7 @@ def gradient_step(optim: torch.optim.Optimizer, loss: Tensor, max_norm: float | 
         parameter.grad = None
     loss.backward(inputs=parameters)
     if max_norm is not None:
-        nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
+        nn.utils.clip_grad_norm_(parameters, max_norm)
     return optim.step()
 
 

@@ -14,13 +14,15 @@ from tianshou_ext.errors import InputError, import_extra
 def ray_cluster(address: str | None = None, cpus: int | None = None) -> Iterator[ModuleType]:
     """Ray, connected to the cluster at `address`, or else to a new one that only this machine can reach."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address is None:
-        # Read when Ray is imported. Without it, Ray replaces 127.0.0.1 with the machine's outward address.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     ray = import_extra("ray", "ray")
     if ray.is_initialized():  # as within a sweep
         yield ray
         return
+    if address is None:
+        # Otherwise Ray replaces 127.0.0.1 with the machine's outward address. Its processes read the variable
+        # when they import Ray, which in this one Tianshou has done already.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
     local = {"num_cpus": cpus, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
