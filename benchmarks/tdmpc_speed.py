@@ -1,11 +1,11 @@
-"""TD-MPC's update and planner beside the step-by-step oracle of the tests, on one thread."""
+"""TD-MPC's update and planner beside a plain, step-by-step version, on one thread."""
 
 import gymnasium as gym
 import numpy as np
 from tianshou.data import Batch
 
+from benchmarks.plain_tdmpc import PlainTDMPC
 from benchmarks.timing import Row, race
-from tests.tdmpc.oracle import Oracle
 from tianshou_ext import TDMPCPolicy, UniformVectorReplayBuffer
 
 N_ENVS, N_OBS, N_ACTIONS, BATCH = 8, 4, 10, 128
@@ -13,7 +13,7 @@ SIZES = {"latent_size": 32, "width": 128, "encoder_width": 128, "horizon": 3, "p
 SEARCH = {"iterations": 3, "samples": 128, "actor_samples": 6, "elites": 16, "schedule": 0}
 
 
-def build() -> tuple[TDMPCPolicy, Oracle, UniformVectorReplayBuffer]:
+def build() -> tuple[TDMPCPolicy, PlainTDMPC, UniformVectorReplayBuffer]:
     rng = np.random.default_rng(0)
     buffer = UniformVectorReplayBuffer(8_000, N_ENVS, random_seed=0)
     obs = rng.normal(size=(1001, N_ENVS, N_OBS))
@@ -30,15 +30,15 @@ def build() -> tuple[TDMPCPolicy, Oracle, UniformVectorReplayBuffer]:
         **SEARCH,
     )
     policy.is_within_training_step = True
-    return policy, Oracle(policy), buffer
+    return policy, PlainTDMPC(policy), buffer
 
 
 def measure() -> list[Row]:
-    policy, oracle, buffer = build()
+    policy, plain, buffer = build()
     obs = buffer.obs[:N_ENVS]
     update = {"TD-MPC update": lambda: policy.update(sample_size=BATCH, buffer=buffer)}
     plan = {f"TD-MPC plans for {N_ENVS} environments": lambda: policy(Batch(obs=obs))}
     return [
-        *race(update, {"a plain version": lambda: oracle.update(buffer, BATCH)}),
-        *race(plan, {"a plain version": lambda: [oracle.plan(one) for one in obs]}),
+        *race(update, {"a plain version": lambda: plain.update(buffer, BATCH)}),
+        *race(plan, {"a plain version": lambda: [plain.plan(one) for one in obs]}),
     ]

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial, singledispatch
+from functools import singledispatch
 
-import numpy as np
 import torch
 
 from tests import host_training
@@ -40,10 +39,9 @@ class PolicyCase:
     name: str
     new: Callable
     frozen: tuple[str, ...] = ()  # sub-modules that training must not change
-    value: Callable | None = None  # for those that learn one from rewards
-    value_options: dict = field(default_factory=lambda: {"reward_scale": 1.0, "tau": 0.2})  # to learn it fast
+    q: Callable | None = None  # for those that learn it from a replay buffer: (policy, obs, act) to Q [B]
+    chain_options: dict = field(default_factory=dict)  # to learn Q fast, and of the rewards alone
     acts: bool = True
-    replays: bool = True
     kinds: tuple = (Line, DictLine, PixelLine)  # the observations that it reads
     updates: int = 60
 
@@ -58,13 +56,3 @@ def weights(module):
 
 def same(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
-
-
-def changes_training(new, option, base=None, kind=Line):
-    def run(options):
-        np.random.seed(0)
-        torch.manual_seed(0)
-        policy = train(new(**options), partial(kind, goal=0.2), updates=16, batch_size=16)
-        return {name: tensor for name, tensor in weights(policy).items() if "alpha" not in name}
-
-    return not same(run(base or {}), run((base or {}) | option))

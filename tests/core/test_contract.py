@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 import torch
 from tianshou.data import PrioritizedVectorReplayBuffer
+from tianshou.utils.torch_utils import policy_within_training_step
 
 import tianshou_ext as ext
-from tests import host_training
+from tests import chain, host_training
 from tests.cases import same, train, weights
 from tests.families import CASES
 from tests.skills.cases import new_skills
-from tests.tasks import Constant, Line, line_demonstrations
+from tests.tasks import Line, line_demonstrations
 
 
 def each(condition=lambda case: True):
@@ -127,16 +128,23 @@ def test_frozen_parts_stay_frozen_and_the_users_copy_is_left_alone(case):
     assert all(parameter.requires_grad for parameter in skills.decoder.parameters())
 
 
-@each(lambda case: case.value)
-@pytest.mark.parametrize(("terminate", "expected"), [(False, 2.0), (True, 1.0)])
-def test_truncation_bootstraps_and_termination_does_not(case, terminate, expected):
-    """A reward of 1 for ever is worth 1 / (1 - 0.5), and the same reward once is worth 1."""
-    policy = case.new(gamma=0.5, **case.value_options)
-    train(policy, partial(Constant, terminate), updates=240)
-    assert case.value(policy, np.float32([[0, 1]])) == pytest.approx(expected, abs=0.2)
+@each(lambda case: case.q)
+@pytest.mark.parametrize("control", [False, True])
+def test_q_values_on_the_chain(case, control):
+    policy = case.new(gamma=chain.GAMMA, **case.chain_options)
+    collector = host_training.collector_for(policy, partial(chain.Chain, control), count=10)
+    collector.collect(n_step=100, random=True)
+    with policy_within_training_step(policy):
+        for _ in range(120 if control else 200):
+            policy.update(sample_size=48, buffer=collector.buffer)
+    steps = collector.buffer.sample(0)[0]
+    later = 0 if control else np.append(chain.BEST_VALUES, 0)[steps.info.state + 1]
+    q = case.q(policy, policy.observations(steps.obs), policy.tensor(steps.act))
+    errors = q.detach().numpy() - (steps.rew + chain.GAMMA * later)
+    assert np.sqrt(np.mean(errors**2)) < 0.15  # the best values that ignore the action miss by 0.29
 
 
-@each(lambda case: case.value and case.replays)
+@each(lambda case: case.q)
 def test_a_prioritised_buffer_gets_priorities_and_its_weights_count(case):
     def run(beta):
         np.random.seed(0)

@@ -9,10 +9,10 @@ from gymnasium.spaces import Box, Dict
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.plain_tdmpc import member
 from encoders import ConvEncoder, FrameEncoder, ImpalaEncoder, RandomShift
 from tests.tasks import DictLine, PixelLine
 from tests.tdmpc.cases import new_tdmpc
-from tests.tdmpc.oracle import member
 from tianshou_ext import InputError
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.mlp import mlp

@@ -1,4 +1,4 @@
-from functools import cache, partial
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -242,44 +242,6 @@ def test_the_cost_comes_within_two_percent_of_the_riccati_optimum(options, optim
     for group in ("controllers", "train_conditions"):
         assert (least <= -report[f"{group}_return"] < 1.02 * least) == optimal
         assert (report[f"{group}_cost"] == pytest.approx(-report[f"{group}_return"])) == optimal
-
-
-@cache
-def trained_with(**options):
-    torch.manual_seed(0)
-    return weights(train(new_mdgps(**{"min_multiplier": 0.01, "max_multiplier": 99} | options)).network)
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    {
-        "initial_std": 0.3,
-        "noise_width": 0,
-        "renormalize_noise": False,
-        "sample_on_policy": True,
-        "window": 2,
-        "max_clusters": 1,
-        "prior_strength": 3,
-        "policy_prior": "constant",
-        "initial_state_var": 1e4,
-        "reference": "controller",
-        "kl_step": 0.2,
-        "step_rule": "mc",
-        "min_multiplier": 50,
-        "max_multiplier": 0.02,
-        "entropy_weight": 1.0,
-        "depth": 1,
-        "fit_updates": 2,
-        "lr": 0.1,
-        "weight_decay": 0.1,
-    }.items(),
-)
-def test_an_option_changes_the_network(name, value):
-    assert not same(trained_with(), trained_with(**{name: value}))
-
-
-def test_the_policy_prior_can_pool_the_window():
-    assert not same(trained_with(), trained_with(policy_prior="mixture-window"))
 
 
 def test_an_own_network_is_fitted(tmp_path):

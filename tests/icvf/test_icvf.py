@@ -14,7 +14,7 @@ from tianshou.data import Collector, VectorReplayBuffer
 
 import tianshou_ext as ext
 from tests import host_training
-from tests.cases import changes_training, train
+from tests.cases import train
 from tests.icvf.cases import new_icvf
 from tests.skills.cases import new_skill_sac, trained_skills
 from tests.tasks import DictLine, Line, PixelLine
@@ -102,21 +102,6 @@ def test_next_states_and_later_goals_stay_in_the_episode(lengths, stride, final)
     assert set(batch.obs) == {row for episode in episodes for row in episode.obs[: None if final else -1]}
     assert (batch.obs_next == np.minimum(batch.obs + stride, last)).all()
     assert ((batch.obs <= batch.outcome) & (batch.outcome <= last - (not final))).all()
-
-
-@pytest.mark.parametrize(
-    "option",
-    [
-        {"normalize_obs": False},
-        {"activation": "gelu"},
-        {"layer_norm": False},
-        {"clip_values": False},
-        {"stride": 3},
-    ],
-    ids=str,
-)
-def test_options_take_effect(option):
-    assert changes_training(new_icvf, option)
 
 
 def test_diagnostics_of_the_whole_network():

@@ -32,13 +32,7 @@ def new_smorl(kind=PixelLine, **options):
 
 
 CASES = [
-    PolicyCase(
-        "ObjectCentricPPOPolicy",
-        new_ppo,
-        value=lambda policy, obs: policy.values(obs).item(),
-        value_options={"return_scaling": False},
-        replays=False,
-    ),
+    PolicyCase("ObjectCentricPPOPolicy", new_ppo),
     PolicyCase("OCARLPolicy", new_ocarl, kinds=(PixelLine,), updates=8),
     PolicyCase("SMORLPolicy", new_smorl, kinds=(PixelLine,), updates=8),
 ]

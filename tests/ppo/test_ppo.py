@@ -84,42 +84,6 @@ def test_the_papers_networks_have_the_papers_sizes():
     assert size(ext.SMORLPolicy, "smorl", detector=detector) == 9_342
 
 
-@pytest.mark.parametrize(
-    ("new", "option"),
-    [
-        *[
-            (new_ppo, option)
-            for option in [
-                {"gamma": 0.5},
-                {"gae_lambda": 0.1},
-                {"return_scaling": False},
-                {"recompute_advantage": True},
-                {"lr": 0.1},
-                {"max_grad_norm": None},
-            ]
-        ],
-        *[(new_ocarl, {name: False}) for name in ("show_categories", "routing", "one_hot_positions")],
-        (new_ocarl, {"category_weight": 1.0}),
-        (new_ocarl, {"heads": 2}),
-        (new_ocarl, {"miss_rate": 0.5}),
-        (new_smorl, {"masked": False}),
-        (new_smorl, {"queries": 2}),
-    ],
-)
-def test_an_option_changes_training(new, option):
-    def run(options):
-        np.random.seed(0)
-        torch.manual_seed(0)
-        policy, kind = new(**options), partial(Line if new is new_ppo else PixelLine, goal=0.1)
-        return weights(
-            host_training.train_on_policy(
-                policy, host_training.collector_for(policy, kind), 2, 32, 16, repeat=2
-            )
-        )
-
-    assert not same(run({}), run(option))
-
-
 def test_each_frame_is_detected_once_and_encoded_once_a_pass():
     policy, seen = new_ocarl(), {"detector": 0, "trunk": 0}
     for name, module in (("detector", policy.detector), ("trunk", policy.encoder.trunk)):

@@ -23,9 +23,8 @@ def with_subtasks(kind=Line):
     return ext.SubtaskRewards(kind(), lambda _, action, *__: [action[0] - 2, 2 - action[0]])
 
 
-def actor_critic_value(policy, obs):
-    obs = policy.observations(obs)
-    return policy.critics(obs, policy.actor(obs).act)[:, -1].mean().item()
+def main_q(policy, obs, act):
+    return policy.critics(obs, act[None])[:, -1].mean(0)
 
 
 @train.register(ext.HIUSACPolicy)
@@ -35,8 +34,9 @@ def train_with_subtasks(policy, kind=Line, *args, **kwargs):
 
 
 QUICK = {"targets": {"tau": 0.2}, "optimizer": {"critic_lr": 1e-2}}
-HARD = {"value": actor_critic_value, "value_options": QUICK}
-SOFT = {"value": actor_critic_value, "value_options": QUICK | {"entropy": {"alpha": 0, "tune": False}}}
+ON_CHAIN = {"targets": {"tau": 0.2}, "optimizer": {"actor_lr": 3e-3, "critic_lr": 2e-2}}
+HARD = {"q": main_q, "chain_options": ON_CHAIN}
+SOFT = {"q": main_q, "chain_options": ON_CHAIN | {"entropy": {"alpha": 0, "tune": False}}}
 
 
 CASES = [

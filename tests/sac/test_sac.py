@@ -1,6 +1,5 @@
 import math
-from dataclasses import fields, is_dataclass
-from functools import cache, partial
+from functools import partial
 from unittest import mock
 
 import gymnasium as gym
@@ -21,7 +20,6 @@ from tests.sac.cases import QUICK, new_ddpg, new_hiu_ddpg, new_hiu_sac, new_sac
 from tests.tasks import Constant, Line
 from tests.vectors import cases
 from tianshou_ext.algorithms.sac import losses
-from tianshou_ext.algorithms.sac.config import HIUDDPGConfig, HIUSACConfig
 from tianshou_ext.envs.navigation import Navigation
 from tianshou_ext.nn.compiling import compiled
 from tianshou_ext.runs.evaluation import Evaluator
@@ -111,67 +109,6 @@ def test_each_critic_reads_its_own_tasks_action():
         )
 
 
-# Options
-
-FAST = {"targets": {"tau": 0.5}}
-SHARED = {
-    "normalize": "fixed",
-    "reward_scale": [1, 3, 1],
-    "gamma": 0.5,
-    "final_gamma": 0.0,
-    "networks.width": 8,
-    "networks.depth": 1,
-    "networks.layer_norm": True,
-    "networks.init": "xavier",
-    "critics.loss": "huber",
-    "critics.min_target": 0.5,
-    "critics.max_target": -0.5,
-    "critics.residual": 0.5,
-    "targets.tau": 0.5,
-    "targets.interval": 3,
-    "optimizer.name": "rmsprop",
-    "optimizer.actor_lr": 0.1,
-    "optimizer.critic_lr": 0.1,
-    "optimizer.weight_decay": 0.1,
-    "penalties.pre_tanh": [0, 1, 0],
-    "subtasks.head_depth": 2,
-    "subtasks.mixing_penalty": 1.0,
-    "subtasks.tau": 0.5,
-    "subtasks.interval": 3,
-    "subtasks.acting": 0,
-}
-OF_SAC = {
-    "critics.count": 1,
-    "composition": "linear",
-    "value_network": True,
-    "penalties.mean": 1.0,
-    "penalties.log_std": 1.0,
-    "entropy.alpha": [0.2, 0.9, 0.2],
-    "entropy.tune": False,
-    "entropy.target": 0.69,
-    "entropy.lr": 0.1,
-    "entropy.min_alpha": 0.5,
-    "entropy.max_alpha": 0.1,
-    "entropy.action_prior": "normal",
-}
-OF_DDPG = {"critics.count": 2, "noise.theta": 1.0, "noise.sigma": 0.1, "noise.final_sigma": 9.0}
-# These have tests of their own, here or in the contract suite.
-ELSEWHERE = {"compile", "obs_keys", "n_subtasks", "deterministic_eval", "gamma_updates", "evaluate_target"}
-ELSEWHERE |= {"noise.anneal_steps", "subtasks.reward_key", "subtasks.terminated_key"}
-
-
-@cache
-def trained_with(new, path=None, value=None):
-    options = {"networks": {"width": 16}, "reward_scale": 2}
-    if path:
-        *group, name = path.split(".")
-        (options.setdefault(group[0], {}) if group else options)[name] = value
-    np.random.seed(0)
-    torch.manual_seed(0)
-    policy = train(new(**options), partial(Line, goal=0.1), updates=12, batch_size=8)
-    return weights(policy.actor) | weights(policy.critics)
-
-
 def test_the_compilers_adam_is_torchs():
     """With the compiler's flag up, every step takes the path that a compiled update traces."""
 
@@ -202,30 +139,6 @@ def test_a_compiled_update_is_one_graph_and_learns_as_the_plain_one(monkeypatch)
     torch.testing.assert_close(trained(compile=True), trained(), rtol=1e-3, atol=1e-5)
     assert len(graphs) == 1
     compiled.cache_clear()
-
-
-@pytest.mark.parametrize(
-    ("new", "path", "value"),
-    [(new_hiu_sac, *option) for option in (SHARED | OF_SAC).items()]
-    + [(new_hiu_ddpg, *option) for option in (SHARED | OF_DDPG).items()]
-    + [
-        (new_sac, "optimizer.name", "amsgrad"),
-        (new_sac, "normalize", "none"),
-        (new_sac, "value_network", True),
-    ],
-)
-def test_an_option_changes_what_is_learned(new, path, value):
-    assert not same(
-        trained_with(new), trained_with(new, path, tuple(value) if isinstance(value, list) else value)
-    )
-
-
-@pytest.mark.parametrize(("config", "own"), [(HIUSACConfig(), OF_SAC), (HIUDDPGConfig(), OF_DDPG)])
-def test_no_option_is_left_untested(config, own):
-    paths = set()
-    for name, value in vars(config).items():
-        paths |= {f"{name}.{field.name}" for field in fields(value)} if is_dataclass(value) else {name}
-    assert paths - ELSEWHERE == (SHARED | own).keys()
 
 
 def test_hard_targets_are_copies_made_by_the_count_of_updates():

@@ -4,12 +4,14 @@ from functools import cache
 
 import numpy as np
 import torch
+from torch import nn
 
 import tianshou_ext as ext
 from tests import host_training
 from tests.cases import PolicyCase, spaces_of
 from tests.commands import LINE, ONLINE, SHORT
 from tests.tasks import Line, line_demonstrations
+from tianshou_ext.nn.seeding import seeded
 
 
 def new_skills(kind=Line, **options):
@@ -32,14 +34,30 @@ def new_skill_sac(kind=Line, skills=None, **options):
     return ext.SkillPriorSACPolicy(skills=skills or trained_skills(kind), **{"critic_width": 32} | options)
 
 
-def sac_value(policy, obs):
-    skill = policy.select_action(obs, None, deterministic=True)[0]
-    return policy.critic(policy.observations(obs), skill).mean().item()
+class PlainDecoder(nn.Module):
+    """A decoder whose action is the skill itself, so that a skill's exact value is known."""
 
+    def forward(self, features, skill):
+        return skill[:, None]
+
+
+with seeded(0, torch.device("cpu")):
+    ON_CHAIN = {
+        "skills": new_skills(decoder=PlainDecoder(), skill_size=1, skill_range=1.0),
+        "alpha": 0.0,
+        "tune_alpha": False,
+    }
+ON_CHAIN |= {"reward_scale": 1.0, "tau": 0.2}
 
 CASES = [
     PolicyCase("SkillVAEPolicy", new_skills),
-    PolicyCase("SkillPriorSACPolicy", new_skill_sac, frozen=("skills",), value=sac_value),
+    PolicyCase(
+        "SkillPriorSACPolicy",
+        new_skill_sac,
+        frozen=("skills",),
+        q=lambda policy, obs, act: policy.critic(obs, act).mean(0),
+        chain_options=ON_CHAIN | {"actor_lr": 7e-4, "critic_lr": 1e-2},
+    ),
 ]
 RUNS = {
     "skills": f"skills {LINE} {SHORT} --data data.npz --steps 25 --eval-every 5 --policy.horizon 3",

@@ -11,7 +11,7 @@ from tianshou.env import DummyVectorEnv, SubprocVectorEnv
 
 import tianshou_ext as ext
 from tests import host_training
-from tests.cases import changes_training, train
+from tests.cases import train
 from tests.skills.cases import new_skill_sac, new_skills, trained_skills
 from tests.tasks import DictLine, Line, PixelLine, line_arrays, line_demonstrations
 from tests.tdmpc.cases import new_skill_tdmpc
@@ -60,46 +60,6 @@ def test_sac_over_skills_solves_a_sparse_task_that_the_prior_does_not():
     policy = train(new_skill_sac(skills=skills, actor_lr=3e-3, gamma=0.8), updates=400)
     assert Evaluator(skills, Line, 20)(40, seed=0)["success"] < 0.8
     assert Evaluator(policy, Line, 20)(40, seed=0)["success"] >= 0.9
-
-
-@pytest.mark.parametrize(
-    "option",
-    [
-        {"normalize_obs": False},
-        {"frames": 2},
-        {"bounds_from_data": True},
-        {"target_kl": 0.5},
-        {"reconstruction_weight": 2.0},
-        {"prior_loss": "nll"},
-        {"optimizer": "radam"},
-        {"clipped_updates": 5},
-        {"validation": 0.5},
-    ],
-    ids=str,
-)
-def test_skill_model_options_take_effect(option):
-    assert changes_training(new_skills, option)
-
-
-@pytest.mark.parametrize(
-    "option",
-    [
-        {"tune_alpha": False},
-        {"min_alpha": 0.5},
-        {"target_kl": 0.0},
-        {"final_target_kl": 0.0, "target_kl_updates": 4},
-        {"kl_samples": 3},
-        {"reverse_kl": True},
-        {"max_kl": 1e-6},
-        {"squash": True},
-        {"skill_range": 0.5},
-        {"clip_q_target": True},
-        {"reward_scale": 3.0},
-    ],
-    ids=str,
-)
-def test_sac_options_take_effect(option):
-    assert changes_training(new_skill_sac, option, base={"gamma": 0.5})
 
 
 def test_validation_holds_out_whole_episodes():

@@ -3,7 +3,7 @@
 import tianshou_ext as ext
 from tests.cases import PolicyCase, spaces_of
 from tests.commands import ONLINE
-from tests.skills.cases import trained_skills
+from tests.skills.cases import ON_CHAIN, trained_skills
 from tests.tasks import Line
 
 SMALL_PLANNER = {
@@ -25,14 +25,17 @@ def new_skill_tdmpc(kind=Line, skills=None, **options):
     return ext.TDMPCPriorPolicy(skills=skills or trained_skills(kind), **defaults | options)
 
 
-def tdmpc_value(policy, obs):
-    z = policy.model.encoder(policy.observations(obs))
-    return policy.model.values(z, policy.actor(z)).mean().item()
+def latent_q(policy, obs, act):
+    return policy.model.values(policy.model.encoder(obs), act).mean(0)
 
+
+QUICK = {"reward_scale": 1.0, "tau": 0.2, "lr": 5e-3, "horizon": 1, "value_weight": 1.0}
 
 CASES = [
-    PolicyCase("TDMPCPolicy", new_tdmpc, value=tdmpc_value),
-    PolicyCase("TDMPCPriorPolicy", new_skill_tdmpc, frozen=("skills",), value=tdmpc_value),
+    PolicyCase("TDMPCPolicy", new_tdmpc, q=latent_q, chain_options=QUICK),
+    PolicyCase(
+        "TDMPCPriorPolicy", new_skill_tdmpc, frozen=("skills",), q=latent_q, chain_options=ON_CHAIN | QUICK
+    ),
 ]
 RUNS = {
     "tdmpc": f"tdmpc {ONLINE} --steps 300 --warmup-updates 6 --policy.action_repeat 3 --prioritized true",

@@ -1,133 +1,383 @@
-"""TD-MPC the plain way: one step, one critic and one environment at a time, straight from the formulas.
+"""TD-MPC, alone and over skills, from its formulas: one step, one critic and one environment at a time."""
 
-It starts from a policy's weights. The tests hold the product to its numbers, and a benchmark to its speed.
-"""
-
-import copy
-
+import numpy as np
 import torch
-from torch import nn
+from torch.nn import functional as F
 
-from tianshou_ext.nn.mlp import EnsembleLinear
+from tests.oracles import Oracle, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
+
+DEFAULTS = {
+    "normalize_obs": True,
+    "image_shift": None,
+    "latent_size": 32,
+    "width": 128,
+    "encoder_width": 128,
+    "activation": "relu",
+    "reward_norm": False,
+    "actor_std": 0.05,
+    "horizon": 3,
+    "gamma": 0.99,
+    "rho": 0.5,
+    "reward_scale": None,
+    "reward_peak": 4.0,
+    "consistency_weight": 2.0,
+    "reward_weight": 0.5,
+    "value_weight": 0.1,
+    "termination_weight": 1.0,
+    "lr": 1e-3,
+    "adam_eps": 1e-8,
+    "max_grad_norm": 10.0,
+    "tau": 0.02,
+    "target_interval": 1,
+    "act_with": "planner",
+    "plan_from": "previous",
+    "plan_horizon": 3,
+    "iterations": 3,
+    "samples": 128,
+    "actor_samples": 6,
+    "elites": 16,
+    "temperature": 0.5,
+    "momentum": 0.1,
+    "min_std": 0.05,
+    "schedule": 5000,
+    "exploration": 1.0,
+    "deterministic_eval": False,
+}
+PRIOR_DEFAULTS = DEFAULTS | {
+    "latent_size": 16,
+    "width": 64,
+    "encoder_width": 64,
+    "activation": "silu",
+    "gamma": 0.97,
+    "reward_peak": 10.0,
+    "tau": 0.03,
+    "plan_from": "actor",
+    "iterations": 2,
+    "samples": 48,
+    "actor_samples": 16,
+    "elites": 8,
+    "schedule": 0,
+    "exploration": 1.7,
+    "skill_range": 3.0,
+    "learn_std": True,
+    "kl_samples": 100,
+    "prior_samples": 8,
+    "distill_updates": 1000,
+    "alpha": 0.05,
+    "tune_alpha": True,
+    "min_alpha": 0.01,
+    "max_alpha": 0.2,
+    "alpha_lr": 3e-3,
+    "target_kl": 1.0,
+}
 
 
-def member(ensemble, k):
-    layers = []
-    for layer in ensemble:
-        if isinstance(layer, EnsembleLinear):
-            single = nn.Linear(*layer.weight.shape[1:])
-            single.load_state_dict({"weight": layer.weight[k].T, "bias": layer.bias[k, 0]})
-            layer = single
-        layers.append(layer)
-    return nn.Sequential(*layers)
+def window(steps, row, horizon):
+    """The steps from `row` on, padded with the last of its episode, and whether each is real."""
+    found = [steps[row]]
+    while len(found) < horizon and row + len(found) < len(steps):
+        if found[-1].terminated or found[-1].truncated:
+            break
+        found.append(steps[row + len(found)])
+    padding = horizon - len(found)
+    return found + found[-1:] * padding, [1] * len(found) + [0] * padding
 
 
-class Oracle(nn.Module):
-    def __init__(self, policy):
-        super().__init__()
-        self.config, self.gamma, self.n_actions = policy.config, policy.gamma, policy.n_actions
-        model = copy.deepcopy(policy.model)
-        self.encoder, self.dynamics, self.reward = model.encoder, model.dynamics, model.reward
-        self.critics = nn.ModuleList(member(model.critics, k) for k in range(2))
-        self.actor = copy.deepcopy(policy.actor.net)
-        self.encoder_target = copy.deepcopy(policy.encoder_target)
-        self.critics_target = nn.ModuleList(member(policy.critics_target, k) for k in range(2))
-        self.model = nn.ModuleList([self.encoder, self.dynamics, self.reward, self.critics])
-        self.model_optim = torch.optim.Adam(self.model.parameters(), self.config.lr)
-        self.actor_optim = torch.optim.Adam(self.actor.parameters(), self.config.lr)
+def shifted(images, pad):
+    """Images [T, B, H, W, C], each padded with its edge and cropped back at an offset of its own."""
+    tops, lefts = pad + torch.randint(-pad, pad + 1, (2, images.shape[0] * images.shape[1]))
+    height, width = images.shape[2:4]
+    padded = F.pad(images.flatten(0, 1).movedim(-1, 1), [pad] * 4, mode="replicate").movedim(1, -1)
+    crops = [
+        x[top : top + height, left : left + width] for x, top, left in zip(padded, tops, lefts, strict=True)
+    ]
+    return torch.stack(crops).view(images.shape)
 
-    def pi(self, z):
-        mean = torch.tanh(self.actor(z))
-        act = mean + torch.clamp(self.config.actor_std * torch.randn_like(mean), -0.3, 0.3)
-        return act + (torch.clamp(act, -1 + 1e-6, 1 - 1e-6) - act).detach()
 
-    def q(self, z, act, critics=None):
-        return [critic(torch.cat([z, act], -1))[:, 0] for critic in critics or self.critics]
+class TDMPC(Oracle):
+    defaults = DEFAULTS
 
-    def update(self, buffer, batch_size):
-        """One update from a Tianshou buffer whose episodes never terminate. Returns the two losses."""
-        config, (step, rows) = self.config, buffer.sample(batch_size)
-        z = self.encoder(torch.as_tensor(step.obs, dtype=torch.float32))
-        valid = torch.ones(batch_size)
-        latents, valids = [z.detach()], [valid]
-        consistency = reward = value = priority = 0
-        for t in range(config.horizon):
-            if t:
-                valid = valid * torch.as_tensor((following := buffer.next(rows)) != rows)
-                step, rows = buffer[following], following
-            act, rew, obs_next = (
-                torch.as_tensor(x, dtype=torch.float32) for x in (step.act, step.rew, step.obs_next)
-            )
+    def __init__(self, policy, **options):
+        super().__init__(policy, self.defaults, options)
+        (self.n_actions,) = policy.action_space.shape
+        self.activation = {"relu": F.relu, "silu": F.silu, "elu": F.elu}[self.options.activation]
+
+    # Networks
+
+    def encode(self, obs, encoder="model.encoder"):
+        if obs.ndim == 2:
+            z = self.mlp(self.normalize(obs), f"{encoder}.1", [self.options.encoder_width], self.activation)
+        else:
+            x = obs.movedim(-1, 1) / 255
+            for layer in self.layers(f"{encoder}.0"):
+                x = self.convolve(x, layer, stride=2).relu()
+            z = self.mlp(x.flatten(1), f"{encoder}.1", [])
+        assert z.shape[-1] == self.options.latent_size
+        return z
+
+    def head(self, x, network, depth=2):
+        return self.mlp(x, network, [self.options.width] * depth, self.activation)
+
+    def scalar_head(self, z, act, network, norm, member=None):
+        first, second, last = self.layers(network)
+        x = self.linear(torch.cat([z, act], -1), first, member)
+        x = layer_norm(x) if norm else x
+        x = x.tanh() if norm and self.options.activation == "elu" else self.activation(x)
+        return self.linear(self.activation(self.linear(x, second, member)), last, member)[:, 0]
+
+    def dynamics(self, z, act):
+        return self.head(torch.cat([z, act], -1), "model.dynamics")
+
+    def reward(self, z, act):
+        return self.scalar_head(z, act, "model.reward", self.options.reward_norm)
+
+    def q(self, z, act, critics="model.critics"):
+        return [self.scalar_head(z, act, critics, True, member) for member in (0, 1)]
+
+    def termination_logit(self, z):
+        return self.head(z, "model.termination", depth=1)[:, 0]
+
+    def actor(self, z, noise):
+        mean = self.head(z, "actor.net").tanh()
+        act = mean + (self.options.actor_std * noise).clamp(-0.3, 0.3)
+        return act + (act.clamp(-1 + 1e-6, 1 - 1e-6) - act).detach()
+
+    @property
+    def predicts_terminations(self):
+        return self.state["seen_ending"] and self.options.termination_weight > 0
+
+    # Learning
+
+    def update(self, steps, rows, weight):
+        o, size = self.options, len(rows)
+        windows, real = zip(*(window(steps, row, o.horizon) for row in rows), strict=True)
+        real = tensor(real).T
+        obs, act, rew, terminated, obs_next = (
+            tensor([[step[key] for step in one] for one in windows]).transpose(0, 1)
+            for key in ("obs", "act", "rew", "terminated", "obs_next")
+        )
+        self.state["seen_ending"] |= terminated.any()
+        self.before_update(obs[0])
+        obs = torch.cat([obs[:1], obs_next])
+        if obs.ndim > 3:
+            obs = shifted(obs, min(obs.shape[2:4]) // 21 if o.image_shift is None else o.image_shift)
+        scale = self.reward_scale(rew, o.reward_peak)
+        discount = o.gamma  # for a skill that a time limit cut short, too
+
+        latents, noise = [self.encode(obs[0])], torch.randn(o.horizon, size, self.n_actions)
+        encoded = [latents[0].detach()]
+        consistency = reward = value = termination = priority = mean_q = 0
+        for t in range(o.horizon):
             with torch.no_grad():
-                z_next = self.encoder(obs_next)
-                target = rew + self.gamma * torch.min(*self.q(z_next, self.pi(z_next), self.critics_target))
-                z_target = self.encoder_target(obs_next)
-            q1, q2 = self.q(z, act)
-            predicted = self.reward(torch.cat([z, act], -1))[:, 0]
-            z = self.dynamics(torch.cat([z, act], -1))
-            weight = config.rho**t * valid
-            consistency = consistency + weight * ((z - z_target) ** 2).mean(-1)
-            reward = reward + weight * (predicted - rew) ** 2
-            value = value + weight * ((q1 - target) ** 2 + (q2 - target) ** 2)
-            priority = priority + weight * ((q1 - target).abs() + (q2 - target).abs()).detach()
-            latents.append(z.detach())
-            valids.append(valid)
-        model_loss = (
-            config.consistency_weight * consistency.clamp(max=1e4)
-            + config.reward_weight * reward.clamp(max=1e4)
-            + config.value_weight * value.clamp(max=1e4)
-        ).mean()
-        self.model_optim.zero_grad()
-        (model_loss / config.horizon).backward()
-        nn.utils.clip_grad_norm_(self.model.parameters(), config.max_grad_norm)
-        self.model_optim.step()
+                encoded.append(self.encode(obs[t + 1]))
+                q_next = self.q(encoded[-1], self.actor(encoded[-1], noise[t]), "critics_target")
+                target = scale * rew[t] + discount * (1 - terminated[t]) * torch.minimum(*q_next)
+                z_target = self.encode(obs[t + 1], "encoder_target")
+            z, counts = latents[t], o.rho**t * real[t]
+            q1, q2 = self.q(z, act[t])
+            latents.append(self.dynamics(z, act[t]))
+            consistency += counts * (latents[-1] - z_target).square().mean(-1)
+            reward += counts * (self.reward(z, act[t]) - scale * rew[t]) ** 2
+            value += counts * ((q1 - target) ** 2 + (q2 - target) ** 2)
+            priority += counts * ((q1 - target).abs() + (q2 - target).abs())
+            mean_q += (q1 + q2).mean() / 2 / o.horizon
+            logit = self.termination_logit(latents[-1])
+            termination -= real[t] * F.logsigmoid(torch.where(terminated[t] == 1, logit, -logit))
+        total = o.consistency_weight * consistency.clamp(max=1e4) + o.reward_weight * reward.clamp(max=1e4)
+        total += o.value_weight * value.clamp(max=1e4)
+        if self.predicts_terminations:
+            total += o.termination_weight * termination
+        model_loss, adam = (
+            (weight * total).mean(),
+            {"lr": o.lr, "eps": o.adam_eps, "max_norm": o.max_grad_norm},
+        )
+        self.step(model_loss / o.horizon, "model.", **adam)
 
-        self.critics.requires_grad_(False)
-        actor_loss = 0
-        for t, (z, valid) in enumerate(zip(latents, valids, strict=True)):
-            actor_loss = actor_loss - config.rho**t * (valid * torch.min(*self.q(z, self.pi(z)))).mean()
-        self.actor_optim.zero_grad()
-        actor_loss.backward()
-        nn.utils.clip_grad_norm_(self.actor.parameters(), config.max_grad_norm)
-        self.actor_optim.step()
-        self.critics.requires_grad_(True)
+        ongoing = torch.cat([torch.ones(1, size), real * (1 - terminated)])
+        actor_loss, noise = 0, torch.randn(o.horizon + 1, size, self.n_actions)
+        for t, z in enumerate(latent.detach() for latent in latents):
+            actor_loss -= o.rho**t * (ongoing[t] * torch.minimum(*self.q(z, self.actor(z, noise[t])))).mean()
+        penalty, more_stats = self.actor_penalty(obs, torch.stack(encoded), ongoing)
+        self.step(actor_loss + penalty, "actor.", **adam)
 
-        with torch.no_grad():
-            for old, new in ((self.encoder_target, self.encoder), (self.critics_target, self.critics)):
-                for target, online in zip(old.parameters(), new.parameters(), strict=True):
-                    target.copy_(target + config.tau * (online - target))
-        return model_loss.item(), actor_loss.item()
+        self.priorities = priority.clamp(max=1e4) + 1e-6
+        self.state["n_updates"] += 1
+        if self.state["n_updates"] % o.target_interval == 0:
+            self.soft_update("encoder_target", "model.encoder", o.tau)
+            self.soft_update("critics_target", "model.critics", o.tau)
+        return more_stats | {
+            "model_loss": model_loss,
+            "consistency_loss": consistency.mean(),
+            "reward_loss": reward.mean(),
+            "value_loss": value.mean(),
+            "actor_loss": actor_loss + penalty,
+            "q": mean_q,
+            "reward_scale": scale,
+        }
+
+    def before_update(self, obs):
+        if self.options.normalize_obs and obs.ndim == 2:
+            self.observe(obs)
+
+    def actor_penalty(self, obs, encoded, ongoing):
+        return 0, {}
+
+    # Acting
 
     @torch.no_grad()
-    def score(self, z, actions):
-        """Latents [N, L] and sequences [H, N, A] to values [N]."""
-        total, discount = 0, 1.0
-        for act in actions:
-            total = total + discount * self.reward(torch.cat([z, act], -1))[:, 0]
-            z = self.dynamics(torch.cat([z, act], -1))
-            discount *= self.gamma
-        return (total + discount * torch.min(*self.q(z, self.pi(z)))).nan_to_num(0)
-
-    @torch.no_grad()
-    def plan(self, obs):
-        """One observation to the mean plan [H, A] and an action."""
-        config, horizon = self.config, self.config.plan_horizon
-        start = self.encoder(torch.as_tensor(obs, dtype=torch.float32)[None])
-        z, actor_trajectories = start.repeat(config.actor_samples, 1), []
-        for _ in range(horizon):
-            actor_trajectories.append(self.pi(z))
-            z = self.dynamics(torch.cat([z, actor_trajectories[-1]], -1))
-        mean, std = torch.zeros(horizon, self.n_actions), 2 * torch.ones(horizon, self.n_actions)
-        for _ in range(config.iterations):
-            noise = torch.randn(horizon, config.samples, self.n_actions)
-            actions = torch.cat(
-                [(mean[:, None] + std[:, None] * noise).clamp(-1, 1), torch.stack(actor_trajectories)], 1
+    def act(self, obs, plans, training):
+        """Actions for `obs` [E, O], and each environment's plan [H, A]. Before its first, a plan is None."""
+        o, shape = self.options, (len(obs), self.n_actions)
+        deterministic = o.deterministic_eval and not training
+        self.state["n_decisions"] += training * len(obs)
+        if self.state["n_updates"] == 0:
+            return self.warm_up(obs, deterministic), plans
+        min_std = linear_schedule(int(self.state["n_decisions"]), 0.5, o.min_std, o.schedule)
+        if o.act_with == "actor":
+            act, std = (
+                self.actor(self.encode(obs), torch.zeros(shape) if deterministic else torch.randn(shape)),
+                min_std,
             )
-            values = self.score(start.repeat(actions.shape[1], 1), actions)
-            best, chosen = torch.topk(values, config.elites)
-            elites, weights = actions[:, chosen], torch.softmax(config.temperature * best, 0)
-            centre = (weights[None, :, None] * elites).sum(1)
-            variance = (weights[None, :, None] * (elites - centre[:, None]) ** 2).sum(1)
-            std = variance.sqrt().clamp(config.min_std, 2)
-            mean = config.momentum * mean + (1 - config.momentum) * centre
-        return mean, elites[0, torch.multinomial(weights, 1)[0]]
+        else:
+            if deterministic:
+                torch.manual_seed(0)
+            plans, elites, weights, std = self.plan_for_each(obs, plans, min_std)
+            drawn = elites[range(len(obs)), 0, torch.multinomial(weights, 1)[:, 0]]
+            act = plans[:, 0] if deterministic else drawn
+        if training:
+            act = (act + o.exploration * std * torch.randn(shape)).clamp(-1, 1)
+        return act, list(plans)
+
+    def warm_up(self, obs, deterministic):
+        return (
+            torch.zeros(len(obs), self.n_actions)
+            if deterministic
+            else 2 * torch.rand(len(obs), self.n_actions) - 1
+        )
+
+    def first_actions(self, obs):
+        """[E, n, A]: they replace the first actions of n of the actor's sequences."""
+        return torch.zeros(len(obs), 0, self.n_actions)
+
+    def plan_for_each(self, obs, plans, min_std):
+        """All noise is drawn first, for all environments together, as the policy draws it."""
+        o, first_actions = self.options, self.first_actions(obs)
+        horizon = int(linear_schedule(int(self.state["n_decisions"]), 1, o.plan_horizon, o.schedule))
+        actor_noise = torch.stack(
+            [torch.randn(len(obs), o.actor_samples, self.n_actions) for _ in range(horizon + 1)]
+        )
+        shape = len(obs), o.samples, self.n_actions
+        rounds = torch.stack(
+            [torch.cat([torch.randn(horizon, *shape), torch.randn(1, *shape)]) for _ in range(o.iterations)]
+        )
+        results = [
+            self.plan(z, plans[env], first_actions[env], actor_noise[:, env], rounds[:, :, env], min_std)
+            for env, z in enumerate(self.encode(obs))
+        ]
+        return map(torch.stack, zip(*results, strict=True))
+
+    def plan(self, start, previous, first_actions, actor_noise, rounds, min_std):
+        """MPPI. Noise is [H + 1, N, A]: a row for each step, and one for the actor after the last."""
+        o, horizon = self.options, len(actor_noise) - 1
+        z, guides = start.expand(o.actor_samples, -1), torch.zeros(horizon, o.actor_samples, self.n_actions)
+        for t in range(horizon):
+            guides[t] = self.actor(z, actor_noise[t])
+            guides[0, : len(first_actions)] = first_actions
+            z = self.dynamics(z, guides[t])
+
+        mean, std = torch.zeros(horizon, self.n_actions), torch.full((horizon, self.n_actions), 2.0)
+        if o.plan_from == "actor":
+            mean, std = guides.mean(1), guides.std(1).clamp(min=min_std)
+        elif previous is not None and len(previous) == horizon:
+            mean[:-1] = previous[1:]
+        first_std = std
+        for noise in rounds:
+            actions = torch.cat([(mean[:, None] + std[:, None] * noise[:-1]).clamp(-1, 1), guides], 1)
+            values = self.score(start, actions, torch.cat([noise[-1], actor_noise[-1]]))
+            best = values.argsort(descending=True)[: o.elites]
+            elites, weights = actions[:, best], (o.temperature * values[best]).softmax(0)
+            centre = (weights[:, None] * elites).sum(1)
+            std = (weights[:, None] * (elites - centre[:, None]) ** 2).sum(1).sqrt().clamp(min_std, 2)
+            mean = o.momentum * mean + (1 - o.momentum) * centre
+        return mean, elites, weights, first_std[0] if o.plan_from == "actor" else std[0]
+
+    def score(self, start, actions, noise):
+        """The values [N] of sequences [H, N, A] from one latent."""
+        z, total, discount = start.expand(actions.shape[1], -1), 0, 1
+        for act in actions:
+            total += discount * self.reward(z, act)
+            z = self.dynamics(z, act)
+            discount *= self.options.gamma
+            if self.predicts_terminations:
+                discount = discount * (self.termination_logit(z).sigmoid() <= 0.5)
+        return total + discount * torch.minimum(*self.q(z, self.actor(z, noise)))
+
+
+class TDMPCPrior(TDMPC):
+    """Its actions are skills divided by `skill_range`."""
+
+    defaults = PRIOR_DEFAULTS
+
+    def __init__(self, policy, **options):
+        super().__init__(policy, **options)
+        o = self.options
+        self.state["alpha.log_value"] = (
+            tensor(max(o.alpha, o.min_alpha * o.tune_alpha)).log().requires_grad_()
+        )
+        self.examples = self.state["skills.examples"]
+        if o.normalize_obs:
+            self.observe(self.examples)
+
+    def prior(self, obs):
+        """The skill model's, which has a normaliser of its own."""
+        *hidden, last = self.layers("skills.prior")
+        x = self.normalize(obs, "skills.observations.standardizer")
+        for layer in hidden:
+            x = F.leaky_relu(layer_norm(self.linear(x, layer)), 0.2)
+        return gaussian(self.linear(x, last))
+
+    def as_action(self, skill):
+        return (skill / self.options.skill_range).clamp(-1, 1)
+
+    def actor(self, z, noise):
+        if not self.options.learn_std:
+            return (self.head(z, "actor.net") + self.options.actor_std * noise).tanh()
+        mean, std = gaussian(self.head(z, "actor.net"))
+        return self.as_action(mean + std * noise)
+
+    def divergence(self, z, obs):
+        o, output = self.options, self.head(z, "actor.net")
+        if o.learn_std:
+            return kl(gaussian(output), self.prior(obs)).sum(-1)
+        u = output + o.actor_std * torch.randn(o.kl_samples, *output.shape)
+        log_slope = np.log(o.skill_range) - 2 * u.cosh().log()  # of skill_range·tanh(u)
+        ours = log_density(u, output, tensor(o.actor_std)) - log_slope
+        return (ours - log_density(o.skill_range * u.tanh(), *self.prior(obs))).sum(-1).mean(0)
+
+    def before_update(self, obs):
+        """The first update begins by fitting the encoder and the actor to the prior."""
+        if self.state["n_updates"] == 0:
+            moments = {}
+            for _ in range(self.options.distill_updates):
+                examples = self.examples[torch.randint(len(self.examples), (128,))]
+                loss = self.divergence(self.encode(examples), examples).mean()
+                self.step(loss, ("model.encoder.", "actor."), moments=moments, lr=self.options.lr)
+            self.soft_update("encoder_target", "model.encoder", 1)
+
+    def actor_penalty(self, obs, encoded, ongoing):
+        o, alpha = self.options, self.state["alpha.log_value"].exp()
+        mean_kl = self.divergence(encoded, obs).clamp(-100, 100)[ongoing == 1].mean()
+        if o.tune_alpha:
+            self.step(alpha * (o.target_kl - mean_kl.detach()), "alpha.", lr=o.alpha_lr, betas=(0.5, 0.999))
+            self.clamp("alpha.log_value", np.log(o.min_alpha), np.log(o.max_alpha))
+        return (o.horizon + 1) * alpha.detach() * mean_kl, {"kl": mean_kl, "alpha": alpha}
+
+    def warm_up(self, obs, deterministic):
+        mean, std = self.prior(obs)
+        return self.as_action(mean if deterministic else mean + std * torch.randn(mean.shape))
+
+    def first_actions(self, obs):
+        mean, std = self.prior(obs)
+        return self.as_action(mean + std * torch.randn(self.options.prior_samples, *mean.shape)).transpose(
+            0, 1
+        )

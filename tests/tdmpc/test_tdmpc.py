@@ -1,4 +1,4 @@
-"""TD-MPC against its step-by-step oracle, on tasks with known answers, and on awkward input."""
+"""TD-MPC on tasks with known answers, and on awkward input."""
 
 from functools import partial
 
@@ -14,47 +14,18 @@ from torch import nn
 
 import tianshou_ext as ext
 from tests import host_training
-from tests.cases import changes_training, train
+from tests.cases import train
 from tests.skills.cases import new_skills, trained_skills
 from tests.tasks import Constant, Line, PixelLine
 from tests.tdmpc.cases import new_skill_tdmpc, new_tdmpc
-from tests.tdmpc.oracle import Oracle, member
 from tianshou_ext.algorithms.tdmpc.windows import replay_windows
 from tianshou_ext.runs.evaluation import Evaluator
-
-# What the oracle leaves out, and an actor whose noise is too small to matter.
-PLAIN = {"normalize_obs": False, "reward_scale": 1.0, "actor_std": 1e-12, "head_gain": 1.0}
 
 
 class Endless(Line):
     def step(self, action):
         obs, _, _, truncated, info = super().step(action)
         return obs, self.x, False, truncated, info
-
-
-def test_updates_equal_the_oracles():
-    policy = new_tdmpc(**PLAIN, adam_eps=1e-8)
-    oracle, collector = Oracle(policy), host_training.collector_for(policy, partial(Endless, limit=4))
-    collector.collect(n_step=100)
-    for seed in range(3):
-        rows = np.random.default_rng(seed).choice(collector.buffer.sample_indices(0), 32)
-        collector.buffer.sample_indices = lambda _, rows=rows: rows
-        with policy_within_training_step(policy):
-            stats = policy.update(sample_size=32, buffer=collector.buffer)
-        assert (stats.model_loss, stats.actor_loss) == pytest.approx(
-            oracle.update(collector.buffer, 32), rel=1e-3
-        )
-    pairs = [(policy.actor.net, oracle.actor), (policy.encoder_target, oracle.encoder_target)]
-    for ours, plain in [*pairs, (member(policy.critics_target, 1), oracle.critics_target[1])]:
-        torch.testing.assert_close(list(ours.parameters()), list(plain.parameters()), atol=1e-4, rtol=0)
-
-
-@torch.no_grad()
-def test_batched_scores_equal_the_oracles_for_each_environment():
-    policy = new_tdmpc(**PLAIN)
-    z, actions = torch.randn(4, 8), torch.rand(3, 4, 5, 1) * 2 - 1
-    plain = [Oracle(policy).score(z[env].expand(5, -1), actions[:, env]) for env in range(4)]
-    torch.testing.assert_close(policy.planner().score(z, actions), torch.stack(plain))
 
 
 class Formula(nn.Module):
@@ -190,51 +161,6 @@ def test_action_repeat_in_training_and_in_the_agent():
     assert actions[0] == actions[1] == actions[2] != actions[3]
     with pytest.raises(ext.InputError, match=r"policy\.wrap"):
         Collector(policy, host_training.vector(Line)).collect(n_step=4, reset_before_collect=True)
-
-
-@pytest.mark.parametrize(
-    "option",
-    [
-        {"normalize_obs": False},
-        {"horizon": 1},
-        {"rho": 1.0},
-        {"reward_peak": 1.0},
-        {"target_interval": 2},
-        {"max_grad_norm": 1e-9},
-        {"mixed_precision": True},
-        {"act_with": "actor"},
-        {"plan_from": "actor"},
-        {"plan_horizon": 1},
-        {"actor_samples": 0},
-        {"min_std": 1.5},
-        {"exploration": 0.0},
-    ],
-    ids=str,
-)
-def test_options_take_effect(option):
-    assert changes_training(new_tdmpc, option)
-
-
-@pytest.mark.parametrize(
-    "option",
-    [
-        {"tune_alpha": False},
-        {"alpha": 0.0, "tune_alpha": False},
-        {"target_kl": 1e3},
-        {"skill_range": 0.5},
-        {"prior_samples": 0},
-        {"max_alpha": 0.05},
-        {"mixed_precision": True},
-    ],
-    ids=str,
-)
-@pytest.mark.parametrize("learn_std", [True, False])
-def test_prior_options_take_effect(option, learn_std):
-    assert changes_training(new_skill_tdmpc, option, base={"learn_std": learn_std, "target_kl": 0.0})
-
-
-def test_images_are_shifted_in_updates():
-    assert changes_training(partial(new_tdmpc, PixelLine), {"image_shift": 2}, kind=PixelLine)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,150 @@
+"""SAC, DDPG and their HIU forms against their oracles."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import torch
+from tianshou.data import Batch
+from torch import nn
+
+import tianshou_ext as ext
+from tests import oracles
+from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case, scrambled, tensor
+from tests.sac.oracle import DDPG, SAC, grouped
+
+POLICIES = {SAC: (ext.SACPolicy, ext.HIUSACPolicy), DDPG: (ext.DDPGPolicy, ext.HIUDDPGPolicy)}
+SMALL = {"networks.width": 10}
+TWO, THREE = {"n_subtasks": 2}, {"n_subtasks": 3}
+
+
+def observations(count):
+    """The first column barely moves, so that a floor on its standard deviation acts."""
+    return oracles.random_observations(OBSERVATIONS, count) * np.float32([0.004, 1, 1, 1])
+
+
+def new_pair(oracle_kind, options, known):
+    plain, hiu = POLICIES[oracle_kind]
+    kind = hiu if "n_subtasks" in options else plain
+    options = copy.deepcopy(options)
+    if "encoder" in options:
+        options["encoder"].reset_parameters()  # under the test's seed
+    policy = scrambled(kind(observation_space=OBSERVATIONS, action_space=ACTIONS, **grouped(options)))
+    steps, count = oracles.random_transitions(observations), options.get("n_subtasks", 0)
+    for step in steps:
+        step.info = {"sub_reward": np.random.randn(count), "sub_terminated": np.random.rand(count) < 0.3}
+    return policy, oracle_kind(policy, **known), steps
+
+
+def compare_updates(oracle_kind, options, known):
+    oracles.assert_same_replay_updates(*new_pair(oracle_kind, options, known))
+
+
+SHARED_CASES = [
+    {},
+    {"normalize": "none"},
+    {"normalize": "fixed"},
+    {"encoder": nn.Linear(4, 5)},
+    {"reward_scale": 2.5},
+    {"gamma": 0.6},
+    {"gamma": 0.6, "final_gamma": 0.9, "gamma_updates": 2},
+    {"networks.depth": 3},
+    {"networks.layer_norm": True},
+    {"critics.loss": "huber"},
+    {"critics.min_target": 0.2},
+    {"critics.max_target": 0.4},
+    {"critics.max_target": 0.4, "critics.loss": "huber", "critics.residual": 0.3},
+    {"targets.tau": 0.3},
+    {"targets.tau": 1.0, "targets.interval": 3},
+    {"optimizer.name": "rmsprop"},
+    {"optimizer.critic_lr": 0.02, "optimizer.name": "amsgrad"},
+    {"optimizer.actor_lr": 4e-3},
+    {"optimizer.critic_lr": 4e-3},
+    {"optimizer.weight_decay": 0.1},
+    {"penalties.pre_tanh": 0.3},
+    TWO,
+    THREE | {"reward_scale": [0.5, 3.0, 1.5, 2.0]},
+    TWO | {"encoder": nn.Linear(4, 5), "networks.layer_norm": True, "subtasks.head_depth": 2},
+    TWO | {"critics.residual": 0.3},
+    TWO | {"penalties.pre_tanh": [0.3, 0.0, 0.8]},
+    THREE | {"subtasks.mixing_penalty": 2.0},
+    TWO | {"targets.tau": 0.2, "targets.interval": 2, "subtasks.tau": 0.5},
+    TWO | {"targets.tau": 0.2, "subtasks.interval": 3},
+]
+
+
+@each_case(
+    *SHARED_CASES,
+    {"critics.count": 1},
+    {"value_network": True},
+    {"value_network": True, "optimizer.critic_lr": 4e-3, "critics.residual": 0.3},
+    {"penalties.mean": 0.4},
+    {"penalties.log_std": 0.7},
+    {"entropy.alpha": 0.6},
+    {"entropy.tune": False},
+    {"entropy.tune": False, "entropy.alpha": 0.0},
+    {"entropy.target": 1.9},
+    {"entropy.lr": 0.1},
+    {"entropy.lr": 0.1, "entropy.min_alpha": 0.17},
+    {"entropy.lr": 0.1, "entropy.target": 2.05, "entropy.max_alpha": 0.21},
+    {"entropy.action_prior": "normal"},
+    TWO | {"composition": "linear"},
+    TWO | {"critics.count": 1},
+    TWO | {"subtasks.tau": 0.5, "value_network": True},
+    TWO | {"penalties.mean": [0.4, 0.0, 0.9], "penalties.log_std": [0.0, 0.7, 0.2]},
+    TWO | {"entropy.alpha": [0.1, 0.9, 0.4], "entropy.target": [1.9, -6.0, 0.5]},
+)
+def test_sac_updates(options):
+    check(partial(compare_updates, SAC), options, SMALL)
+
+
+@each_case(*SHARED_CASES, {"critics.count": 2}, TWO | {"critics.count": 2})
+def test_ddpg_updates(options):
+    check(partial(compare_updates, DDPG), options, SMALL)
+
+
+def compare_actions(oracle_kind, options, known):
+    """Before the first update and after it, in and out of training, and across a reset."""
+    policy, oracle, steps = new_pair(oracle_kind, options, known)
+
+    def compare(training, count):
+        state, noise = None, torch.zeros(4, 3)
+        policy.is_within_training_step = training
+        for step in range(count):
+            if step == 2 and state is not None:
+                state.empty_(1)  # as a collector does
+                noise[1] = 0
+            obs = observations(4)
+            result, (act, noise) = oracles.same_noise(
+                partial(policy, Batch(obs=obs), state), partial(oracle.act, tensor(obs), noise, training)
+            )
+            state = result.state
+            assert_close(result.act, act, "actions")
+            assert_close(policy.map_action(result.act), oracles.in_env_units(act), "units")
+        policy.is_within_training_step = False
+        oracles.assert_same_state(policy, oracle)
+
+    compare(training=True, count=1)
+    compare(training=False, count=1)
+    oracles.assert_same_replay_updates(policy, oracle, steps, oracles.BATCHES[:1])
+    compare(training=True, count=4)
+    compare(training=False, count=2)
+
+
+SHARED_ACTING = [{}, {"normalize": "fixed"}, {"deterministic_eval": False}, TWO, TWO | {"subtasks.acting": 0}]
+
+
+@each_case(*SHARED_ACTING, TWO | {"composition": "linear"})
+def test_sac_actions(options):
+    check(partial(compare_actions, SAC), options, SMALL)
+
+
+@each_case(
+    *SHARED_ACTING,
+    {"evaluate_target": True},
+    {"noise.theta": 0.6},
+    {"noise.sigma": 0.8},
+    {"noise.final_sigma": 0.05, "noise.anneal_steps": 10},
+)
+def test_ddpg_actions(options):
+    check(partial(compare_actions, DDPG), options, SMALL)

@@ -1,0 +1,287 @@
+"""The skill model, and SAC over its skills, from their formulas."""
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from tests.oracles import Oracle, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
+
+VAE_DEFAULTS = {
+    "horizon": 10,
+    "skill_size": 3,
+    "skill_range": 3.0,
+    "bounds_from_data": False,
+    "frames": 1,
+    "normalize_obs": True,
+    "decoding": "closed",
+    "bound_actions": "clip",
+    "posterior_type": "mlp",
+    "width": 128,
+    "decoder_depth": 2,
+    "prior_depth": 4,
+    "norm": "layer",
+    "beta": 3e-3,
+    "target_kl": None,
+    "reconstruction_weight": 1.0,
+    "prior_loss": "kl",
+    "optimizer": "adam",
+    "lr": 2e-3,
+    "clipped_updates": 0,
+    "deterministic_eval": False,
+}
+SAC_DEFAULTS = {
+    "gamma": 0.97,
+    "reward_scale": None,
+    "alpha": 0.05,
+    "tune_alpha": True,
+    "min_alpha": 0.0,
+    "alpha_lr": 3e-3,
+    "target_kl": 1.0,
+    "final_target_kl": None,
+    "target_kl_updates": 10_000,
+    "target_kl_delay": 0,
+    "kl_samples": 0,
+    "reverse_kl": False,
+    "max_kl": 100.0,
+    "skill_range": 3.0,
+    "squash": False,
+    "critic_width": 128,
+    "critic_depth": 2,
+    "critic_norm": "layer",
+    "clip_q_target": False,
+    "actor_lr": 3e-4,
+    "critic_lr": 1e-3,
+    "tau": 0.01,
+    "deterministic_eval": False,
+}
+
+
+class SkillNetworks(Oracle):
+    """Batch norm uses its running statistics, unless `training` is set."""
+
+    training = False
+
+    def batch_norm(self, x, layer):
+        """The norm that follows `layer`."""
+        network, index = layer.rsplit(".", 1)
+        norm = f"{network}.{int(index) + 1}"
+        self.state[f"{norm}.num_batches_tracked"] += self.training
+        parts = (self.state[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        return F.batch_norm(x, *parts, self.training, momentum=0.1, eps=1e-5)
+
+    def skill_mlp(self, x, network, width, depth, norm, member=None):
+        *hidden, last = self.layers(network)
+        for index, layer in enumerate(hidden):
+            x = self.linear(x, layer, member)
+            if norm == "layer":
+                x = layer_norm(x)
+            elif norm == "batch" and index > 0:
+                x = self.batch_norm(x, layer)
+            x = F.leaky_relu(x, 0.2)
+        assert (x.shape[-1], len(hidden)) == (width, depth)
+        return self.linear(x, last, member)
+
+    def features(self, obs, encoder):
+        """Numbers [N, O] are standardised, and pixels [N, H, W, C] go through convolutions."""
+        if obs.ndim == 2:
+            return self.normalize(obs)
+        x, (*halving, last) = obs.movedim(-1, 1) / 255 * 2 - 1, self.layers(encoder)
+        for index, layer in enumerate(halving):
+            x = self.convolve(x, layer, stride=2, padding=1)
+            x = F.leaky_relu(self.batch_norm(x, layer) if index > 0 else x, 0.2)
+        return self.convolve(x, last).flatten(1)
+
+
+def stacked(obs, frames):
+    """One frame, or two along the last axis with the older first."""
+    if frames == 1:
+        return tensor(obs)
+    return torch.cat([tensor(obs.previous), tensor(obs.current)], -1)
+
+
+class SkillVAE(SkillNetworks):
+    def __init__(self, policy, **options):
+        super().__init__(policy, VAE_DEFAULTS, options)
+        self.state["beta.log_value"] = tensor(np.log(self.options.beta)).requires_grad_()
+
+    def recurrent(self, x, memory, network):
+        """One step of linear, LSTM, linear. `memory` is the LSTM's (h, c)."""
+        (h, c), x = memory, self.linear(x, f"{network}.embed")
+        gates = sum(
+            part @ self.state[f"{network}.lstm.weight_{kind}_l0"].T
+            + self.state[f"{network}.lstm.bias_{kind}_l0"]
+            for kind, part in (("ih", x), ("hh", h))
+        )
+        enter, keep, candidate, show = gates.chunk(4, -1)
+        c = keep.sigmoid() * c + enter.sigmoid() * candidate.tanh()
+        h = show.sigmoid() * c.tanh()
+        return self.linear(h, f"{network}.output"), (h, c)
+
+    def posterior(self, features, act):
+        o, steps = self.options, []
+        for t in range(o.horizon):
+            seen = {"closed": [features[:, t]], "open-conditioned": [features[:, 0]], "open": []}[o.decoding]
+            steps.append(torch.cat([act[:, t], *seen], -1))
+        if o.posterior_type == "mlp":
+            return gaussian(self.skill_mlp(torch.cat(steps, -1), "posterior.head", o.width, 2, o.norm))
+        memory = torch.zeros(2, len(act), o.width)
+        for step in steps:
+            output, memory = self.recurrent(step, memory, "posterior.recurrent")
+        return gaussian(self.linear(output, "posterior.head"))
+
+    def prior(self, obs):
+        o = self.options
+        return gaussian(
+            self.skill_mlp(self.features(obs, "prior.0"), "prior.1", o.width, o.prior_depth, o.norm)
+        )
+
+    def decode(self, features, skill):
+        """Actions [B, T, A] from features [B, T, F]; in open loop, all H of them from the first features."""
+        o = self.options
+        if o.decoding == "closed":
+            rows = torch.cat([torch.cat([step, skill], -1) for step in features.unbind(1)])
+            decoded = self.skill_mlp(rows, "decoder.net", o.width, o.decoder_depth, o.norm)
+            return torch.stack(decoded.split(len(skill)), 1)
+        act, memory = (
+            self.state[f"{start}.value"].expand(len(skill), -1)
+            if o.decoding == "open"
+            else self.skill_mlp(features[:, 0], start, o.width, o.prior_depth, o.norm)
+            for start in ("decoder.starts.0", "decoder.starts.1")
+        )
+        actions, memory = [], memory.chunk(2, -1)
+        for _ in range(o.horizon):
+            act, memory = self.recurrent(torch.cat([act, skill], -1), memory, "decoder.recurrent")
+            actions.append(act)
+        return torch.stack(actions, 1)
+
+    def losses(self, obs, act, sample=True):
+        o, obs, act = self.options, stacked(obs, self.options.frames), tensor(act)
+        features = self.features(obs.flatten(0, 1), "features").unflatten(0, obs.shape[:2])
+        mean, std = self.posterior(features, act)
+        skill = mean + std * torch.randn(len(act), o.skill_size) if sample else mean
+        error = (self.decode(features, skill) - act).square().mean()
+        to_unit = kl((mean, std), (0.0, 1.0)).mean()
+        prior = self.prior(obs[:, 0])
+        if o.prior_loss == "kl":
+            prior_loss = kl((mean.detach(), std.detach()), prior).mean()
+        else:
+            prior_loss = -log_density(skill.detach(), *prior).sum(-1).mean()
+        beta = self.state["beta.log_value"].detach().exp()
+        loss = o.reconstruction_weight * (error / 2 + np.log(2 * np.pi) / 2) + beta * to_unit + prior_loss
+        return {"loss": loss, "action_mse": error, "kl": to_unit, "prior_loss": prior_loss, "beta": beta}
+
+    def update(self, batch):
+        o = self.options
+        self.training = True
+        losses = self.losses(batch.obs, batch.act)
+        self.training = False
+        rule = {"adam": torch.optim.Adam, "radam": torch.optim.RAdam}[o.optimizer]
+        max_norm = 1e-3 if self.state["n_updates"] < o.clipped_updates else None
+        self.step(losses["loss"], ("features.", "posterior.", "decoder.", "prior."), rule, max_norm, lr=o.lr)
+        if o.target_kl is not None:
+            beta = self.state["beta.log_value"].exp()
+            self.step(beta * (o.target_kl - losses["kl"].detach()), "beta.", rule, lr=3e-4)
+        self.state["n_updates"] += 1
+        return losses
+
+    @torch.no_grad()
+    def act(self, episode, noise):
+        """The action after an `episode` so far. `noise[t]` draws the skill, if one starts at step t."""
+        o, now = self.options, len(episode) - 1
+        start = now - now % o.horizon
+
+        def seen(t):
+            return tensor(np.concatenate([episode[max(t - 1, 0)], episode[t]][-o.frames :], -1))[None]
+
+        mean, std = self.prior(seen(start))
+        skill = (mean if o.deterministic_eval else mean + std * noise[start]).clamp(
+            -o.skill_range, o.skill_range
+        )
+        if o.decoding == "closed":
+            act = self.decode(self.features(seen(now), "features")[:, None], skill)[0, 0]
+        else:
+            act = self.decode(self.features(seen(start), "features")[:, None], skill)[0, now - start]
+        return act.clamp(-1, 1) if o.bound_actions == "clip" else act.tanh()
+
+
+class SkillPriorSAC(SkillNetworks):
+    def __init__(self, policy, skill_options, **options):
+        super().__init__(policy, SAC_DEFAULTS, options)
+        o, model = self.options, VAE_DEFAULTS | skill_options
+        self.prior_sizes = model["width"], model["prior_depth"], model["norm"]
+        self.state["alpha.log_value"] = tensor(max(o.alpha, o.min_alpha)).log().requires_grad_()
+
+    def skills_at(self, obs, network):
+        return gaussian(self.skill_mlp(self.features(obs, f"{network}.0"), f"{network}.1", *self.prior_sizes))
+
+    def act(self, obs, deterministic=False):
+        o, (mean, std) = self.options, self.skills_at(obs, "actor")
+        skill = mean if deterministic else mean + std * torch.randn(mean.shape)
+        return o.skill_range * skill.tanh() if o.squash else skill.clamp(-o.skill_range, o.skill_range)
+
+    def divergence(self, obs):
+        o, actor, prior = self.options, self.skills_at(obs, "actor"), self.skills_at(obs, "skills.prior")
+        q, p = (prior, actor) if o.reverse_kl else (actor, prior)
+        if o.kl_samples:
+            samples = q[0] + q[1] * torch.randn(o.kl_samples, *q[0].shape)
+            each = (log_density(samples, *q) - log_density(samples, *p)).mean(0)
+        else:
+            each = kl(q, p)
+        return each.sum(-1).clamp(-o.max_kl, o.max_kl)
+
+    def q(self, obs, skill, critic="critic"):
+        o, x = self.options, torch.cat([self.features(obs, f"{critic}.features"), skill], -1)
+        sizes = o.critic_width, o.critic_depth, o.critic_norm
+        return [self.skill_mlp(x, f"{critic}.net", *sizes, member)[:, 0] for member in (0, 1)]
+
+    def update(self, steps, rows, weight):
+        o = self.options
+        obs, act, rew, terminated, obs_next = (
+            tensor([steps[row][key] for row in rows])
+            for key in ("obs", "act", "rew", "terminated", "obs_next")
+        )
+        divergence, skill = self.divergence(obs), self.act(obs)
+        if o.tune_alpha:
+            schedule = o.target_kl, o.final_target_kl, o.target_kl_updates, o.target_kl_delay
+            gap = linear_schedule(int(self.state["n_updates"]), *schedule) - divergence.mean().detach()
+            self.step(self.state["alpha.log_value"].exp() * gap, "alpha.", lr=o.alpha_lr)
+            self.clamp("alpha.log_value", tensor(o.min_alpha).log().item(), np.log(1e4))
+        alpha = self.state["alpha.log_value"].detach().exp()
+        actor_loss = (alpha * divergence - torch.minimum(*self.q(obs, skill))).mean()
+
+        with torch.no_grad():
+            divergence_next, skill_next = self.divergence(obs_next), self.act(obs_next)
+            value_next = (
+                torch.minimum(*self.q(obs_next, skill_next, "critic_target")) - alpha * divergence_next
+            )
+            scale = self.reward_scale(rew, peak=10)
+            discount = o.gamma  # for a skill that a time limit cut short, too
+            target = scale * rew + discount * (1 - terminated) * value_next
+            if o.clip_q_target:
+                target = target.clamp(-1 / (1 - o.gamma), 1 / (1 - o.gamma))
+        q1, q2 = self.q(obs, act)
+        critic_loss = (weight * (q1 - target) ** 2).mean() / 2 + (weight * (q2 - target) ** 2).mean() / 2
+
+        self.step(actor_loss, "actor.", lr=o.actor_lr)
+        self.step(critic_loss, "critic.", lr=o.critic_lr)
+        self.soft_update("critic_target", "critic", o.tau)
+        self.state["n_updates"] += 1
+        self.priorities = ((q1 - target).abs() + (q2 - target).abs()) / 2
+        return {
+            "actor_loss": actor_loss,
+            "critic_loss": critic_loss,
+            "q": (q1 + q2).mean() / 2,
+            "kl": divergence.mean(),
+            "alpha": alpha,
+            "reward_scale": scale,
+        }
+
+
+def window_probabilities(lengths, horizon):
+    """[episode, start]: an episode that is long enough is chosen uniformly, and then a start that fits."""
+    usable = [episode for episode, length in enumerate(lengths) if length >= horizon]
+    probabilities = np.zeros((len(lengths), max(lengths) + 1))
+    for episode in usable:
+        starts = lengths[episode] - horizon + 1
+        probabilities[episode, :starts] = 1 / len(usable) / starts
+    return probabilities

@@ -1,0 +1,210 @@
+"""The skill model and SAC over skills, against their oracles."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from tianshou.data import Batch
+
+import tianshou_ext as ext
+from tests import oracles
+from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case, scrambled, tensor
+from tests.skills.oracle import VAE_DEFAULTS, SkillPriorSAC, SkillVAE, stacked, window_probabilities
+
+IMAGES = Box(0, 255, (16, 16, 3), np.uint8)
+SMALL_VAE = {"horizon": 4, "width": 10, "prior_depth": 2}
+SMALL_SAC = {"critic_width": 12}
+
+
+def demonstrations(lengths, space=OBSERVATIONS):
+    return [
+        ext.Episode(
+            oracles.random_observations(space, length + 1),
+            np.float32(oracles.in_env_units(np.random.uniform(-0.8, 0.6, (length, 3)))),
+        )
+        for length in lengths
+    ]
+
+
+def skill_model(options, lengths=(11, 14, 12)):
+    """A scrambled model, and its windows of random demonstrations."""
+    options = {"observation_space": OBSERVATIONS, "action_space": ACTIONS} | options
+    skills = scrambled(ext.SkillVAEPolicy(**options))
+    episodes = demonstrations(lengths, options["observation_space"])
+    return skills, skills.process_buffer(ext.load_episodes(episodes)), episodes
+
+
+def compare_vae_updates(options, known):
+    skills, windows, _ = skill_model(options)
+    oracle = SkillVAE(skills, **known)
+    for _ in range(3):
+        batch, rows = windows.sample(5)
+        batch = skills.process_fn(batch, windows, rows)
+        oracles.assert_same_update(
+            skills, oracle, partial(skills.learn, batch), partial(oracle.update, batch)
+        )
+
+
+@each_case(
+    {},
+    {"skill_size": 5},
+    {"frames": 2},
+    {"observation_space": IMAGES, "frames": 2, "decoder_depth": 1},
+    {"decoding": "open"},
+    {"decoding": "open-conditioned"},
+    {"posterior_type": "lstm"},
+    {"norm": "batch"},
+    {"norm": "none"},
+    {"beta": 0.3},
+    {"beta": 2.0, "target_kl": 0.01},
+    {"target_kl": 9.0, "optimizer": "radam"},
+    {"reconstruction_weight": 2.5},
+    {"prior_loss": "nll"},
+    {"lr": 5e-3},
+    {"clipped_updates": 2},
+)
+def test_skill_model_updates(options):
+    check(compare_vae_updates, options, SMALL_VAE)
+
+
+def test_validation_is_the_loss_on_the_held_out_episode_at_the_posteriors_mean():
+    options = SMALL_VAE | {"norm": "batch"}
+    skills, windows, episodes = skill_model(options, lengths=(4, 4))
+    trained_on = windows.sample(1)[0].obs[0, 0, 0]
+    (held_out,) = (episode for episode in episodes if episode.obs[0, 0] != trained_on)
+    act = 2 * (held_out.act - ACTIONS.low) / (ACTIONS.high - ACTIONS.low) - 1
+    found = skills.train().validate()
+    for name, value in SkillVAE(skills, **options).losses(held_out.obs[None, :4], act[None], False).items():
+        assert_close(found[name], value, name)
+
+
+def compare_windows(options, known):
+    lengths, known = (12, 3, 17, 10), VAE_DEFAULTS | known
+    skills, windows, episodes = skill_model(options | {"validation": 0.0}, lengths)
+    horizon, batch = known["horizon"], windows.sample(10_000)[0]
+    obs, usable = (
+        stacked(batch.obs, known["frames"]).numpy(),
+        [one for one in episodes if len(one.act) >= horizon],
+    )
+    all_actions = np.concatenate([episode.act for episode in episodes])
+    low, high = (
+        (all_actions.min(0), all_actions.max(0)) if known["bounds_from_data"] else (ACTIONS.low, ACTIONS.high)
+    )
+
+    probabilities, seen = window_probabilities(lengths, horizon), {}
+    counts = np.zeros_like(probabilities)
+    for index, start in np.argwhere(probabilities):
+        one = episodes[index]
+        previous = np.concatenate([one.obs[:1], one.obs[:-1]])
+        seen[index] = np.concatenate([previous, one.obs][-known["frames"] :], -1)
+        drawn, window = obs[:, 0, -1] == one.obs[start, -1], slice(start, start + horizon)
+        counts[index, start] = drawn.sum()
+        assert_close(obs[drawn][0], seen[index][window], "observations")
+        assert_close(batch.act[drawn][0], 2 * (one.act[window] - low) / (high - low) - 1, "actions")
+    assert (counts.sum(), len(seen)) == (len(obs), len(usable))
+    oracles.assert_drawn_from(counts, probabilities)
+
+    rows, state = np.concatenate(list(seen.values())), skills.state_dict()
+    mean, std = (rows.mean(0), rows.std(0)) if known["normalize_obs"] else (0 * rows[0], 0 * rows[0] + 1)
+    assert_close(state["observations.standardizer.mean"], mean, "mean")
+    assert_close(state["observations.standardizer.std"], std, "standard deviation")
+
+
+@each_case({}, {"horizon": 3}, {"frames": 2}, {"bounds_from_data": True}, {"normalize_obs": False})
+def test_windows_and_their_statistics(options):
+    check(compare_windows, options, SMALL_VAE)
+
+
+def compare_rollouts(options, known):
+    """Two environments, of which the second is reset in the middle of a skill."""
+    skills = skill_model(options)[0]
+    oracle, state, episodes, noises = SkillVAE(skills, **known), None, [[], []], [[], []]
+    for step in range(13):
+        if step == 6:
+            state.empty_(1)  # as a collector does
+            episodes[1], noises[1] = [], []
+        obs = oracles.random_observations(OBSERVATIONS, 2)
+        result, noise = oracles.same_noise(partial(skills, Batch(obs=obs), state), partial(torch.randn, 2, 3))
+        state = result.state
+        for env, act in enumerate(skills.map_action(result.act)):
+            episodes[env].append(obs[env])
+            noises[env].append(noise[env])
+            assert_close(act, oracles.in_env_units(oracle.act(episodes[env], noises[env])), "action")
+
+
+@each_case(
+    {},
+    {"frames": 2},
+    {"decoding": "open"},
+    {"decoding": "open-conditioned"},
+    {"norm": "batch"},
+    {"skill_range": 0.5},
+    {"bound_actions": "tanh"},
+    {"deterministic_eval": True},
+)
+def test_the_priors_rollouts(options):
+    check(compare_rollouts, options, SMALL_VAE)
+
+
+def skill_sac(options, known, model=SMALL_VAE):
+    policy = scrambled(ext.SkillPriorSACPolicy(skills=skill_model(model)[0], **options))
+    return policy, SkillPriorSAC(policy, model, **known)
+
+
+def compare_sac_updates(options, known, model=SMALL_VAE):
+    steps = oracles.random_transitions(partial(oracles.random_observations, OBSERVATIONS), limit=3.0)
+    oracles.assert_same_replay_updates(*skill_sac(options, known, model), steps)
+
+
+@each_case(
+    {},
+    {"gamma": 0.6},
+    {"reward_scale": 0.3},
+    {"alpha": 0.7},
+    {"alpha": 0.7, "tune_alpha": False},
+    {"tune_alpha": False, "alpha": 0.0},
+    {"alpha_lr": 0.2},
+    {"target_kl": 50.0},
+    {"target_kl": 200.0, "alpha_lr": 0.2, "min_alpha": 0.04},
+    {"min_alpha": 0.2},
+    {"final_target_kl": 50.0, "target_kl_updates": 2},
+    {"final_target_kl": 50.0, "target_kl_updates": 3, "target_kl_delay": 1},
+    {"kl_samples": 6},
+    {"reverse_kl": True},
+    {"kl_samples": 6, "reverse_kl": True},
+    {"max_kl": 1.5},
+    {"skill_range": 0.8},
+    {"squash": True},
+    {"critic_depth": 3},
+    {"critic_norm": "none"},
+    {"gamma": 0.6, "clip_q_target": True},
+    {"actor_lr": 2e-3},
+    {"critic_lr": 4e-3},
+    {"tau": 0.3},
+)
+def test_skill_sac_updates(options):
+    check(compare_sac_updates, options, SMALL_SAC)
+
+
+def test_skill_sac_keeps_the_priors_batch_statistics():
+    compare_sac_updates(SMALL_SAC, SMALL_SAC, SMALL_VAE | {"norm": "batch"})
+
+
+def compare_skill_choices(options, known):
+    (policy, oracle), obs = skill_sac(options, known), oracles.random_observations(OBSERVATIONS, 6)
+
+    def compare(deterministic):
+        plain = partial(oracle.act, tensor(obs), deterministic)
+        assert_close(
+            *oracles.same_noise(lambda: policy.map_action(policy(Batch(obs=obs)).act), plain), "skills"
+        )
+
+    compare(oracle.options.deterministic_eval)
+    with oracles.training(policy):
+        compare(deterministic=False)
+
+
+@each_case({}, {"skill_range": 0.8}, {"squash": True}, {"deterministic_eval": True})
+def test_skill_sac_acts(options):
+    check(compare_skill_choices, options, SMALL_SAC)

@@ -1,0 +1,167 @@
+"""TD-MPC, alone and over skills, against its oracle."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from tianshou.data import Batch
+
+import tianshou_ext as ext
+from tests import oracles
+from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case, scrambled, tensor
+from tests.tdmpc.oracle import TDMPC, TDMPCPrior
+
+IMAGES = Box(0, 255, (21, 23, 3), np.uint8)
+SMALL = {"latent_size": 5, "width": 10, "encoder_width": 7}
+
+
+def alone(options, known):
+    spaces = {"observation_space": OBSERVATIONS, "action_space": ACTIONS}
+    policy = scrambled(ext.TDMPCPolicy(**spaces | options))
+    return policy, TDMPC(policy, **known)
+
+
+def over_skills(options, known):
+    skills = ext.SkillVAEPolicy(observation_space=OBSERVATIONS, action_space=ACTIONS, width=9, prior_depth=1)
+    episode = ext.Episode(oracles.random_observations(OBSERVATIONS, 31), np.tile(ACTIONS.low, (30, 1)))
+    skills.process_buffer(ext.load_episodes([episode]))
+    quick = {"distill_updates": 2}
+    policy = scrambled(ext.TDMPCPriorPolicy(skills=skills, **quick | options))
+    return policy, TDMPCPrior(policy, **quick | known)
+
+
+def compare_updates(new, options, known):
+    policy, oracle = new(options, known)
+    steps = oracles.random_transitions(partial(oracles.random_observations, policy.observation_space))
+    oracles.assert_same_replay_updates(policy, oracle, steps)
+
+
+@each_case(
+    {},
+    {"normalize_obs": False},
+    {"observation_space": IMAGES, "horizon": 1},
+    {"observation_space": IMAGES, "horizon": 1, "image_shift": 3},
+    {"activation": "elu"},
+    {"activation": "elu", "reward_norm": True},
+    {"actor_std": 0.6},
+    {"horizon": 4},
+    {"gamma": 0.6},
+    {"rho": 0.8},
+    {"reward_scale": 60.0},  # errors pass their clamp
+    {"reward_peak": 1.5},
+    {"consistency_weight": 0.7},
+    {"reward_weight": 1.3},
+    {"value_weight": 0.9},
+    {"termination_weight": 0.4},
+    {"termination_weight": 0.0},
+    {"lr": 4e-3},
+    {"adam_eps": 1e-2},
+    {"max_grad_norm": 0.05},
+    {"tau": 0.3},
+    {"target_interval": 3},
+)
+def test_updates(options):
+    check(partial(compare_updates, alone), options, SMALL)
+
+
+@each_case(
+    {},
+    {"normalize_obs": False},
+    {"horizon": 2},
+    {"skill_range": 0.8},
+    {"learn_std": False},
+    {"learn_std": False, "actor_std": 0.3, "skill_range": 2.0, "kl_samples": 6},
+    {"learn_std": False, "skill_range": 20.0},  # some divergences pass their clamp
+    {"distill_updates": 0},
+    {"alpha": 0.15},
+    {"tune_alpha": False},
+    {"tune_alpha": False, "alpha": 0.0},
+    {"alpha_lr": 0.2},
+    {"target_kl": 50.0},
+    {"target_kl": 50.0, "alpha_lr": 0.2, "min_alpha": 0.04},
+    {"target_kl": 0.0, "alpha_lr": 0.2, "max_alpha": 0.06},
+)
+def test_updates_over_skills(options):
+    check(partial(compare_updates, over_skills), options, SMALL)
+
+
+@pytest.mark.parametrize("new", [alone, over_skills])
+def test_mixed_precision_gives_the_same_losses_to_its_own_rounding(new):
+    policy, oracle = new(SMALL | {"mixed_precision": True}, SMALL)
+    steps = oracles.random_transitions(partial(oracles.random_observations, OBSERVATIONS))
+    buffer, rows = oracles.buffer_of(steps), np.arange(len(steps))
+    stats, expected = oracles.same_noise(
+        lambda: policy.learn(policy.process_fn(buffer[rows], buffer, rows)),
+        lambda: oracle.update(steps, rows, 1.0),
+    )
+    for name, value in expected.items():
+        assert_close(getattr(stats, name), value, name, rtol=0.03, atol=0.01)
+    assert abs(stats.consistency_loss / expected["consistency_loss"] - 1) > 1e-5
+
+
+def compare_actions(new, options, known):
+    """Before the first update and after it, in and out of training, across a reset and a longer horizon."""
+    policy, oracle = new(options, known)
+    state, plans = None, [None] * 3
+
+    def change(**entries):
+        oracles.set_state(policy, **entries)
+        oracle.state |= {name: torch.as_tensor(value) for name, value in entries.items()}
+
+    for step, training in enumerate([True, False, True, False, True, True, True]):
+        if step == 2:
+            change(n_updates=1, n_decisions=4991)
+        if step == 4 and state is not None:
+            state.empty_(1)  # as a collector does
+            plans[1] = None
+        obs = oracles.random_observations(OBSERVATIONS, 3)
+        if step == 5 and oracle.options.plan_from == "actor":  # a wide search would tie at the bounds
+            logits = oracle.termination_logit(oracle.dynamics(oracle.encode(tensor(obs)), torch.zeros(3, 3)))
+            bias = "model.termination.2.bias"
+            change(seen_ending=True, **{bias: (oracle.state[bias] - logits.median()).detach()})
+        policy.is_within_training_step = training
+        result, (act, plans) = oracles.same_noise(
+            partial(policy, Batch(obs=obs), state), partial(oracle.act, tensor(obs), plans, training)
+        )
+        state = result.state
+        assert_close(result.act, act, f"actions at step {step}")
+        units = oracles.in_env_units(act) if new is alone else oracle.options.skill_range * act
+        assert_close(policy.map_action(result.act), units, "units")
+    oracles.assert_same_state(policy, oracle)
+
+
+@each_case(
+    {},
+    {"act_with": "actor"},
+    {"act_with": "actor", "deterministic_eval": True},
+    {"plan_from": "actor"},
+    {"plan_from": "actor", "termination_weight": 0.0},
+    {"plan_horizon": 5},
+    {"gamma": 0.6},
+    {"iterations": 1},
+    {"samples": 30},
+    {"actor_samples": 0},
+    {"elites": 5},
+    {"temperature": 4.0},
+    {"momentum": 0.6},
+    {"min_std": 0.9},
+    {"schedule": 8000},
+    {"exploration": 0.3},
+    {"deterministic_eval": True},
+)
+def test_actions(options):
+    check(partial(compare_actions, alone), options, SMALL)
+
+
+@each_case(
+    {},
+    {"skill_range": 2.0},
+    {"learn_std": False},
+    {"prior_samples": 0},
+    {"act_with": "actor"},
+    {"deterministic_eval": True},
+)
+def test_actions_over_skills(options):
+    check(partial(compare_actions, over_skills), options, SMALL)
