@@ -8,12 +8,11 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from benchmarks.learning_runs import ROOT
-from tianshou_ext import load, load_episodes
+from tianshou_ext import evaluate, load, load_episodes
 from tianshou_ext.envs.maze import GOAL, Maze
-from tianshou_ext.runs.evaluation import evaluate_run
 
 CURVES, FINALS = Path("docs/results/curves.csv"), Path("docs/results/finals.csv")
-DROPPED = ("seconds", "updates", "episodes", "length", "return_std", "stride", "spread")
+DROPPED = ("seconds", "updates", "eval_steps", "episodes", "length", "return_std", "stride", "spread")
 # Evaluations in another environment than the training one: its name, its arguments and the episodes.
 TRANSFERS = {
     "hunter": (None, {"spawn": "Z4C4"}, 500),
@@ -49,12 +48,12 @@ def measures(run: str, folder: Path) -> dict[str, float]:
     found, group = numbers(json.loads((folder / "result.json").read_text())), run.split("/")[0]
     if group in TRANSFERS and (folder / "policy.pt").exists():
         env, arguments, episodes = TRANSFERS[group]
-        found |= numbers(evaluate_run(folder, env, episodes, 0, None, arguments), "transfer_")
+        found |= numbers(evaluate(folder, env=env, env_kwargs=arguments, episodes=episodes), "transfer_")
     if run == "maze/icvf":
         return rank_correlations(folder)
     if run.startswith("pendulum/") or run == "pixels/skills":  # the same 200 starts for prior and policy
         env = "benchmarks.dot:make" if run == "pixels/skills" else None
-        longer = evaluate_run(folder, env, episodes=200, seed=0, deterministic=None)
+        longer = evaluate(folder, env=env, episodes=200)
         found |= numbers(longer) | numbers(longer.get("random", {}), "random_")
     return found
 

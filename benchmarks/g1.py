@@ -8,7 +8,7 @@ import numpy as np
 
 import tianshou_ext as ext
 from tianshou_ext.data.validation import with_unit_actions
-from tianshou_ext.recipes.parsing import parse_recipe, train
+from tianshou_ext.runs.options import parse_flags
 
 
 def errors(skills: ext.SkillVAEPolicy, episodes: list[ext.Episode]) -> dict[str, float]:
@@ -39,7 +39,7 @@ if __name__ == "__main__":
     held_out = np.random.default_rng(args.seed).choice(len(data), 2, replace=False)
     ext.Episodes(one for i, one in enumerate(data) if i not in held_out).save(args.out / "training.npz")
     options += [f"--data={args.out}/training.npz", f"--out={args.out}/skills", f"--seed={args.seed}"]
-    train(*parse_recipe("skills", ["--policy.validation=0", *options]))
+    ext.train("skills", **parse_flags("skills", ["--policy.validation=0", *options]))
     skills = ext.load(args.out / "skills")
     tests = with_unit_actions(ext.Episodes(data[i] for i in held_out), skills.action_space)
     (args.out / "result.json").write_text(json.dumps(errors(skills, tests)))

@@ -23,7 +23,7 @@ import encoders
 import tianshou_ext as ext
 from benchmarks.timing import Row, peak_gigabytes, race
 from tianshou_ext.host import epochs
-from tianshou_ext.recipes.presets import policy_options
+from tianshou_ext.runs.options import policy_options
 
 HUNTER = partial(gym.make, "TianshouExt/Hunter-v0")
 N_ENVS, ROWS, BATCH, REPEAT = 8, 256, 256, 4  # the paper's work for each step, in shorter rollouts

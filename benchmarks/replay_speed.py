@@ -17,8 +17,8 @@ import tianshou_ext as ext
 from benchmarks.sac_speed import Noise
 from benchmarks.timing import Call, Row, in_turns, peak_gigabytes
 from tianshou_ext.host import epochs
-from tianshou_ext.recipes.parsing import parse_recipe, train
 from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.options import parse_flags
 from tianshou_ext.runs.resume.state import TrainingState
 
 N_ENVS, MILLION, NEW = 8, 10**6, 10_000
@@ -76,7 +76,7 @@ def peak_megabytes(steps: int) -> float:
         f" --eval-every 10000 --eval-episodes 1 --final-episodes 1 --checkpoint-every 2000 --steps {steps}"
     )
     with tempfile.TemporaryDirectory() as folder:
-        train(*parse_recipe("sac", [*options.split(), f"--out={folder}"]))
+        ext.train("sac", **parse_flags("sac", [*options.split(), f"--out={folder}"]))
     return 1000 * peak_gigabytes()
 
 

@@ -112,7 +112,12 @@ def test_the_code_blocks_run(page, tmp_path, monkeypatch):
     )
     # Without Ray, which has tests of its own.
     monkeypatch.setattr(
-        cli, "run_sweep", lambda runs, *_: [(run[1].path, "done", cli.train(*run)) for run in runs]
+        cli,
+        "run_sweep",
+        lambda runs, *_: [
+            (folder.path, "done", tianshou_ext.train(config.recipe, out=folder.path, **options))
+            for options, config, folder in runs
+        ],
     )
     make_the_readers_files(text := page.read_text())
     names = the_readers_script(TASKS.get(page.stem, "Pendulum-v1")) | {"__name__": __name__}

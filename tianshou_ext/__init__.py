@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-if TYPE_CHECKING:
+from tianshou_ext.registry import public_names
+from tianshou_ext.version import __version__ as __version__
+
+if TYPE_CHECKING:  # for editors and type checkers
+    from tianshou_ext.algorithms.common.seeding import seed_replay as seed_replay
     from tianshou_ext.algorithms.gps.costs import action_cost as action_cost
     from tianshou_ext.algorithms.gps.costs import state_cost as state_cost
     from tianshou_ext.algorithms.gps.costs import time_weight as time_weight
     from tianshou_ext.algorithms.gps.policy import MDGPSPolicy as MDGPSPolicy
     from tianshou_ext.algorithms.gps.report import condition_report as condition_report
+    from tianshou_ext.algorithms.icvf.picture import plot_value as plot_value
     from tianshou_ext.algorithms.icvf.policy import ICVFPolicy as ICVFPolicy
     from tianshou_ext.algorithms.ppo.discovery import discover_objects as discover_objects
     from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy as ObjectCentricPPOPolicy
@@ -21,10 +26,11 @@ if TYPE_CHECKING:
     from tianshou_ext.algorithms.sac.hiu import HIUSACPolicy as HIUSACPolicy
     from tianshou_ext.algorithms.sac.sac import SACPolicy as SACPolicy
     from tianshou_ext.algorithms.skills.sac import SkillPriorSACPolicy as SkillPriorSACPolicy
-    from tianshou_ext.algorithms.skills.seeding import seed_replay as seed_replay
     from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy as SkillVAEPolicy
     from tianshou_ext.algorithms.tdmpc.policy import TDMPCPolicy as TDMPCPolicy
     from tianshou_ext.algorithms.tdmpc.prior import TDMPCPriorPolicy as TDMPCPriorPolicy
+    from tianshou_ext.api import evaluate as evaluate
+    from tianshou_ext.api import train as train
     from tianshou_ext.data.episodes import Episode as Episode
     from tianshou_ext.data.episodes import Episodes as Episodes
     from tianshou_ext.data.load import load_episodes as load_episodes
@@ -40,63 +46,47 @@ if TYPE_CHECKING:
     from tianshou_ext.host.buffer import UniformVectorReplayBuffer as UniformVectorReplayBuffer
     from tianshou_ext.nn.adapters import EncoderExtractor as EncoderExtractor
     from tianshou_ext.nn.adapters import EncoderNet as EncoderNet
+    from tianshou_ext.registry import register as register
     from tianshou_ext.runs.agent import Agent as Agent
     from tianshou_ext.runs.export import export as export
     from tianshou_ext.runs.load import load as load
     from tianshou_ext.runs.resume.callbacks import resumable as resumable
-    from tianshou_ext.runs.value_picture import plot_value as plot_value
 
-__version__ = "0.1.0"
-
-# Imported on first use, so that `--help` does not wait for torch.
-_HOMES = {
-    "Agent": "runs.agent",
-    "CheckedEnv": "envs.checked",
-    "Conditions": "envs.conditions",
-    "DDPGPolicy": "algorithms.sac.ddpg",
-    "EncoderExtractor": "nn.adapters",
-    "EncoderNet": "nn.adapters",
-    "Episode": "data.episodes",
-    "Episodes": "data.episodes",
-    "FeatureVectorEnv": "envs.features",
-    "GoalPotential": "envs.shaping",
-    "HIUDDPGPolicy": "algorithms.sac.hiu",
-    "HIUSACPolicy": "algorithms.sac.hiu",
-    "ICVFPolicy": "algorithms.icvf.policy",
-    "InputError": "errors",
-    "MDGPSPolicy": "algorithms.gps.policy",
-    "OCARLPolicy": "algorithms.ppo.variants",
-    "ObjectCentricPPOPolicy": "algorithms.ppo.policy",
-    "SACPolicy": "algorithms.sac.sac",
-    "SMORLPolicy": "algorithms.ppo.variants",
-    "ShapedCollector": "envs.shaping",
-    "SkillPriorSACPolicy": "algorithms.skills.sac",
-    "SkillVAEPolicy": "algorithms.skills.vae",
-    "SkillVectorEnv": "envs.skills",
-    "SubtaskEnv": "envs.subtasks",
-    "SubtaskRewards": "envs.subtasks",
-    "TDMPCPolicy": "algorithms.tdmpc.policy",
-    "TDMPCPriorPolicy": "algorithms.tdmpc.prior",
-    "UniformVectorReplayBuffer": "host.buffer",
-    "action_cost": "algorithms.gps.costs",
-    "condition_report": "algorithms.gps.report",
-    "discover_objects": "algorithms.ppo.discovery",
-    "export": "runs.export",
-    "load": "runs.load",
-    "load_episodes": "data.load",
-    "plot_value": "runs.value_picture",
-    "resumable": "runs.resume.callbacks",
-    "seed_replay": "algorithms.skills.seeding",
-    "state_cost": "algorithms.gps.costs",
-    "time_weight": "algorithms.gps.costs",
-}
-__all__ = sorted(_HOMES)
+# Imported on first use, so that `--help` does not wait for torch. The families' names are in the registry.
+_SHARED = [
+    "api.evaluate",
+    "api.train",
+    "algorithms.common.seeding.seed_replay",
+    "data.episodes.Episode",
+    "data.episodes.Episodes",
+    "data.load.load_episodes",
+    "envs.checked.CheckedEnv",
+    "envs.conditions.Conditions",
+    "envs.features.FeatureVectorEnv",
+    "envs.shaping.GoalPotential",
+    "envs.shaping.ShapedCollector",
+    "envs.skills.SkillVectorEnv",
+    "envs.subtasks.SubtaskEnv",
+    "envs.subtasks.SubtaskRewards",
+    "errors.InputError",
+    "host.buffer.UniformVectorReplayBuffer",
+    "nn.adapters.EncoderExtractor",
+    "nn.adapters.EncoderNet",
+    "runs.agent.Agent",
+    "runs.export.export",
+    "runs.load.load",
+    "runs.resume.callbacks.resumable",
+    "registry.register",
+]
+_PATHS = {path.rpartition(".")[2]: f"{__name__}.{path}" for path in _SHARED} | public_names()
+__all__ = sorted(_PATHS)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _PATHS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module, _, attribute = _PATHS[name].rpartition(".")
+    return getattr(import_module(module), attribute)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,7 @@
-"""The `tianshou-ext` command: parse the arguments, call one function, print."""
+"""The `tianshou-ext` command: parse the arguments, call one function, print.
+
+Functions are named and not imported, so that torch loads only once the options are known to be sound.
+"""
 
 import argparse
 import json
@@ -9,14 +12,17 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
 from pkgutil import resolve_name
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from tianshou_ext import __version__
+from tianshou_ext import registry
+from tianshou_ext.commands.sweep import plan_sweep, run_sweep
+from tianshou_ext.core.summary import summary_of
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import Interrupted, stoppable
-from tianshou_ext.recipes.parsing import RECIPES, parse_recipe, train
-from tianshou_ext.recipes.sweep import plan_sweep, run_sweep
 from tianshou_ext.runs.config import DataConfig
+from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.options import merge, parse_flags
+from tianshou_ext.version import __version__
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,8 +45,8 @@ def _parser() -> argparse.ArgumentParser:
 
     training = commands.add_parser("train", help="train a recipe into a run folder, or go on with it")
     recipes = training.add_subparsers(dest="recipe", required=True)
-    for name, (config, _) in RECIPES.items():
-        recipes.add_parser(name, help=config.__doc__, add_help=False)
+    for name in registry.recipes():
+        recipes.add_parser(name, help=registry.config_class(name).__doc__, add_help=False)
 
     sweep = commands.add_parser(
         "sweep",
@@ -48,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Other options are the recipe's, and go to every run. In them, {seed} stands for its seed.",
         allow_abbrev=False,
     )
-    sweep.add_argument("recipe", choices=RECIPES, metavar="RECIPE")
+    sweep.add_argument("recipe", choices=list(registry.recipes()), metavar="RECIPE")
     sweep.add_argument("--out", required=True, help="the folder to hold the run folders")
     sweep.add_argument("--seeds", nargs="+", default=["0"], metavar="N", help="such as 0 1 2, or 0-9")
     sweep.add_argument(
@@ -95,28 +101,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _describe(result: dict[str, Any]) -> str:
-    parts = [f"success {result['success']:.2f}"] if "success" in result else []
-    if "success_last" in result:
-        parts[0] += f" ({result['success_last']:.2f} at the last step)"
-    if "return" in result:
-        parts += [
-            f"return {result['return']:.4g} ± {result['return_std']:.2g}",
-            f"length {result['length']:.0f}",
-        ]
-    parts += [f"{name.replace('_', ' ')} {x:.4g}" for name, x in result.items() if name.endswith("_return")]
-    if "spread" in result:
-        parts.append(f"spread {result['spread']:.2f}")
-    if result.get("detector") == "Oracle":
-        parts.append("with the oracle's true labels")
-    parts += [f"validation {name} {value:.3g}" for name, value in result.get("validation", {}).items()]
-    return ", ".join(parts)
-
-
-def _train(args: argparse.Namespace, options: list[str]) -> str:
-    config, folder = parse_recipe(args.recipe, options)
-    finished = folder.check(asdict(config))
-    summary = _describe(train(config, folder)) or "done"
+def _train(args: argparse.Namespace, flags: list[str]) -> str:
+    options = parse_flags(args.recipe, flags)
+    folder = RunFolder(options.pop("out"))
+    finished = folder.check(asdict(merge(args.recipe, options)))
+    summary = "\n".join(
+        resolve_name("tianshou_ext.api:train")(args.recipe, out=folder.path, **options).summary
+    )
     return f"{folder.path} is already finished: {summary}" if finished else f"{folder.path}: {summary}"
 
 
@@ -125,13 +116,13 @@ def _sweep(args: argparse.Namespace, options: list[str]) -> str:
     failed = 0
     for path, state, outcome in run_sweep(runs, args.address, args.workers):
         failed += state == "failed"
-        print(f"{path} {state}: {outcome if state == 'failed' else _describe(outcome)}", flush=True)
+        print(f"{path} {state}: {outcome if state == 'failed' else summary_of(outcome)[0]}", flush=True)
     require(not failed, f"{failed} of {len(runs)} runs failed: the same command tries those again")
     return f"To compare the runs: tianshou-ext plot {shlex.quote(args.out)} --out curves.png"
 
 
 def _demo(args: argparse.Namespace) -> str:
-    return resolve_name("tianshou_ext.recipes.demo:run_demo")(args.out, args.seed)
+    return resolve_name("tianshou_ext.commands.demo:run_demo")(args.out, args.seed)
 
 
 def _plot(args: argparse.Namespace) -> str:
@@ -143,21 +134,23 @@ def _export(args: argparse.Namespace) -> str:
 
 
 def _inspect(args: argparse.Namespace) -> str:
-    inspection = import_module("tianshou_ext.recipes.inspection")
+    inspection = import_module("tianshou_ext.commands.inspect")
     data = DataConfig(**{name: getattr(args, name) for name in vars(DataConfig())})
     summary = inspection.inspect_data(data, args.env, args.env_kwargs)
     return json.dumps(summary) if args.json else inspection.describe_data(summary)
 
 
 def _eval(args: argparse.Namespace) -> str:
-    result = resolve_name("tianshou_ext.runs.evaluation:evaluate_run")(
-        args.run, args.env, args.episodes, args.seed, args.deterministic, args.env_kwargs, args.video
-    )
+    options = {name: value for name, value in vars(args).items() if name not in ("command", "json")}
+    result = resolve_name("tianshou_ext.api:evaluate")(**options)
     if args.json:
         return json.dumps(result)
-    if "random" in result:
-        return f"skill prior:    {_describe(result)}\nrandom actions: {_describe(result['random'])}"
-    return f"{args.episodes} episodes: {_describe(result)}"
+    lines = result.summary
+    return f"{args.episodes} episodes: {lines[0]}" if len(lines) == 1 else "\n".join(lines)
+
+
+WITH_RECIPE_OPTIONS = {"train": _train, "sweep": _sweep}
+OTHERS = {"demo": _demo, "plot": _plot, "export": _export, "inspect": _inspect, "eval": _eval}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -165,20 +158,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(), stoppable():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            args, options = parser.parse_known_args(arguments)
-            if (command := args.command) in ("train", "sweep"):
-                print({"train": _train, "sweep": _sweep}[command](args, options))
+            args, flags = parser.parse_known_args(arguments)
+            command = args.command
+            if command in WITH_RECIPE_OPTIONS:
+                print(WITH_RECIPE_OPTIONS[command](args, flags))
             else:
-                parser.parse_args(arguments)  # these take no options of a recipe
-                others = {"demo": _demo, "plot": _plot, "export": _export, "inspect": _inspect, "eval": _eval}
-                print(others[command](args))
+                print(OTHERS[command](parser.parse_args(arguments)))
     except (InputError, OSError, FloatingPointError) as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
     except Interrupted as stop:
-        hint = ": to resume, run the same command with the same --out" * (
-            command in ("train", "sweep", "demo")
-        )
-        print(f"{stop}{hint}", file=sys.stderr)
+        message = str(stop)
+        if command in ("train", "sweep", "demo"):
+            message += ": to resume, run the same command with the same --out"
+        print(message, file=sys.stderr)
         return stop.exit_status
     return 0

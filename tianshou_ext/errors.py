@@ -6,6 +6,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Literal, get_args, get_origin, get_type_hints
 
+Names = list[str] | tuple[str, ...]
+
 
 class InputError(ValueError):
     """Something the user can mend. The message is one line and names the cause."""
@@ -23,7 +25,9 @@ def describe_error(error: BaseException) -> str:
     return what if isinstance(error, SyntaxError) else f"{what} ({place.filename}, line {place.lineno})"
 
 
-def check_options(options: object, *, positive: str = "", non_negative: str = "", fraction: str = "") -> None:
+def check_options(
+    options: object, *, positive: Names = (), non_negative: Names = (), fraction: Names = ()
+) -> None:
     """Check a dataclass: its `Literal` fields, and the ranges of the fields named (None always passes)."""
     for name, hint in get_type_hints(type(options)).items():
         if get_origin(hint) is Literal:
@@ -34,7 +38,7 @@ def check_options(options: object, *, positive: str = "", non_negative: str = ""
         (non_negative, "0 or more", lambda x: 0 <= x < math.inf),
         (fraction, "between 0 and 1", lambda x: 0 <= x <= 1),
     ):
-        for name in names.split():
+        for name in names:
             value = getattr(options, name)
             numbers = value if isinstance(value, list | tuple) else [value]
             require(value is None or all(map(holds, numbers)), f"{name} must be {wanted}, not {value}")

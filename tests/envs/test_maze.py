@@ -8,10 +8,10 @@ import pytest
 
 import tianshou_ext as ext
 from tianshou_ext.cli import main
+from tianshou_ext.commands import demo, demo_picture
 from tianshou_ext.envs.maze import GOAL, START, Maze
 from tianshou_ext.envs.maze_demos import save_demonstrations
 from tianshou_ext.errors import import_extra
-from tianshou_ext.recipes import demo, demo_picture
 
 
 def test_it_is_the_large_point_maze_step_for_step():
@@ -41,12 +41,11 @@ def test_a_missing_extra_names_the_command_that_installs_it():
 def test_the_demo_runs_every_stage(tmp_path, monkeypatch, capsys):
     small = {"final_episodes": 1, "progress": False}
     monkeypatch.setattr(demo, "save_demonstrations", partial(save_demonstrations, steps=600))
-    monkeypatch.setattr(demo, "SkillsRecipe", partial(demo.SkillsRecipe, steps=10, **small))
-    monkeypatch.setattr(demo, "ICVFRecipe", partial(demo.ICVFRecipe, steps=10, **small))
-    monkeypatch.setattr(
-        demo, "SkillTDMPCRecipe", partial(demo.SkillTDMPCRecipe, eval_episodes=1, eval_every=400, **small)
-    )
-    monkeypatch.setattr(demo, "UNTIL_SOLVED", {"steps": 400})
+    online = {"steps": 400, "eval_every": 400, "eval_episodes": 1}
+    for recipe in demo.OPTIONS:
+        monkeypatch.setitem(
+            demo.OPTIONS, recipe, small | (online if recipe == "skill-tdmpc" else {"steps": 10})
+        )
     monkeypatch.setattr(demo_picture, "EPISODES", 1)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

@@ -17,14 +17,16 @@ import yaml
 import tianshou_ext as ext
 from tests.cases import same, weights
 from tests.commands import LINE, PPO, SPLIT, SPRITES, run
-from tests.families import RUNS
+from tests.families import OFFLINE, RUNS
 from tests.tasks import save_line_demonstrations
-from tianshou_ext.cli import parse_recipe
+from tianshou_ext import registry
 from tianshou_ext.core.policy import configure
-from tianshou_ext.recipes.presets import PRESETS, policy_options
+from tianshou_ext.runs.options import merge, parse_flags, policy_options
 from tianshou_ext.runs.resume.state import TrainingState
 
 pytestmark = pytest.mark.usefixtures("among_runs")
+
+PRESETS = {recipe: registry.presets(recipe) for recipe in RUNS if registry.presets(recipe)}
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -165,9 +167,9 @@ def test_a_run_that_fails_at_once_leaves_its_folder_free(capsys):
     ("recipe", "preset"), [(recipe, name) for recipe in PRESETS for name in PRESETS[recipe]]
 )
 def test_a_preset_sets_defaults_that_options_override(recipe, preset):
-    config, _ = parse_recipe(
-        recipe, shlex.split(f"{RUNS[recipe]} --preset {preset} --steps 99999 --out x")[1:]
-    )
+    options = parse_flags(recipe, shlex.split(f"{RUNS[recipe]} --preset {preset} --steps 99999 --out x")[1:])
+    del options["out"]
+    config = merge(recipe, options)
     assert config.steps == 99999
     for path, value in PRESETS[recipe][preset].items():
         if path.startswith("policy."):
@@ -175,10 +177,10 @@ def test_a_preset_sets_defaults_that_options_override(recipe, preset):
     configure(type(config.policy), policy_options(recipe, preset))
 
 
-@pytest.mark.parametrize("recipe", RUNS)
+@pytest.mark.parametrize("recipe", PRESETS)
 def test_the_papers_settings_train(recipe):
     online = "--steps 24 --warmup-steps 12 --updates-per-decision 1"
-    if recipe in ("skills", "icvf"):
+    if recipe in OFFLINE:
         online = "--steps 2"
     if recipe in ("ppo", "ocarl", "rrl", "smorl", "mdgps"):
         online = "" if recipe == "mdgps" else "--rollout-steps 2 --steps 64 --eval-every 64"

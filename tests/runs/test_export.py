@@ -14,7 +14,6 @@ from tests.skills.cases import new_skill_sac, new_skills, trained_skills
 from tests.tasks import DictLine, PixelLine, Spot, line_demonstrations
 from tianshou_ext.envs.make import make_env
 from tianshou_ext.nn.observations import leaves
-from tianshou_ext.runs import graphs
 from tianshou_ext.runs.folder import RunFolder
 
 
@@ -76,7 +75,7 @@ def test_other_observations_and_actions(new, new_env, tmp_path):
 
 def test_a_model_that_differs_from_the_agent_is_not_written(tmp_path, monkeypatch):
     train(new_sac(encoder=nn.Linear(2, 4))).save(tmp_path / "policy.pt")
-    monkeypatch.setattr(graphs, "in_units", lambda policy, act: act)
+    monkeypatch.setattr(ext.SACPolicy, "traced_map_action", lambda policy, act: act)
     with pytest.raises(ext.InputError, match="differs from the agent"):
         ext.export(tmp_path / "policy.pt", tmp_path / "policy.onnx", encoder=nn.Linear(2, 4))
     assert not (tmp_path / "policy.onnx").exists()

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.commands import LINE, run
+from tests.families import OFFLINE, RUNS
 from tianshou_ext.runs.comparison import aligned_curves, find_runs, group, interquartile_mean
 
 
@@ -96,8 +97,8 @@ def test_a_label_stays_text():
 
 def test_real_runs_of_every_recipe(trained, capsys):
     assert run(f"plot {trained} --out all.png all.csv") == 0
-    assert len(pd.read_csv("all.csv")) == 12
-    assert capsys.readouterr().out.count("left out, as it has no eval/return") == 2
+    assert len(pd.read_csv("all.csv")) == len(RUNS) - len(OFFLINE)
+    assert capsys.readouterr().out.count("left out, as it has no eval/return") == len(OFFLINE)
     assert run(f"plot {trained}/skills --out skills.md") == 0
     assert "validation/loss" in Path("skills.md").read_text()
 

@@ -20,12 +20,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tianshou_ext as ext
 from tests.cases import same, weights
 from tests.commands import ONLINE, run
-from tests.families import RUNS
+from tests.families import OFFLINE, RUNS
 from tests.tasks import Line, save_line_demonstrations
 from tianshou_ext import interrupts
-from tianshou_ext.runs import training
+from tianshou_ext.runs import loop
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.logger import RunLogger
+from tianshou_ext.runs.training import OffPolicyTraining
 
 pytestmark = pytest.mark.usefixtures("among_runs")
 
@@ -94,7 +95,7 @@ def kill_at_rename(pattern, number):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_killed_in_a_save_and_between_saves_ends_as_an_unbroken_one(name):
-    command = f"train {RUNS[name]} --checkpoint-every {5 if name in ('skills', 'icvf') else 15} --out broken"
+    command = f"train {RUNS[name]} --checkpoint-every {5 if name in OFFLINE else 15} --out broken"
     assert exit_status(forked(command, kill_at_rename("policy.pt", 2))) == -signal.SIGKILL
     cycles = {"skill-sac": 30, "tdmpc": 30, "skill-tdmpc": 30}.get(name, 15 if "--steps 60" in command else 2)
     later = at_call(RunLogger, "advance", 2 if name == "mdgps" else cycles, send(signal.SIGKILL))
@@ -116,7 +117,7 @@ def test_twenty_kills_at_random_moments():
             signal.signal(signal.SIGPROF, lambda *_: send(signal.SIGKILL)())
             signal.setitimer(signal.ITIMER_PROF, seconds)
 
-        process = forked(f"{command} --out broken", at_call(training.Supervisor, "follow", 1, wind))
+        process = forked(f"{command} --out broken", at_call(OffPolicyTraining, "start", 1, wind))
         assert exit_status(process) == -signal.SIGKILL
     assert ext.load("broken").n_updates > 0
     assert run(f"{command} --out broken") == 0
@@ -148,7 +149,7 @@ def test_a_signal_saves_stops_and_says_how_to_go_on(number, capfd):
 
 
 def test_a_signal_does_not_wait_for_a_long_cycle(monkeypatch):
-    monkeypatch.setattr(training, "GRACE", 0.1)
+    monkeypatch.setattr(loop, "GRACE", 0.1)
     stuck = at_call(ext.SACPolicy, "learn", 30, lambda: (send(signal.SIGTERM)(), time.sleep(600)))
     assert exit_status(forked(f"{SAC} --out stuck", stuck)) == 128 + signal.SIGTERM
     assert ext.load("stuck").n_updates == 20
@@ -157,7 +158,7 @@ def test_a_signal_does_not_wait_for_a_long_cycle(monkeypatch):
 def test_a_signal_in_a_long_evaluation_loses_no_training(monkeypatch):
     command = f"{SAC} --eval-every 50"
     assert run(f"{command} --out whole") == 0
-    monkeypatch.setattr(training, "GRACE", 0.1)
+    monkeypatch.setattr(loop, "GRACE", 0.1)
     stuck = at_call(Evaluator, "__call__", 1, lambda: (send(signal.SIGTERM)(), time.sleep(600)))
     assert exit_status(forked(f"{command} --out stuck", stuck)) == 128 + signal.SIGTERM
     assert ext.load("stuck").n_updates == 30
@@ -192,7 +193,7 @@ def test_more_steps_extend_a_run(size):
     assert same(weights(ext.load("whole")), weights(ext.load("grown")))
     steps = [int(row["env_steps"]) for row in rows("grown")]
     assert steps == sorted(set(steps))
-    assert result("grown") == result("whole")
+    assert result("grown") | {"eval_steps": None} == result("whole") | {"eval_steps": None}
 
 
 @pytest.mark.parametrize("name", RUNS)

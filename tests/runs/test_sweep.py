@@ -12,7 +12,7 @@ import pytest
 import tianshou_ext as ext
 from tests.cases import same, weights
 from tests.commands import ONLINE, run
-from tianshou_ext.recipes import sweep
+from tianshou_ext.commands import sweep
 
 SET_UP = 'ip link set lo up && SWEEP_PID=$$ exec "$@"'
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", SET_UP, "sh"]
@@ -79,10 +79,10 @@ def test_a_stopped_sweep_lets_its_runs_save(isolated):
 def test_a_plan_has_every_combination_in_a_folder_of_its_own():
     grid = ["policy.hidden=[8,8],[4]", "data=../a/{seed}.npz"]
     runs = sweep.plan_sweep("icvf", "out", ["0-1", "7"], grid, ["--policy.lr", "1e-3"])
-    assert [(c.policy.hidden, c.data, c.seed) for c, _ in runs] == [
+    assert [(c.policy.hidden, c.data, c.seed) for _, c, _ in runs] == [
         (hidden, f"../a/{seed}.npz", seed) for hidden in ([8, 8], [4]) for seed in (0, 1, 7)
     ]
-    assert all(len(folder.path.parts) == 4 and ".." not in folder.path.parts for _, folder in runs)
+    assert all(len(folder.path.parts) == 4 and ".." not in folder.path.parts for *_, folder in runs)
 
 
 @pytest.mark.parametrize(

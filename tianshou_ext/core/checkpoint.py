@@ -65,6 +65,10 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
+def shapes_of(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in weights.items()}
+
+
 def space_to_data(space: gym.Space) -> dict[str, Any]:
     """A Discrete, a Box, or the Boxes of a Dict: no policy reads the other parts."""
     if isinstance(space, gym.spaces.Discrete):

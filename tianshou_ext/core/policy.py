@@ -14,10 +14,13 @@ from tianshou.data import Batch
 from tianshou.env import BaseVectorEnv
 from torch import Tensor, nn
 
+from tianshou_ext import registry
 from tianshou_ext.compat import keep_old_names
 from tianshou_ext.core.checkpoint import space_to_data, write_checkpoint
+from tianshou_ext.core.graph import Graph
+from tianshou_ext.core.summary import describe_result
 from tianshou_ext.envs.checked import CheckedEnv
-from tianshou_ext.envs.skills import SKILL_STEPS, Skills, SkillVectorEnv, check_action_space
+from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
@@ -55,6 +58,8 @@ class Learner(nn.Module):
     # Sub-modules that the trainer's `train()` must not reach: frozen parts and target networks.
     always_eval: ClassVar[tuple[str, ...]] = ()
 
+    acts: ClassVar[bool] = True  # False for a model without an actor
+
     bounds_from_data = False
     config: Any
     observations: ObservationPreprocessor
@@ -63,13 +68,15 @@ class Learner(nn.Module):
     n_updates: Tensor
     lr_scheduler: Any
     is_within_training_step: bool
+    action_scaling: bool
+    action_bound_method: str | None
+    map_action: Callable[[np.ndarray], np.ndarray]
 
     def __init__(self, networks: dict[str, nn.Module | None], **spaces_and_scaling: Any) -> None:
         """`networks` holds the constructor's arguments through which a user may give their own."""
         super().__init__(**spaces_and_scaling)
         self.custom_networks = [name for name, network in networks.items() if network is not None]
         self.register_buffer("n_updates", torch.zeros((), dtype=torch.long))
-        self._lacks_wrapper = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -89,23 +96,22 @@ class Learner(nn.Module):
     def tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.n_updates.device)
 
-    # Acting
+    # Environments
 
     @property
-    def low_level(self) -> Skills | None:
-        """What turns this policy's decisions into actions, unless they are actions already."""
-        return None
+    def steps_per_action(self) -> int:
+        """The environment steps that one step of the collector takes, at most."""
+        return 1
 
     @property
     def frame_preprocessor(self) -> ObservationPreprocessor:
         """The reader of one observation, as the environment gives it."""
-        return self.low_level.frame_preprocessor if isinstance(self.low_level, Learner) else self.observations
+        return self.observations
 
     def check_env(self, env: gym.Env) -> None:
         """Raise unless the spaces of `env` are those that this policy was made for."""
         self.frame_preprocessor.check_space(env.observation_space)
-        acting = self.low_level or self
-        check_action_space(acting.action_space, env.action_space, acting.bounds_from_data)
+        check_action_space(self.action_space, env.action_space, self.bounds_from_data)
 
     @property
     def info_keys(self) -> tuple[str, ...]:
@@ -117,60 +123,85 @@ class Learner(nn.Module):
         return CheckedEnv(env, self.frame_preprocessor.keys, (*self.info_keys, *info_keys))
 
     def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
-        """`envs` as this policy needs them: inside a `SkillVectorEnv` if it has a low level."""
-        return envs if self.low_level is None else SkillVectorEnv(envs, self.low_level)
+        """`envs` inside any wrapper that this policy needs."""
+        return envs
 
-    def extra_evaluations(self, env: gym.Env) -> dict[str, tuple["Learner", Callable[[gym.Env], gym.Env]]]:
-        """What else an evaluation should report, by name: a policy, and the wrapper that makes its task."""
-        return {}
+    # Acting
 
     def select_action(
         self, obs: Any, state: Batch | None, deterministic: bool
     ) -> tuple[Tensor, Batch | None]:
-        """Decisions [N, A] before `map_action`, and the state for the next call; zeros mean a new episode."""
+        """Actions [N, A] before `map_action`, and the state for the next call; zeros mean a new episode."""
         raise NotImplementedError
 
     def deterministic_action(self, obs: Any) -> Tensor:
-        """The decisions [N, A] of the actor alone, without noise. It uses only tensors, for export."""
+        """The actions [N, A] of the actor alone, without noise. It uses only tensors, for export."""
         raise NotImplementedError
 
-    def acts_deterministically(self, asked: bool | None) -> bool:
+    def acts_deterministically(self, requested: bool | None) -> bool:
         by_default = not self.is_within_training_step and self.config.deterministic_eval
-        return by_default if asked is None else asked
+        return by_default if requested is None else requested
 
     @torch.no_grad()
     def forward(
         self, batch: Batch, state: Batch | None = None, deterministic: bool | None = None, **kwargs: Any
     ) -> Batch:
-        self._lacks_wrapper = self.low_level is not None and "info" in batch and SKILL_STEPS not in batch.info
         act, state = self.select_action(batch.obs, state, self.acts_deterministically(deterministic))
         return Batch(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=state)
 
-    def map_action(self, act: np.ndarray) -> np.ndarray:
-        # Checked here, just before a collector steps, so that `forward` can be called on any batch.
-        self._require_wrapper(not self._lacks_wrapper)
-        return super().map_action(act)  # type: ignore[misc]
-
-    def map_action_inverse(self, act: np.ndarray) -> np.ndarray:
-        self._require_wrapper(self.low_level is None or np.shape(act)[1:] == self.action_space.shape)
-        return super().map_action_inverse(act)  # type: ignore[misc]
+    def next_action(self, obs: np.ndarray, state: Any, deterministic: bool | None) -> tuple[np.ndarray, Any]:
+        """For `Agent`: actions in the environment's units, and the next state. An episode's first is None."""
+        result = self.eval()(Batch(obs=obs), state, deterministic=deterministic)
+        return self.map_action(result.act), result.state
 
     def compute_action(self, obs: Any, info: Any = None, state: Batch | None = None) -> np.ndarray:
-        """One decision for one observation, dicts included. `Agent` carries state and runs skills too."""
+        """One action for one observation, dicts included. `Agent` carries state and runs skills too."""
         return self.map_action(self(Batch(obs=np.array([obs])), state).act)[0]
 
-    def check_replay(self, batch: Batch) -> None:
-        """Refuse rows that were collected, perhaps at random, without the wrapper."""
-        self._require_wrapper(
-            self.low_level is None or "env_id" not in batch.info or SKILL_STEPS in batch.info
-        )
+    # Evaluating
 
-    def _require_wrapper(self, wrapped: bool) -> None:
-        if not wrapped:
-            raise InputError(
-                f"a step of {type(self).__name__} is several steps of the environment, but these "
-                "environments lack the skill wrapper: use SkillVectorEnv(envs, skills), or policy.wrap(envs)"
-            )
+    def validate(self) -> dict[str, float]:
+        """For an offline policy, measures on held-out data. The lowest `loss` marks the best checkpoint."""
+        return {}
+
+    def extra_evaluations(self, env: gym.Env) -> dict[str, tuple["Learner", Callable[[gym.Env], gym.Env]]]:
+        """What else an evaluation should play, by name: a policy, and the wrapper that makes its task."""
+        return {}
+
+    def report(self, evaluator: Any, episodes: int, seed: int) -> dict[str, Any]:
+        """What `tianshou_ext.evaluate` returns, given this policy's `Evaluator`."""
+        return evaluator(episodes, seed)
+
+    def summary(self, result: dict[str, Any]) -> list[str]:
+        """The lines to print for a run's result, or for a `report`."""
+        return [describe_result(result)]
+
+    # Exporting
+
+    def graph(self) -> Graph:
+        """What `export` traces. The policy is a copy, and may be changed to make it fit."""
+        return Graph(self)
+
+    def initial_state(self) -> dict[str, np.ndarray]:
+        """What an exported model carries from step to step, by name: zeros, with a first axis of 1."""
+        return {}
+
+    def traced_step(
+        self, obs: dict[str, Tensor], state: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """A deterministic `next_action` for one observation, by path. It may not branch on a tensor."""
+        return self.traced_map_action(self.deterministic_action(obs)), {}
+
+    def traced_map_action(self, act: Tensor) -> Tensor:
+        """`map_action` for one action, on tensors."""
+        space: Any = self.action_space
+        if isinstance(space, gym.spaces.Discrete):
+            return act + int(space.start)
+        low, high = (torch.tensor(bound, dtype=torch.float32) for bound in (space.low, space.high))
+        act = act.reshape(1, *space.shape)
+        act = act.tanh() if self.action_bound_method == "tanh" else act
+        act = low + (high - low) * (act + 1) / 2 if self.action_scaling else act
+        return act.maximum(low).minimum(high)
 
     # Saving
 
@@ -178,7 +209,9 @@ class Learner(nn.Module):
         """Plain data from which `load` calls the constructor again."""
         return {
             "policy": next(
-                c.__name__ for c in type(self).__mro__ if c.__module__.startswith("tianshou_ext.")
+                kind.__name__
+                for kind in type(self).__mro__
+                if kind is Learner or registry.is_registered(kind)
             ),
             "options": asdict(self.config),
             "own_networks": self.custom_networks,
@@ -186,7 +219,7 @@ class Learner(nn.Module):
         }
 
     def _constructor_args(self) -> dict[str, Any]:
-        """The constructor's other arguments: `spaces`, or the blueprints of other `policies`."""
+        """The constructor's other arguments: `spaces`, or the specs of other `policies`."""
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
         return {"spaces": {name: space_to_data(space) for name, space in spaces.items()}}
 
@@ -207,6 +240,10 @@ class Learner(nn.Module):
         self.load_state_dict(contents["weights"])
         for name, optim in self.optimizers().items():
             optim.load_state_dict(contents["optimizers"][name])
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Take another run's weights, normalisers and counters, for `--init`. The optimisers start anew."""
+        self.load_state_dict(weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write weights, normalisers, optimisers, options and spaces, for `tianshou_ext.load`."""

@@ -2,6 +2,7 @@
 
 import sys
 import zlib
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -16,14 +17,15 @@ from tianshou_ext.errors import InputError, describe_error, require
 UNDECLARED_STEP_LIMIT = 10_000
 
 
-def make_env(name: str, options: dict[str, Any] | None = None) -> gym.Env:
-    """From a Gymnasium id, "module:id" (the module registers the id) or "module:factory".
+def make_env(source: str | Callable[..., gym.Env], options: dict[str, Any] | None = None) -> gym.Env:
+    """From a Gymnasium id, "module:id" (the module registers the id), "module:factory" or a function.
 
     The module may also be given as its file, as in "tasks/my_env.py:make".
     """
+    name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
     require(not name.endswith(".py"), f"name the function that makes the environment, as in {name}:make")
     try:
-        env = _make(name, options or {})
+        env = _make(source, options or {}) if isinstance(source, str) else source(**options or {})
     except (gym.error.Error, ImportError, InputError) as error:
         raise InputError(f"cannot make the environment {name!r}: {error}") from None
     except Exception as error:

@@ -35,7 +35,7 @@ class GoalPotential:
     zero_at: Literal["far", "goal"] = ShapingConfig.zero_at
 
     def __post_init__(self) -> None:
-        check_options(self, positive="scale")
+        check_options(self, positive=["scale"])
         if not isinstance(self.goal, str) and not callable(self.goal):
             alone = self.model.closeness(self.goal, self.goal).shape == ()
             require(alone, "a fixed goal must be one observation, not a batch")

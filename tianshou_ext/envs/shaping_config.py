@@ -8,7 +8,7 @@ from tianshou_ext.errors import check_options
 GOAL_KEY = "goal_obs"
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ShapingConfig:
     """How --icvf shapes the rewards."""
 
@@ -22,4 +22,4 @@ class ShapingConfig:
     """Discount the next potential as the learner does, which provably keeps the best policy as it is."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive="scale")
+        check_options(self, positive=["scale"])

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
+from torch import Tensor
 
 from tianshou_ext.errors import require
 from tianshou_ext.host.spaces import action_space_of, env_ids
@@ -14,7 +15,7 @@ SKILL_STEPS = "skill_steps"
 
 
 class Skills(Protocol):
-    """Turns one decision into `horizon` actions. Arrays have the environments on their first axis."""
+    """Turns one skill into `horizon` actions. Arrays have the environments on their first axis."""
 
     horizon: int
     frames: int
@@ -27,6 +28,14 @@ class Skills(Protocol):
 
     def skill_action(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
         """The actions, in the environment's units, for step `step` [N] of the skills begun as `plan`."""
+
+    def blank_plan(self) -> dict[str, np.ndarray]:
+        """Zeros for one plan, under its name in an exported model."""
+
+    def traced_skill_action(
+        self, obs: Any, skill: Tensor, plan: Tensor, step: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """For export, on tensors: the action, and the plan, which is `skill`'s if `step` is 0."""
 
 
 @dataclass
@@ -47,12 +56,14 @@ class ActionRepeat:
     def skill_action(self, obs: Any, plan: np.ndarray, step: np.ndarray) -> np.ndarray:
         return plan
 
+    def blank_plan(self) -> dict[str, np.ndarray]:
+        return {"skill": np.zeros((1, *self.skill_space.shape), np.float32)}
 
-def stack_frames(skills: Skills, previous: np.ndarray, current: np.ndarray) -> np.ndarray:
-    """What `skills` and a policy above them see: the observations, or with two frames, pairs of them."""
-    if skills.frames == 1:
-        return current
-    return np.array([{"previous": a, "current": b} for a, b in zip(previous, current, strict=True)])
+    def traced_skill_action(
+        self, obs: Any, skill: Tensor, plan: Tensor, step: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        plan = plan.where(step > 0, skill)
+        return plan, plan
 
 
 def stacked_space(space: gym.Space, frames: int) -> gym.Space:
@@ -129,4 +140,8 @@ class SkillVectorEnv(VectorEnvWrapper):
         return self._frames(ids), total, terminated, truncated, info
 
     def _frames(self, ids: np.ndarray) -> np.ndarray:
-        return stack_frames(self.skills, self._previous[ids], self._current[ids])
+        """What the skills and a policy above them see: observations, or with two frames, pairs of them."""
+        if self.skills.frames == 1:
+            return self._current[ids]
+        pairs = zip(self._previous[ids], self._current[ids], strict=True)
+        return np.array([{"previous": previous, "current": current} for previous, current in pairs])

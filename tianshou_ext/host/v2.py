@@ -78,8 +78,9 @@ class _Bridge(Policy, _OwnPolicy):
     def _postprocess_batch(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
         self.post_process_fn(batch, buffer, indices)
 
-    def _update_with_batch(self, batch: Batch, **on_policy: Any) -> TrainingStats:
-        return self.learn(batch, **on_policy)
+    @property
+    def _update_with_batch(self) -> Callable[..., TrainingStats]:
+        return self.learn
 
 
 class _OnlineTrainer(stock.OnlineTrainer):

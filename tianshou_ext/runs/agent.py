@@ -6,17 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from tianshou.data import Batch
 from torch import nn
 
 from tianshou_ext.core.policy import Learner
-from tianshou_ext.envs.skills import stack_frames
 from tianshou_ext.errors import require
 from tianshou_ext.runs.load import load_to_act
 
 
 class Agent:
-    """Acts in one environment, with no wrapper. It carries the running skill and the planner's state.
+    """Acts in one environment, with no wrapper. It carries the policy's state, such as a running skill.
 
     By default it acts as the run's own evaluation does; `deterministic` overrides that.
     """
@@ -39,29 +37,15 @@ class Agent:
 
     def reset(self) -> None:
         """Call at the start of every episode."""
-        self._step = 0
-        self._state: Batch | None = None
-        self._previous = self._plan = np.empty(0)
+        self._state: Any = None
 
     def act(self, obs: Any, *, deterministic: bool | None = None) -> np.ndarray:
         """One observation as the environment gives it, to one action in the environment's units."""
         deterministic = self.deterministic if deterministic is None else deterministic
         current = np.array([copy.deepcopy(obs)])
         self._check(current)
-        skills = self.policy.low_level
-        if skills is None:
-            return self._decide(current, deterministic)[0]
-        seen = stack_frames(skills, self._previous if self._step else current, current)
-        step = self._step % skills.horizon
-        if step == 0:
-            self._plan = skills.start_skill(seen, self._decide(seen, deterministic))
-        self._previous, self._step = current, self._step + 1
-        return skills.skill_action(seen, self._plan, np.array([step]))[0]
-
-    def _decide(self, obs: np.ndarray, deterministic: bool | None) -> np.ndarray:
-        result = self.policy.eval()(Batch(obs=obs), self._state, deterministic=deterministic)
-        self._state = result.state
-        return self.policy.map_action(result.act)
+        act, self._state = self.policy.next_action(current, self._state, deterministic)
+        return act[0]
 
     def _check(self, obs: np.ndarray) -> None:
         observations = self.policy.frame_preprocessor

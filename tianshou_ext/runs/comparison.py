@@ -14,7 +14,8 @@ import pandas as pd
 from scipy.stats import trim_mean
 
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.runs.folder import FREE_OPTIONS, INPUTS, RunFolder, flattened
+from tianshou_ext.runs.folder import FREE_OPTIONS, RunFolder, flattened
+from tianshou_ext.runs.options import input_options
 
 RESAMPLES = 2000
 
@@ -92,7 +93,7 @@ def _without_seeds(runs: list[Run]) -> list[dict[str, str]]:
         | {name: str(x) for name, x in run.options.items() if name not in ("seed", *FREE_OPTIONS)}
         for run in runs
     ]
-    for name in INPUTS:
+    for name in input_options():
         seeds = defaultdict(set)
         for run in runs:
             seeds[run.options.get(name)].add(run.options.get("seed"))

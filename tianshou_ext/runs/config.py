@@ -1,15 +1,46 @@
 """The options that all recipes share. Nothing here imports torch."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
 
 from tianshou_ext.errors import check_options, require
 
+# Each run takes its environments' seeds from its own block, so runs with different seeds share none.
+SEED_BLOCK, EVAL_SEEDS, FINAL_SEEDS = 10_000, 5_000, 7_500
 
-@dataclass(kw_only=True)
+Preset = dict[str, Any]
+"""Options that replace the defaults, under their names on the command line."""
+
+
+class InputRun(NamedTuple):
+    policy: str | None
+    recipe: str | None
+    gives_env: bool
+
+
+def input_run(
+    policy: str | None, recipe: str | None = None, *, gives_env: bool = False
+) -> dict[str, InputRun]:
+    """The `metadata` of a config's field that names a run folder or a checkpoint.
+
+    Args:
+        policy: the name of the class that it must hold.
+        recipe: in a `PretrainConfig`, the recipe that makes that run from the data if it is not given.
+        gives_env: whether that run's environment is the default.
+    """
+    return {"input_run": InputRun(policy, recipe, gives_env)}
+
+
+def input_runs(kind: type) -> dict[str, InputRun]:
+    return {one.name: one.metadata["input_run"] for one in fields(kind) if "input_run" in one.metadata}
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunConfig:
     """What every run needs."""
 
+    recipe: str = ""
+    """The recipe that these options are for."""
     env: str | None = None
     """A Gymnasium id, or module:factory for your own environment."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
@@ -20,6 +51,8 @@ class RunConfig:
     """Seeds the networks, the sampling and the environments."""
     preset: str | None = None
     """A named set of defaults, such as an original paper's."""
+    init: str | None = field(default=None, metadata=input_run(None))
+    """A run folder or checkpoint whose weights and normalisers this run starts from."""
     batch_size: int = 128
     """Samples in an update."""
     eval_every: int | None = None
@@ -36,11 +69,30 @@ class RunConfig:
     """Show a progress bar."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive="steps batch_size eval_every final_episodes checkpoint_every threads")
+        check_options(
+            self,
+            positive=["steps", "batch_size", "eval_every", "final_episodes", "checkpoint_every", "threads"],
+        )
         require(0 <= self.seed < 2**32, f"seed must be between 0 and 2**32 - 1, not {self.seed}")
 
+    def default_env_kwargs(self, env: str | None) -> dict[str, Any]:
+        """Arguments that this recipe gives the environment `env`, unless `env_kwargs` has others."""
+        return {}
 
-@dataclass(kw_only=True)
+    @property
+    def train_seed(self) -> int:
+        return self.seed * SEED_BLOCK % 2**31
+
+    @property
+    def eval_seed(self) -> int:
+        return self.train_seed + EVAL_SEEDS
+
+    @property
+    def final_seed(self) -> int:
+        return self.train_seed + FINAL_SEEDS
+
+
+@dataclass(frozen=True, kw_only=True)
 class DataConfig:
     """Recorded episodes, and how to read them."""
 
@@ -56,7 +108,7 @@ class DataConfig:
     """Larger data is refused before it is read."""
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class OfflineConfig(DataConfig, RunConfig):
     """A run that learns from recorded episodes."""
 
@@ -68,7 +120,27 @@ class OfflineConfig(DataConfig, RunConfig):
         require(self.data, "this recipe needs --data")
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
+class PretrainConfig(DataConfig, RunConfig):
+    """A run that stands on another, which it first trains on its data unless it is given."""
+
+    pretrain: dict[str, Any] = field(default_factory=dict)
+    """Options for that first run, such as '{"steps": 2000}'."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, run in input_runs(type(self)).items():
+            if run.recipe and getattr(self, name):
+                require(not self.pretrain, f"--pretrain has nothing to train, as --{name} is given")
+            elif run.recipe:
+                require(
+                    self.data,
+                    f"this recipe needs --{name}, a `train {run.recipe}` run, or --data to make one",
+                )
+        require(not {"out", "recipe"} & self.pretrain.keys(), "--pretrain cannot choose a folder or a recipe")
+
+
+@dataclass(frozen=True, kw_only=True)
 class OnlineConfig(RunConfig):
     """A run that learns in an environment."""
 
@@ -83,7 +155,7 @@ class OnlineConfig(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_options(self, positive="n_envs eval_episodes")
+        check_options(self, positive=["n_envs", "eval_episodes"])
 
     @property
     def info_keys(self) -> tuple[str, ...]:
@@ -91,7 +163,7 @@ class OnlineConfig(RunConfig):
         return ()
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class OnPolicyConfig(OnlineConfig):
     """A run that learns from fresh rollouts."""
 
@@ -104,28 +176,34 @@ class OnPolicyConfig(OnlineConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_options(self, positive="rollout_steps repeat")
+        check_options(self, positive=["rollout_steps", "repeat"])
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(OnlineConfig):
     """A run that learns from its own replay."""
 
     updates_per_decision: float = 1.0
-    """Updates for each row collected: a skill, or an action with its repeats."""
+    """Updates for each transition collected: a skill, or an action with its repeats."""
     warmup_steps: int | None = None
     """Environment steps before the first update. Default: 500 decisions, or a quarter of a small budget."""
     warmup_updates: int = 0
     """Updates made at once when the warm-up ends."""
     buffer_size: int = 1_000_000
-    """Rows of replay, at most."""
+    """Transitions of replay, at most."""
     prioritized: bool = False
-    """Replay rows by their last error (exponent 0.6, correction 0.4)."""
+    """Replay transitions by their last error (exponent 0.6, correction 0.4)."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_options(
             self,
-            positive="updates_per_decision buffer_size",
-            non_negative="warmup_steps warmup_updates",
+            positive=["updates_per_decision", "buffer_size"],
+            non_negative=["warmup_steps", "warmup_updates"],
+        )
+
+    def warmup(self, steps_per_action: int = 1) -> int:
+        """`warmup_steps`, or its default."""
+        return (
+            min(500 * steps_per_action, self.steps // 4) if self.warmup_steps is None else self.warmup_steps
         )

@@ -10,17 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
-from tianshou_ext.algorithms.tdmpc.policy import LatentPlanner
+from tianshou_ext.core.graph import Graph
 from tianshou_ext.errors import InputError, import_extra, require
 from tianshou_ext.files import replacing
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.agent import Agent
-from tianshou_ext.runs.graphs import Graph, ValueGraph
 from tianshou_ext.runs.load import load_to_act
 
 CHECKED_STEPS, TOLERANCE = 64, 1e-3
-ACTOR_ONLY = "This is TD-MPC's actor, without the planner, and may do worse than the agent."
 
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks: torch.nn.Module) -> str:
@@ -31,17 +28,11 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks:
     require(Path(out).suffix.lower() == ".onnx", f"{out} should end in .onnx")
     runtime = import_extra("onnxruntime", "export")
     import_extra("onnxscript", "export")
-    policy, notes = load_to_act(run, device="cpu", **networks), []
+    policy = load_to_act(run, device="cpu", **networks)
     require(policy.n_updates, f"{run} has made no update yet")
-    if isinstance(policy, LatentPlanner):
-        policy.config.act_with, policy.config.mixed_precision = "actor", False
-        notes.append(ACTOR_ONLY)
-    if getattr(policy.config, "miss_rate", 0):
-        policy.perception.miss_rate = 0
-        notes.append("The detector's simulated misses are left out.")
-    graph = ValueGraph(policy) if isinstance(policy, ICVFPolicy) else Graph(policy)
+    graph = policy.graph()
     model = _traced(graph)
-    model.doc_string = " ".join([f"{type(policy).__name__} of tianshou-ext.", *notes])
+    model.doc_string = " ".join([f"{type(policy).__name__} of tianshou-ext.", *graph.notes])
     content = model.SerializeToString()
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     gap = max(
@@ -54,7 +45,9 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks:
         file.write(content)
     sides = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
     lines = [f"{side}: " + ", ".join(f"{x.name} {x.shape}" for x in ports) for side, ports in sides.items()]
-    return "\n".join([f"{out} is within {gap:.1g} of the agent over {CHECKED_STEPS} steps.", *lines, *notes])
+    return "\n".join(
+        [f"{out} is within {gap:.1g} of the agent over {CHECKED_STEPS} steps.", *lines, *graph.notes]
+    )
 
 
 def _traced(graph: Graph) -> Any:
@@ -75,13 +68,13 @@ def _answers(session: Any, graph: Graph) -> Iterator[tuple[np.ndarray, np.ndarra
     policy, feed, agent = graph.policy, dict(graph.inputs), Agent(graph.policy, deterministic=True)
     rng, names = np.random.default_rng(0), list(feed)
     for _ in range(CHECKED_STEPS):
-        drawn = [_plausible(policy.frame_preprocessor, rng) for _ in range(1 + isinstance(graph, ValueGraph))]
+        drawn = [_plausible(policy.frame_preprocessor, rng) for _ in graph.observed]
         for name, part in zip(names, [part for one in drawn for part in one.values()], strict=False):
             feed[name] = part[None].astype(feed[name].dtype)
         answer, *state = session.run(None, {port.name: feed[port.name] for port in session.get_inputs()})
         feed |= {name.removeprefix("next_"): x for name, x in zip(graph.outputs[1:], state, strict=True)}
         observed = [one.get("", one) for one in drawn]
-        yield answer[0], policy.value(*observed) if isinstance(graph, ValueGraph) else agent.act(*observed)
+        yield answer[0], graph.expected(agent, *observed)
 
 
 def _plausible(observations: ObservationPreprocessor, rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -14,10 +14,11 @@ from filelock import FileLock, Timeout
 
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import UNFINISHED, write_text
+from tianshou_ext.runs.options import default_options
 
 EVENTS_SUFFIX = ".tianshou-ext"
-INPUTS = ("data", "skills", "icvf")  # the options that name files
-FREE_OPTIONS = ("progress", "checkpoint_every", "env_workers", "threads", "device")  # may change on resuming
+# The options that may change when a run goes on.
+FREE_OPTIONS = ("progress", "checkpoint_every", "env_workers", "threads", "device")
 
 
 def flattened(options: dict[str, Any], above: str = "") -> dict[str, Any]:
@@ -41,7 +42,7 @@ class RunFolder:
         self.picture = self.path / "value.png"
         self.objects = self.path / "objects.png"
         self._lock: FileLock | None = None
-        self._asked: dict[str, Any] = {}
+        self._requested: dict[str, Any] = {}
         self._describe: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
     # Claiming
@@ -58,40 +59,42 @@ class RunFolder:
         ):
             require(not file.exists(), f"{self.path} holds another run ({file.name}): choose a new --out")
 
-    def check(self, asked: dict[str, Any]) -> bool:
-        """Raise unless the folder is free or holds the run `asked` for, and say whether that is finished.
+    def check(self, requested: dict[str, Any]) -> bool:
+        """Raise unless the folder is free or holds the `requested` run, and say whether that is finished.
 
-        An option may be as it was first given, or as the recipe then settled it.
+        An option may be as it was first given, or as the recipe then resolved it.
         """
         if not self.record.exists():
             self.require_free()
             return False
-        asked, first = flattened(_as_json(asked)), flattened(self.read(self.record, "asked")["asked"])
-        settled = flattened(self.read(self.config)) if self.config.exists() else first
-        for name in sorted(asked.keys() | first.keys(), key=lambda name: (name != "recipe", name)):
-            value, before = asked.get(name), first.get(name)
+        requested, first = flattened(_as_json(requested)), flattened(self.read(self.record, "asked")["asked"])
+        resolved = flattened(self.read(self.config)) if self.config.exists() else first
+        defaults = flattened(_as_json(default_options(requested.get("recipe"))))
+        for name in sorted(requested.keys() | first.keys(), key=lambda name: (name != "recipe", name)):
+            # An option that is newer than the run had its default there.
+            value, before = requested.get(name), first.get(name, defaults.get(name))
             grows = name == "steps" and value and before and value > before
             require(
-                value in (before, settled.get(name)) or grows or name in FREE_OPTIONS,
+                value in (before, resolved.get(name, defaults.get(name))) or grows or name in FREE_OPTIONS,
                 f"{self.path} holds another run, with {name} {before} where this has {value}: "
                 "repeat its options to go on with it, or choose a new --out",
             )
         require(self.checkpoint.exists() or not self.result.exists(), f"{self.checkpoint} is missing")
-        return self.result.exists() and asked.get("steps") == first.get("steps")
+        return self.result.exists() and requested.get("steps") == first.get("steps")
 
-    def check_inputs(self, asked: dict[str, Any], describe: Callable[[dict], dict]) -> None:
+    def check_inputs(self, requested: dict[str, Any], describe: Callable[[dict], dict]) -> None:
         if self.record.exists():
             before = self.read(self.record, "sha256")["sha256"]
-            for name, now in describe(asked)["sha256"].items():
-                changed = f"{asked[name]} has changed since {self.path} began"
+            for name, now in describe(requested)["sha256"].items():
+                changed = f"{requested[name]} has changed since {self.path} began"
                 require(now == before.get(name), f"{changed}: choose a new --out")
 
     @contextmanager
-    def opened(self, asked: dict[str, Any], describe: Callable[[dict], dict]) -> Iterator[bool]:
+    def opened(self, requested: dict[str, Any], describe: Callable[[dict], dict]) -> Iterator[bool]:
         """A block in which `create` may be called. It is told whether the run is finished already."""
-        self._asked, self._describe = _as_json(asked), describe
+        self._requested, self._describe = _as_json(requested), describe
         try:
-            yield self._claim() if self.record.exists() else self.check(asked)
+            yield self._claim() if self.record.exists() else self.check(requested)
         except BaseException:
             # A run that fails before it saves anything must not stand in the way of the corrected command.
             if self._lock and not any(file.exists() for file in (self.checkpoint, self.best, self.result)):
@@ -111,10 +114,11 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self._claim()
         if not self.record.exists():
-            record = self._describe(self._asked) | {"asked": self._asked}
+            made_here = {name: value for name, value in config.items() if not self._requested.get(name)}
+            record = self._describe(self._requested | made_here) | {"asked": self._requested}
         else:
             now, record = self._describe({})["versions"], self.read(self.record, "asked", "versions")
-            record["asked"] |= {name: self._asked[name] for name in self._asked.keys() & {"steps"}}
+            record["asked"] |= {name: self._requested[name] for name in self._requested.keys() & {"steps"}}
             if now != record["versions"] and now not in record.setdefault("resumed_with", []):
                 record["resumed_with"].append(now)
                 warnings.warn(f"{self.path} began with other versions: see {self.record.name}", stacklevel=2)
@@ -129,8 +133,8 @@ class RunFolder:
         except Timeout:
             raise InputError(f"another process is writing to {self.path}: stop it, or wait for it") from None
         try:
-            finished = self.check(self._asked)
-            self.check_inputs(self._asked, self._describe)
+            finished = self.check(self._requested)
+            self.check_inputs(self._requested, self._describe)
         except BaseException:
             lock.release()
             raise
@@ -182,6 +186,10 @@ def environment_for(run: str | os.PathLike[str], given: str | None) -> tuple[str
     """The environment `given`, or else that of `run`, a folder or a checkpoint in one."""
     path = Path(run)
     saved, options = RunFolder(path.parent if path.is_file() else path).environment()
+    require(
+        given or not (saved or "").startswith("<"),
+        f"{run} was trained on the function {saved}, which a file cannot hold: pass it again as env",
+    )
     require(
         given or ":" not in (saved or ""),
         f"{run} was trained on {saved}, and a file may not name code to import: pass --env {saved}",

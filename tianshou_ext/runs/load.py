@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-import tianshou_ext
-from tianshou_ext.core.checkpoint import read_checkpoint, space_from_data
+from tianshou_ext import registry
+from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import build_detector
@@ -26,12 +26,12 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
     contents = read_checkpoint(file)
     try:
         needed = _custom_networks(contents["blueprint"])
-        for name in needed - networks.keys():
+        if missing := needed - networks.keys():
             raise InputError(
-                f"it was saved with a network of your own: pass it again, as load(path, {name}=...)"
+                f"it was saved with a network of your own: pass it again, as load(path, {min(missing)}=...)"
             )
-        for name in networks.keys() - needed:
-            raise InputError(f"it was saved without a network of your own as {name!r}")
+        if surplus := networks.keys() - needed:
+            raise InputError(f"it was saved without a network of your own as {min(surplus)!r}")
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
             policy = _build(contents["blueprint"], networks, device)
         policy.restore(contents)
@@ -56,14 +56,38 @@ def load_to_act(path: str | os.PathLike[str], **options: Any) -> Any:
     return policy
 
 
+def start_from(policy: Learner, path: str | os.PathLike[str]) -> None:
+    """Give `policy` the weights saved at `path`, which must be of its class and its networks."""
+    contents, ours = read_checkpoint(checkpoint_of(path)), policy.constructor_spec()
+    try:
+        theirs, weights = contents["blueprint"], contents["weights"]
+        require(theirs["policy"] == ours["policy"], f"it holds a {theirs['policy']}, not a {ours['policy']}")
+        keys = [spec["options"].get("obs_keys") for spec in (theirs, ours)]
+        require(keys[0] == keys[1], f"its obs_keys are {keys[0]}, not {keys[1]}")
+        require(
+            shapes_of(weights) == shapes_of(policy.state_dict()),
+            "its networks have other sizes: the spaces and the policy's options must be as they were there",
+        )
+        policy.start_from(weights)
+    except (InputError, KeyError) as error:
+        raise InputError(f"cannot start from {path}: {error}") from None
+
+
+def custom_networks(path: str | os.PathLike[str]) -> set[str]:
+    """The names of the user's own networks that `load` needs for `path`."""
+    file = checkpoint_of(path)
+    try:
+        return _custom_networks(read_checkpoint(file)["blueprint"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{file} does not describe a policy: {error!r}") from None
+
+
 def _custom_networks(spec: dict[str, Any]) -> set[str]:
     return set(spec["own_networks"]).union(*map(_custom_networks, spec.get("policies", {}).values()))
 
 
 def _build(spec: dict[str, Any], networks: dict[str, nn.Module], device: str | torch.device) -> Learner:
-    name = spec["policy"]
-    require(name in tianshou_ext.__all__ and name.endswith("Policy"), f"this tianshou-ext has no {name}")
-    return getattr(tianshou_ext, name)(
+    return registry.policy_class(spec["policy"])(
         **{key: space_from_data(data) for key, data in spec.get("spaces", {}).items()},
         **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
         **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},

@@ -62,7 +62,8 @@ class RunLogger(LazyLogger):
 
     def record(self, group: str, values: dict[str, float]) -> None:
         self._record_all({f"{group}/{name}": value for name, value in values.items()})
-        for name in [name for name in ("success", "return", "loss") if name in values][:1]:
+        name = next((name for name in ("success", "return", "loss") if name in values), None)
+        if name:
             self._shown[f"{group} {name}"] = f"{values[name]:.2f}"
 
     def _record_all(self, values: dict[str, float]) -> None:

@@ -6,9 +6,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tianshou_ext import __version__
+import numpy as np
+
+from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.formats import located
-from tianshou_ext.runs.folder import INPUTS, checkpoint_of
+from tianshou_ext.runs.folder import checkpoint_of
+from tianshou_ext.runs.options import input_options
+from tianshou_ext.version import __version__
 
 PACKAGES = ("tianshou", "torch", "gymnasium", "numpy")
 
@@ -16,7 +20,7 @@ PACKAGES = ("tianshou", "torch", "gymnasium", "numpy")
 def describe(config: dict[str, Any]) -> dict[str, Any]:
     versions = {"tianshou-ext": __version__, "python": platform.python_version()}
     hashes = {}
-    for name in INPUTS:
+    for name in input_options():
         if config.get(name) and (path := located(Path(str(config[name])).expanduser())).exists():
             hashes[name] = digest(path if name == "data" else checkpoint_of(path))
     return {
@@ -34,3 +38,17 @@ def digest(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     parts = [digest(one) for one in sorted(path.iterdir()) if one.name[0] != "." and one.name != "videos"]
     return hashlib.sha256("".join(parts).encode()).hexdigest()
+
+
+def label(option: Any) -> str:
+    """What a run records of an option that no file can hold: a function's or class's name, or a checksum."""
+    if not isinstance(option, Episodes):
+        option = getattr(option, "func", option)  # of a partial
+        return f"<{getattr(option, '__name__', type(option).__name__)}>"
+    checksum = hashlib.sha256(str(option.action_units).encode())
+    for episode in option:
+        for name, column in episode.columns().items():
+            array = np.asarray(column)
+            checksum.update(f"{name} {array.shape} {episode.terminated}".encode())
+            checksum.update(b"" if array.dtype.hasobject else array.tobytes())
+    return f"<{len(option)} episodes {checksum.hexdigest()[:16]}>"

@@ -1,153 +1,213 @@
-"""What every run does: seeding, the budget, evaluations, logs and checkpoints. And the offline run."""
+"""What the loop trains on: recorded data, or environments. Either gives it the host's trainer."""
 
 import math
-import random
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import asdict
-from functools import wraps
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from fractions import Fraction
+from typing import Any
 
-import numpy as np
+import gymnasium as gym
 import torch
-from tianshou.data import Collector, ReplayBuffer
+from tianshou.utils.torch_utils import policy_within_training_step
 
-from tianshou_ext.core.policy import Learner
-from tianshou_ext.errors import InputError
+from tianshou_ext.envs.checked import CheckedEnv
+from tianshou_ext.envs.monitor import Monitor
+from tianshou_ext.envs.rewind import Rewindable
+from tianshou_ext.errors import require
 from tianshou_ext.host import epochs
-from tianshou_ext.interrupts import GRACE, Interrupted, stoppable
-from tianshou_ext.runs.config import OfflineConfig, RunConfig
-from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.logger import RunLogger
-from tianshou_ext.runs.record import describe
-from tianshou_ext.runs.resume.state import TrainingState
-
-LOG_ROWS = 100
-# Each run draws its environments' seeds from its own block, so runs with different seeds share none.
-SEED_BLOCK, EVAL_SEEDS, FINAL_SEEDS = 10_000, 5_000, 7_500
-
-Config = TypeVar("Config", bound=RunConfig)
-Recipe = Callable[[Config, RunFolder], dict[str, Any]]
+from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig, OnlineConfig
+from tianshou_ext.runs.evaluation import Evaluator
+from tianshou_ext.runs.setup import Setup
+from tianshou_ext.runs.task import Task
+from tianshou_ext.runs.workers import vector_env
 
 
-def first_seed(config: RunConfig) -> int:
-    return config.seed * SEED_BLOCK % 2**31
+class Training(ExitStack):
+    """Holds a run's environments until its block ends. An iteration is one epoch of the host's trainer.
 
-
-def recipe(train: Recipe[Config]) -> Recipe[Config]:
-    """Hold the folder, seed everything, and write the result. A finished run only gives its result.
-
-    A run that goes on is set up again from its seed, and then `Supervisor` restores the checkpoint.
+    Attributes:
+        unit: what the budget counts.
+        group: the heading under which evaluations are logged.
+        source: the buffer or the collector.
+        steps_per_iteration: the most that one iteration can spend of the budget.
     """
 
-    @wraps(train)
-    def run(config: Config, folder: RunFolder) -> dict[str, Any]:
-        with folder.opened(asdict(config), describe) as finished:
-            if finished:
-                return folder.read(folder.result)
-            try:
-                torch.empty(0, device=config.device)
-            except (RuntimeError, AssertionError) as error:
-                raise InputError(f"the device {config.device!r} cannot be used: {error}") from None
-            torch.set_num_threads(config.threads)
-            random.seed(config.seed)
-            np.random.seed(config.seed)
-            torch.manual_seed(config.seed)
-            return folder.finish(train(config, folder))
+    unit: str
+    group: str
+    source: Any
+    steps_per_iteration: int
+    evaluator: Evaluator | None = None
 
-    return run
-
-
-class Supervisor:
-    """Restores the run's checkpoint if it has one, and then follows its training to the end of the budget."""
-
-    def __init__(
-        self, policy: Learner, source: Collector | ReplayBuffer, config: RunConfig, folder: RunFolder
-    ) -> None:
-        self.policy, self.config, self.folder = policy, config, folder
-        self.state = TrainingState(folder, policy, source)
-        saved = self.state.load() or {}
-        self.state.rewind()
-        self.step, self.best = saved.get("step", 0), saved.get("best", -math.inf)
-        self.reviewed = saved.get("reviewed", 0)  # the last step whose evaluation and row, if due, are done
-        self._began = time.monotonic() - saved.get("seconds", 0)
-        folder.create(asdict(config))
-        unit, total = "env_steps" if self.state.collection else "updates", config.steps
-        self.logger = RunLogger(folder, unit, total if config.progress else None, saved.get("log"))
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.setup, self.policy = setup, setup.policy
+        self._initial_updates = int(self.policy.n_updates)  # another run's, after --init
 
     @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._began
+    def updates(self) -> int:
+        return int(self.policy.n_updates) - self._initial_updates
 
-    def follow(
-        self,
-        progress: Iterator[int],
-        stride: int,
-        assess: Callable[[], float | None],
-        report: Callable[[], None] = lambda: None,
-        enough: float | None = None,
-    ) -> int:
-        """Follow `progress`, whose count grows by `stride` at most, as far as the budget allows.
+    @property
+    def step(self) -> int:
+        """How much of the budget is spent."""
+        raise NotImplementedError
 
-        `assess` logs an evaluation and returns its score; `report` logs what else belongs in a row.
-        A score of `enough` ends the run early.
-        """
-        config, logger = self.config, self.logger
-        eval_every = config.eval_every or config.steps // 10
+    def start(self, logger: Any) -> None:
+        """Make the trainer, once any checkpoint has been restored."""
+        raise NotImplementedError
 
-        def over() -> bool:
-            return self.step + stride > config.steps or (enough is not None and self.best >= enough)
+    def iterations(self) -> Iterator[Any]:
+        """Whatever makes the next iteration."""
+        raise NotImplementedError
 
-        def due(interval: int) -> bool:
-            """Once for each multiple of `interval`: at the last stop before a move could pass it."""
-            before, now = (x and (x + stride - 1) // max(interval, 1) for x in (self.reviewed, self.step))
-            return over() or now > before
+    def evaluate(self) -> tuple[dict[str, float], float | None]:
+        """The measures of one evaluation during training, and the score by which the best policy is kept."""
+        raise NotImplementedError
 
-        def save() -> None:
-            counters = {name: getattr(self, name) for name in ("step", "reviewed", "best", "seconds")}
-            self.state.save(self.step, counters | {"log": logger.state()})
+    def recent(self) -> dict[str, float]:
+        """What to log of the latest training episodes."""
+        return {}
 
-        with closing(logger), stoppable(GRACE) as stop:
-            while self.reviewed < self.step or not over():
-                if self.reviewed == self.step:
-                    self.step = next(progress)
-                evaluate, row = due(eval_every), due(config.steps // LOG_ROWS)
-                try:
-                    score = assess() if evaluate else None
-                except Interrupted:  # an evaluation changes nothing, so it can be owed
-                    stop.take()
-                    save()
-                    raise
-                if score is not None and score >= self.best:
-                    self.best = score
-                    self.policy.save(self.folder.best)
-                if row or evaluate:
-                    report()
-                    logger.write_row(self.step)
-                logger.advance(self.step)
-                checkpoint, self.reviewed = due(config.checkpoint_every or eval_every), self.step
-                if (stopping := stop.take()) or checkpoint:
-                    save()
-                if stopping:
-                    break
-        return self.step
+    def counts(self) -> dict[str, Any]:
+        """The first entries of the result."""
+        raise NotImplementedError
 
 
-def train_offline(policy: Any, data: Any, config: OfflineConfig, folder: RunFolder) -> dict[str, Any]:
-    """Make `config.steps` updates. The caller adds to the result."""
-    buffer = policy.process_buffer(data)
-    if config.decay_lr:
-        policy.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
-            policy.optim, lambda done: 1 - 0.98 * done / config.steps
+class OfflineTraining(Training):
+    unit, group = "updates", "validation"
+
+    def __init__(self, setup: Setup, config: OfflineConfig, task: Task) -> None:
+        super().__init__(setup)
+        self.config, self.source = config, setup.buffer
+        if config.decay_lr:
+            (optim, *_) = self.policy.optimizers().values()
+            self.policy.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
+                optim, lambda done: 1 - 0.98 * done / config.steps
+            )
+        if task.env_name and self.policy.acts:
+            evaluator = Evaluator(self.policy, task.make_env, config.final_episodes)
+            self.evaluator = self.enter_context(closing(evaluator))
+
+    @property
+    def step(self) -> int:
+        return self.updates
+
+    def start(self, logger: Any) -> None:
+        c = self.config
+        # Ten updates at a time, or as many as land on every evaluation and checkpoint, and on the end.
+        self.steps_per_iteration = math.gcd(
+            10, self.step, c.steps, c.eval_every or 0, c.checkpoint_every or 0
         )
-    run = Supervisor(policy, buffer, config, folder)
+        self._trainer = epochs(
+            self.policy, self.source, steps=self.steps_per_iteration, batch_size=c.batch_size, logger=logger
+        )
 
-    def assess() -> float | None:
-        run.logger.record("validation", validation := policy.validate())
-        return -validation["loss"] if "loss" in validation else None
+    def iterations(self) -> Iterator[Any]:
+        return self._trainer
 
-    stride = math.gcd(10, config.steps, run.step, config.eval_every or 0, config.checkpoint_every or 0)
-    trainer = epochs(policy, buffer, steps=stride, batch_size=config.batch_size, logger=run.logger)
-    updates = run.follow((int(policy.n_updates) for _ in trainer), stride, assess)
-    return {"env_steps": 0, "updates": updates, "validation": policy.validate(), "seconds": run.seconds}
+    def evaluate(self) -> tuple[dict[str, float], float | None]:
+        validation = self.policy.validate()
+        return validation, -validation["loss"] if "loss" in validation else None
+
+    def counts(self) -> dict[str, Any]:
+        return {"env_steps": 0, "updates": self.updates, "validation": self.policy.validate()}
+
+
+class OnlineTraining(Training):
+    """Collects `transitions` in each iteration, and then updates. On-policy, they fill the buffer."""
+
+    unit, group = "env_steps", "eval"
+    evaluator: Evaluator
+
+    def __init__(self, setup: Setup, config: OnlineConfig, task: Task) -> None:
+        super().__init__(setup)
+        self.config, policy = config, self.policy
+        self._plan()
+        make_env, wrap = task.make_env, setup.wrap_training_env
+        kept = policy.frame_preprocessor.keys, (*policy.info_keys, *config.info_keys)
+
+        def make_training_env() -> gym.Env:
+            env = CheckedEnv(make_env(), *kept)
+            return wrap(env) if wrap else env
+
+        with ExitStack() as stack:
+            evaluator = Evaluator(policy, make_env, max(config.eval_episodes, config.final_episodes))
+            self.evaluator = stack.enter_context(closing(evaluator))
+            envs = stack.enter_context(vector_env(make_training_env, config.n_envs, config.env_workers))
+            self.monitor = Monitor(Rewindable(envs, config.train_seed))
+            self.monitor.env_steps = setup.initial_steps
+            self.source = setup.collector(policy, policy.wrap(self.monitor), setup.buffer)
+            self.source.reset(reset_buffer=False)
+            self.push(stack.pop_all())
+
+    def _plan(self) -> None:
+        self.transitions = self.steps_per_iteration = self.setup.buffer.maxsize
+        least = self.setup.initial_steps + self.transitions
+        require(self.config.steps >= least, f"steps must be at least {least}, to pay for one rollout")
+
+    @property
+    def step(self) -> int:
+        return self.monitor.env_steps
+
+    def start(self, logger: Any) -> None:
+        self._trainer = self._epochs(logger, repeat=getattr(self.config, "repeat", 1))
+
+    def _epochs(self, logger: Any, **options: Any) -> Iterator[Any]:
+        options |= {"steps": self.transitions, "batch_size": self.config.batch_size, "logger": logger}
+        return epochs(self.policy, self.source, **options)
+
+    def iterations(self) -> Iterator[Any]:
+        return self._trainer
+
+    def evaluate(self) -> tuple[dict[str, float], float | None]:
+        evaluate = self.setup.evaluate or Evaluator.__call__
+        measures = evaluate(self.evaluator, self.config.eval_episodes, self.config.eval_seed)
+        return measures, measures["return"]
+
+    def recent(self) -> dict[str, float]:
+        return self.monitor.recent() | {"decisions": self.source.collect_step}
+
+    def counts(self) -> dict[str, Any]:
+        return {"env_steps": self.step, "updates": self.updates}
+
+
+class OffPolicyTraining(OnlineTraining):
+    """Collects without updating until the warm-up ends, then makes the `warmup_updates`, then goes on."""
+
+    config: OffPolicyConfig
+
+    def _plan(self) -> None:
+        config, steps_per_action = self.config, self.policy.steps_per_action
+        # Enough rounds of all environments to earn a whole number of updates, as the trainer rounds it.
+        updates = config.n_envs * config.updates_per_decision
+        rounds = Fraction(updates).limit_denominator(max(4, math.ceil(1 / updates))).denominator
+        self.transitions = rounds * config.n_envs
+        self.steps_per_iteration = most = self.transitions * steps_per_action
+        self.warmup_steps, latest = config.warmup(steps_per_action), config.steps - 2 * most
+        require(latest >= 0, f"steps must be at least {2 * most}, two collects of {self.transitions} actions")
+        require(
+            self.warmup_steps <= max(latest, most),
+            f"warmup_steps must be at most {latest}, to leave steps to learn in",
+        )
+
+    def start(self, logger: Any) -> None:
+        self._first = self._epochs(logger, updates_per_step=self.config.warmup_updates / self.transitions)
+        self._trainer = self._epochs(logger, updates_per_step=self.config.updates_per_decision)
+
+    def iterations(self) -> Iterator[Any]:
+        if not self.updates and self.step < self.warmup_steps:
+            return iter(self._collect, None)
+        if not self.updates and self.config.warmup_updates:
+            return self._first
+        return self._trainer
+
+    def _collect(self) -> Any:
+        with policy_within_training_step(self.policy):
+            return self.source.collect(n_step=self.transitions)
+
+
+def training_for(setup: Setup, config: Any, task: Task) -> Training:
+    if isinstance(config, OfflineConfig):
+        return OfflineTraining(setup, config, task)
+    kind = OffPolicyTraining if isinstance(config, OffPolicyConfig) else OnlineTraining
+    return kind(setup, config, task)

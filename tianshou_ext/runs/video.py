@@ -17,14 +17,14 @@ from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.runs.agent import Agent
 
 
-def film(policy: Learner, new_env: Callable[..., gym.Env], path: Path, seed: int) -> None:
+def film(policy: Learner, make_env: Callable[..., gym.Env], path: Path, seed: int) -> None:
     suffix = path.suffix.lower()
     require(suffix in (".mp4", ".gif"), f"a video must be .mp4 or .gif, not {path}")
     imageio = import_extra("imageio.v2", "video")
     if suffix == ".mp4":
         import_extra("imageio_ffmpeg", "video")
     try:
-        env = limited(policy.checked(new_env(render_mode="rgb_array")))
+        env = limited(policy.checked(make_env(render_mode="rgb_array")))
     except InputError as error:
         raise InputError(
             f"a video needs an environment that takes render_mode='rgb_array': {error}"

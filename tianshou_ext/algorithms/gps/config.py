@@ -1,10 +1,13 @@
 """The options of `MDGPSPolicy`. They are the constructor's keywords and the recipe's `--policy.*`."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from tianshou_ext.errors import check_options, require
+from tianshou_ext.runs.config import OnlineConfig, Preset
+
+NAVIGATION = "TianshouExt/Navigation-v0"
 
 
 @dataclass(kw_only=True)
@@ -65,9 +68,21 @@ class MDGPSConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive="n_conditions initial_std window max_clusters prior_strength initial_state_var kl_step "
-            "min_multiplier max_multiplier width fit_updates lr",
-            non_negative="noise_width entropy_weight depth weight_decay",
+            positive=[
+                "n_conditions",
+                "initial_std",
+                "window",
+                "max_clusters",
+                "prior_strength",
+                "initial_state_var",
+                "kl_step",
+                "min_multiplier",
+                "max_multiplier",
+                "width",
+                "fit_updates",
+                "lr",
+            ],
+            non_negative=["noise_width", "entropy_weight", "depth", "weight_decay"],
         )
         require(self.horizon is None or self.horizon >= 2, f"horizon must be 2 or more, not {self.horizon}")
         require(
@@ -76,3 +91,48 @@ class MDGPSConfig:
             "lower noise_width to a fifth of the horizon",
         )
         require(self.min_multiplier <= self.max_multiplier, "min_multiplier must not exceed max_multiplier")
+
+
+# The recipes
+
+
+@dataclass(frozen=True, kw_only=True)
+class MDGPSRecipe(OnlineConfig):
+    """Learn from a differentiable cost, by guided policy search."""
+
+    recipe: Literal["mdgps"] = "mdgps"
+    cost: str | None = None
+    """module:function, a torch cost(x, u, t). Built in for Reacher-v5, Pendulum-v1 and Navigation."""
+    steps: int = 50_000
+    """The budget, in environment steps."""
+    n_envs: int = 4
+    """Rollouts of each condition in an iteration, each in an environment of its own."""
+    batch_size: int = 64
+    """States in a step of the network's fit."""
+    eval_episodes: int = 20
+    """Test conditions, and episodes in each evaluation during training."""
+    final_episodes: int = 100
+    """Episodes from new starts in the evaluation of the final policy."""
+    policy: MDGPSConfig = field(default_factory=MDGPSConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.n_envs >= 2, "n_envs is the rollouts of each condition, and a fit needs 2 or more")
+
+    def default_env_kwargs(self, env: str | None) -> dict[str, Any]:
+        return {"terminate": False} if env == NAVIGATION else {}
+
+
+# The original papers' settings
+
+PRESETS: dict[str, dict[str, Preset]] = {
+    "mdgps": {
+        "paper": {
+            "n_envs": 5,
+            "batch_size": 25,
+            "policy.n_conditions": 4,
+            "policy.fit_updates": 4000,
+            "policy.weight_decay": 0.005,
+        }
+    },
+}

@@ -133,6 +133,10 @@ class MDGPSPolicy(Learner, OnPolicyBase):
     def controllers(self) -> LinearGaussian:
         return LinearGaussian(self.gains, self.offsets, self.covs)
 
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        super().start_from(weights)
+        self.n_remembered.zero_()  # those rollouts had the other task's dynamics
+
     # Acting
 
     @torch.no_grad()

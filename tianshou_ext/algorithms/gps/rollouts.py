@@ -38,7 +38,9 @@ def condition_and_step(
 def rollout_indices(batch: Batch, n_conditions: int, horizon: int) -> np.ndarray:
     """The batch's rows as [M, T, N]: by condition, step and rollout. It must hold whole rollouts alone."""
     condition, t = condition_and_step(batch.info, n_conditions, horizon, finished=1)
-    for row in np.flatnonzero(batch.done & (t < horizon - 1))[:1]:
+    early = batch.done & (t < horizon - 1)
+    if early.any():
+        row = early.argmax()
         raise InputError(
             f"an episode of condition {condition[row]} ended after {t[row] + 1} of {horizon} steps: "
             "MDGPS needs episodes of one length, so switch early termination off"

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from tianshou_ext.errors import check_options, require
+from tianshou_ext.runs.config import OfflineConfig, Preset
 
 
 @dataclass(kw_only=True)
@@ -77,8 +78,8 @@ class ICVFConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive="members stride max_distance reward_scale tau lr adam_eps",
-            fraction="p_current p_future p_random p_same_goal gamma expectile tau",
+            positive=["members", "stride", "max_distance", "reward_scale", "tau", "lr", "adam_eps"],
+            fraction=["p_current", "p_future", "p_random", "p_same_goal", "gamma", "expectile", "tau"],
         )
         total = self.p_current + self.p_future + self.p_random
         require(
@@ -86,3 +87,52 @@ class ICVFConfig:
         )
         require(self.hidden and min(self.hidden) > 0, f"hidden must be positive widths, not {self.hidden}")
         require(0 < self.gamma < 1, f"gamma must be above 0 and below 1, not {self.gamma}")
+
+
+# The recipes
+
+
+@dataclass(frozen=True, kw_only=True)
+class ICVFRecipe(OfflineConfig):
+    """Learn how far states are from each other, from observations alone."""
+
+    recipe: Literal["icvf"] = "icvf"
+    steps: int = 4_000
+    """The budget, in updates."""
+    batch_size: int = 256
+    """Samples in an update."""
+    goal: list[float] | dict[str, Any] | None = None
+    """The goal of value.png. Default: the environment's, or the first episode's last observation."""
+    picture_dims: tuple[int, int] | None = None
+    """The two dimensions of the observation that value.png shows. Default: the first two."""
+    policy: ICVFConfig = field(default_factory=ICVFConfig)
+
+
+# The original papers' settings
+
+_ICVF: Preset = {
+    "steps": 1_000_000,
+    "decay_lr": False,
+    "policy.normalize_obs": False,
+    "policy.hidden": [256, 256],
+    "policy.layer_norm": False,
+    "policy.members": 2,
+    "policy.stride": 1,
+    "policy.p_current": 0.2,
+    "policy.p_future": 0.5,
+    "policy.p_random": 0.3,
+    "policy.p_same_goal": 0.5,
+    "policy.final_observations": False,
+    "policy.gamma": 0.99,
+    "policy.expectile": 0.9,
+    "policy.clip_values": False,
+    "policy.tau": 0.005,
+    "policy.lr": 3e-4,
+}
+
+PRESETS: dict[str, dict[str, Preset]] = {
+    "icvf": {
+        "paper": _ICVF,
+        "paper-pixels": _ICVF | {"batch_size": 64, "policy.lr": 5e-5, "policy.adam_eps": 3.125e-4},
+    },
+}

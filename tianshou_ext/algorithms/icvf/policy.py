@@ -1,7 +1,8 @@
 """Learning how far states are from each other, from observations alone."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import gymnasium as gym
@@ -15,8 +16,9 @@ from tianshou_ext.algorithms.icvf.config import ICVFConfig
 from tianshou_ext.algorithms.icvf.networks import Monolithic, Multilinear, target_values
 from tianshou_ext.algorithms.icvf.sampler import GoalBuffer, SameState
 from tianshou_ext.core.checkpoint import space_to_data
+from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, configure
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes import Episode, Episodes
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.data.validation import select_observations
 from tianshou_ext.errors import InputError, require
@@ -47,6 +49,12 @@ class ICVFStats(TrainingStats):
     error_at_outcome: float
 
 
+def default_stride(episodes: Iterable[Episode]) -> int:
+    """A sixth of the median episode, among those that have a transition."""
+    lengths = [episode.n_observations for episode in episodes if episode.n_observations > 1]
+    return max(1, round(np.median(lengths or [0]) / 6))
+
+
 class ICVFPolicy(Learner, OfflineBase):
     """Learns V(s, g, z): how soon the outcome g follows the state s, when one acts to reach the intent z.
 
@@ -68,6 +76,7 @@ class ICVFPolicy(Learner, OfflineBase):
 
     config: ICVFConfig
     always_eval = ("target",)
+    acts = False
 
     def __init__(
         self,
@@ -83,9 +92,8 @@ class ICVFPolicy(Learner, OfflineBase):
         no_actions = gym.spaces.Box(-1, 1, (1,))  # the host insists on a space
         networks = {"encoder": encoder, "network": network}
         super().__init__(networks, observation_space=observation_space, action_space=no_actions)
-        self.config, self.same_state = config, same_state
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
-        config.obs_keys = self.observations.keys
+        self.config, self.same_state = replace(config, obs_keys=self.observations.keys), same_state
         features = Features(self.observations, "ImpalaEncoder", encoder)
         kind = Multilinear if config.network_type == "multilinear" else Monolithic
         self.online = nn.ModuleDict({"encode": features, "value": network or kind(features.size, config)})
@@ -107,8 +115,7 @@ class ICVFPolicy(Learner, OfflineBase):
             f"{len(data) - len(episodes)} of the {len(data)} episodes have one row, and so no transition: "
             "check which array marks their ends",
         )
-        if self.config.stride is None:
-            self.config.stride = max(1, round(np.median([one.n_observations for one in episodes]) / 6))
+        self.config = replace(self.config, stride=self.config.stride or default_stride(episodes))
         goals = GoalBuffer(episodes, self.config, self.same_state)
         if self.config.normalize_obs and not self.n_updates:
             goals.fit(self.observations)
@@ -183,6 +190,9 @@ class ICVFPolicy(Learner, OfflineBase):
     def check_env(self, env: gym.Env) -> None:
         self.observations.check_space(env.observation_space)
 
+    def graph(self) -> Graph:
+        return ValueGraph(self)
+
     def _constructor_args(self) -> dict[str, Any]:
         return {"spaces": {"observation_space": space_to_data(self.observation_space)}}
 
@@ -240,3 +250,17 @@ class ICVFPolicy(Learner, OfflineBase):
         )
         chosen = torch.cat(list(phi), -1) if member is None else phi[member]
         return chosen.view(*states.shape[:-1], -1).cpu().numpy()
+
+
+class ValueGraph(Graph):
+    """From an observation and a goal to the value."""
+
+    observed, output = ("obs", "goal"), "value"
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        halves = inputs[: len(self.paths)], inputs[len(self.paths) :]
+        obs, goal = (self.policy.observations(dict(zip(self.paths, half, strict=True))) for half in halves)
+        return (self.policy.mean_value(obs, goal),)
+
+    def expected(self, agent: Any, *observations: Any) -> np.ndarray:
+        return self.policy.value(*observations)

@@ -1,14 +1,18 @@
 """The options of the PPO policies. They are the constructors' keywords and the recipes' `--policy.*`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
+from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.errors import check_options, require
+from tianshou_ext.runs.config import OnPolicyConfig, Preset
 
 
 @dataclass(kw_only=True)
 class PPOLearnerConfig:
     """What the PPO policies share."""
+
+    default_gamma: ClassVar[float] = 0.95
 
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use. Default: all that the networks can read."""
@@ -44,9 +48,9 @@ class PPOLearnerConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive="eps_clip lr max_grad_norm",
-            non_negative="vf_coef ent_coef",
-            fraction="gamma gae_lambda miss_rate",
+            positive=["eps_clip", "lr", "max_grad_norm"],
+            non_negative=["vf_coef", "ent_coef"],
+            fraction=["gamma", "gae_lambda", "miss_rate"],
         )
         require(
             self.dual_clip is None or self.dual_clip > 1, f"dual_clip must exceed 1, not {self.dual_clip}"
@@ -66,7 +70,7 @@ class PPOConfig(PPOLearnerConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_options(self, positive="tile width")
+        check_options(self, positive=["tile", "width"])
 
 
 @dataclass(kw_only=True)
@@ -90,7 +94,7 @@ class OCARLConfig(PPOConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_options(self, positive="heads", non_negative="category_weight")
+        check_options(self, positive=["heads"], non_negative=["category_weight"])
         require(self.width % self.heads == 0, f"width {self.width} is not a multiple of heads, {self.heads}")
 
     @property
@@ -115,4 +119,112 @@ class SMORLConfig(PPOLearnerConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_options(self, positive="heads head_size width", non_negative="queries")
+        check_options(self, positive=["heads", "head_size", "width"], non_negative=["queries"])
+
+
+# The recipes
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPORun(OnPolicyConfig, ShapingOptions):
+    """A run of any PPO policy."""
+
+    policy: PPOLearnerConfig
+    steps: int = 400_000
+    """The budget, in environment steps, random play for discovery included."""
+    eval_episodes: int = 40
+    """Episodes in each evaluation during training."""
+    final_episodes: int = 200
+    """Episodes in the evaluation of the final policy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPORecipe(PPORun):
+    """Learn a task with plain PPO, from images or numbers."""
+
+    recipe: Literal["ppo"] = "ppo"
+    policy: PPOConfig = field(default_factory=lambda: PPOConfig(trunk="tile"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscoveryConfig:
+    """How objects are found, before PPO starts."""
+
+    steps: int = 5_000
+    """Steps of random play to learn from."""
+    updates: int = 1_000
+    """Updates of the sprite model."""
+    tile: int | None = None
+    """Pixels on a side of a sprite. Default: the policy's tile, or 8."""
+    max_sprites: int = 32
+    """Sprites to try. Allow twice as many as you expect."""
+    n_categories: int | None = None
+    """Group the sprites into this many categories. Default: each is its own."""
+    max_shift: int = 0
+    """Pixels by which a sprite may be off its cell."""
+
+    def __post_init__(self) -> None:
+        check_options(
+            self,
+            positive=["steps", "updates", "tile", "max_sprites", "n_categories"],
+            non_negative=["max_shift"],
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectRunConfig(PPORun):
+    """A PPO run that may detect objects."""
+
+    oracle: bool = False
+    """Read the observation's true `labels`, instead of discovering objects. The result says so."""
+    discovery: DiscoveryConfig = field(default_factory=DiscoveryConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OCARLRecipe(ObjectRunConfig):
+    """Find the objects in an image, then learn with a network for each category."""
+
+    recipe: Literal["ocarl"] = "ocarl"
+    policy: OCARLConfig = field(default_factory=OCARLConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RRLRecipe(ObjectRunConfig):
+    """Learn with OCARL's relational network, without its categories."""
+
+    recipe: Literal["rrl"] = "rrl"
+    policy: OCARLConfig = field(
+        default_factory=lambda: OCARLConfig(show_categories=False, category_weight=0.0, routing=False)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SMORLRecipe(ObjectRunConfig):
+    """Learn by attending to objects: those found in an image, or those listed beside a goal."""
+
+    recipe: Literal["smorl"] = "smorl"
+    policy: SMORLConfig = field(default_factory=SMORLConfig)
+
+
+# The original papers' settings
+
+_PPO: Preset = {
+    "steps": 5_120_000,
+    "n_envs": 8,
+    "rollout_steps": 128,
+    "repeat": 4,
+    "batch_size": 256,
+    "eval_every": 51_200,
+    "policy.gamma": 0.99,
+    "policy.gae_lambda": 0.95,
+    "policy.return_scaling": False,
+    "policy.lr": 5e-4,
+}
+_RELATIONAL = _PPO | {"policy.trunk": "impala", "policy.one_hot_positions": False}
+
+PRESETS: dict[str, dict[str, Preset]] = {
+    "ppo": {"paper": _PPO | {"policy.trunk": "impala"}},
+    "ocarl": {"paper": _RELATIONAL},
+    "rrl": {"paper": _RELATIONAL},
+    "smorl": {"paper": _PPO | {"policy.masked": False}},
+}

@@ -14,6 +14,7 @@ from tianshou_ext.algorithms.ppo import losses
 from tianshou_ext.algorithms.ppo.config import PPOConfig
 from tianshou_ext.algorithms.ppo.networks import ActionDistribution, FlatEncoder, initialized, output_mlp
 from tianshou_ext.algorithms.ppo.perception import Perception
+from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, configure, require_finite
 from tianshou_ext.errors import require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
@@ -75,7 +76,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
             action_bound_method="clip" if bounded else None,
         )
         self.config, self.distribution = config, distribution
-        self.gamma = 0.95 if config.gamma is None else config.gamma
+        self.gamma = config.default_gamma if config.gamma is None else config.gamma
         keys = config.obs_keys or self._default_keys(detector)
         self.perception = Perception(observation_space, keys, detector, config.miss_rate)
         self.encoder: Any = initialized(self._default_encoder()) if encoder is None else encoder
@@ -166,6 +167,22 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
     def _heads(self, features: Tensor) -> tuple[Tensor, Distribution]:
         outputs = self.head(features)
         return outputs[:, 0], self.distribution(outputs[:, 1:])
+
+    # Evaluating and exporting
+
+    def report(self, evaluator: Any, episodes: int, seed: int) -> dict[str, Any]:
+        return evaluator(episodes, seed) | (
+            {"detector": type(self.detector).__name__} if self.detector else {}
+        )
+
+    def summary(self, result: dict[str, Any]) -> list[str]:
+        (line,) = super().summary(result)
+        return [f"{line}, with the oracle's true labels" if result.get("detector") == "Oracle" else line]
+
+    def graph(self) -> Graph:
+        notes = ["The detector's simulated misses are left out."] if self.perception.miss_rate else []
+        self.perception.miss_rate = 0
+        return Graph(self, notes)
 
     # Learning
 

@@ -4,10 +4,12 @@ An option marked "per task" is one number for all, or a list: one for each sub-t
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
+from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.envs.subtasks_keys import REWARD_KEY, TERMINATED_KEY
 from tianshou_ext.errors import check_options, require
+from tianshou_ext.runs.config import OffPolicyConfig, Preset
 
 
 @dataclass(kw_only=True)
@@ -24,7 +26,7 @@ class Networks:
     """Xavier weights and no biases, as in the original, or torch's own."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive="width depth")
+        check_options(self, positive=["width", "depth"])
 
 
 @dataclass(kw_only=True)
@@ -43,7 +45,7 @@ class Critics:
     """Share of the loss whose gradient also flows into the next value. Biased if transitions are random."""
 
     def __post_init__(self) -> None:
-        check_options(self, fraction="residual")
+        check_options(self, fraction=["residual"])
         require(self.count in (1, 2), f"there must be 1 or 2 critics, not {self.count}")
         if self.min_target is not None and self.max_target is not None:
             require(self.min_target < self.max_target, "min_target must be below max_target")
@@ -59,7 +61,7 @@ class Targets:
     """Updates between moves."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive="tau interval", fraction="tau")
+        check_options(self, positive=["tau", "interval"], fraction=["tau"])
 
 
 @dataclass(kw_only=True)
@@ -76,7 +78,7 @@ class Optimizer:
     """L2 penalty on the networks' weights."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive="actor_lr critic_lr", non_negative="weight_decay")
+        check_options(self, positive=["actor_lr", "critic_lr"], non_negative=["weight_decay"])
 
 
 @dataclass(kw_only=True)
@@ -87,7 +89,7 @@ class Penalties:
     """On the squared length of the action before tanh."""
 
     def __post_init__(self) -> None:
-        check_options(self, non_negative=" ".join(vars(self)))
+        check_options(self, non_negative=list(vars(self)))
 
 
 @dataclass(kw_only=True)
@@ -120,7 +122,9 @@ class Entropy:
     """The distribution that the entropy is relative to."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive="lr min_alpha max_alpha" + " alpha" * self.tune, non_negative="alpha")
+        check_options(self, positive=["lr", "min_alpha", "max_alpha"], non_negative=["alpha"])
+        if self.tune:
+            check_options(self, positive=["alpha"])
         require(self.min_alpha <= self.max_alpha, "min_alpha must not exceed max_alpha")
         require(self.tune or self.target is None, "a target entropy needs tune")
 
@@ -139,7 +143,9 @@ class Noise:
     """Environment steps that this move takes."""
 
     def __post_init__(self) -> None:
-        check_options(self, positive="anneal_steps", non_negative="sigma final_sigma", fraction="theta")
+        check_options(
+            self, positive=["anneal_steps"], non_negative=["sigma", "final_sigma"], fraction=["theta"]
+        )
 
 
 @dataclass(kw_only=True)
@@ -163,13 +169,18 @@ class Subtasks:
 
     def __post_init__(self) -> None:
         check_options(
-            self, positive="head_depth tau interval", non_negative="mixing_penalty acting", fraction="tau"
+            self,
+            positive=["head_depth", "tau", "interval"],
+            non_negative=["mixing_penalty", "acting"],
+            fraction=["tau"],
         )
 
 
 @dataclass(kw_only=True)
 class ActorCriticConfig:
     """What all four policies share."""
+
+    default_gamma: ClassVar[float] = 0.99
 
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all."""
@@ -194,7 +205,7 @@ class ActorCriticConfig:
     penalties: Penalties = field(default_factory=Penalties)
 
     def __post_init__(self) -> None:
-        check_options(self, positive="reward_scale gamma_updates", fraction="gamma final_gamma")
+        check_options(self, positive=["reward_scale", "gamma_updates"], fraction=["gamma", "final_gamma"])
         require(
             not self.compile or self.optimizer.name == "adam", "compile works with the optimiser adam only"
         )
@@ -249,3 +260,102 @@ class HIUSACConfig(SACConfig, HIUConfig):
 @dataclass(kw_only=True)
 class HIUDDPGConfig(DDPGConfig, HIUConfig):
     """DDPG on sub-tasks and on their composition."""
+
+
+# The recipes
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticRun(OffPolicyConfig, ShapingOptions):
+    """A run of SAC or DDPG, with or without sub-tasks."""
+
+    policy: ActorCriticConfig
+    steps: int = 20_000
+    """The budget, in environment steps, warm-up included."""
+    eval_episodes: int = 10
+    """Episodes in each evaluation during training."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACRecipe(ActorCriticRun):
+    """Learn a task with soft actor-critic."""
+
+    recipe: Literal["sac"] = "sac"
+    policy: SACConfig = field(default_factory=SACConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDPGRecipe(ActorCriticRun):
+    """Learn a task with DDPG."""
+
+    recipe: Literal["ddpg"] = "ddpg"
+    policy: DDPGConfig = field(default_factory=DDPGConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HIUSACRecipe(ActorCriticRun):
+    """Learn sub-tasks and their composition at once, with SAC."""
+
+    recipe: Literal["hiu-sac"] = "hiu-sac"
+    policy: HIUSACConfig = field(default_factory=HIUSACConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HIUDDPGRecipe(ActorCriticRun):
+    """Learn sub-tasks and their composition at once, with DDPG."""
+
+    recipe: Literal["hiu-ddpg"] = "hiu-ddpg"
+    policy: HIUDDPGConfig = field(default_factory=HIUDDPGConfig)
+
+
+# The original papers' settings
+
+_PLAIN: Preset = {"n_envs": 1, "policy.normalize": "none", "policy.gamma": 0.99}
+
+
+def _rates(actor: float, critic: float) -> Preset:
+    return {"policy.optimizer.actor_lr": actor, "policy.optimizer.critic_lr": critic}
+
+
+_SOFT = _PLAIN | _rates(3e-4, 3e-4) | {"policy.entropy.alpha": 1.0, "policy.entropy.lr": 3e-4}
+_NAVIGATION = _SOFT | {
+    "steps": 10_000,
+    "batch_size": 64,
+    "warmup_steps": 64,
+    "policy.networks.width": 64,
+    "policy.networks.init": "xavier",
+    "policy.optimizer.weight_decay": 1e-5,
+    "policy.entropy.target": 0.0,
+    "policy.entropy.min_alpha": 0.01,
+    "policy.entropy.max_alpha": 10.0,
+}
+# The defaults of robolearn, the library of HIU's authors.
+_LIBRARY = _PLAIN | {"batch_size": 1024, "policy.networks.init": "xavier", "policy.optimizer.name": "amsgrad"}
+_HARD_TARGETS = _LIBRARY | _rates(1e-4, 1e-3) | {"policy.targets.tau": 1.0, "policy.targets.interval": 1000}
+
+PRESETS: dict[str, dict[str, Preset]] = {
+    "sac": {
+        "sb3": _SOFT | {"batch_size": 256, "warmup_steps": 100, "policy.networks.width": 256},
+        "paper": _NAVIGATION,
+        "single-critic": _HARD_TARGETS
+        | {
+            "batch_size": 256,
+            "policy.critics.count": 1,
+            "policy.entropy.alpha": 1.0,
+            "policy.entropy.tune": False,
+            "policy.penalties.mean": 1e-3,
+            "policy.penalties.log_std": 1e-3,
+        },
+    },
+    "ddpg": {"paper": _HARD_TARGETS},
+    "hiu-sac": {"paper": _NAVIGATION | {"policy.subtasks.head_depth": 2}},
+    "hiu-ddpg": {
+        "paper": _LIBRARY
+        | _rates(3e-4, 1e-4)
+        | {
+            "policy.targets.tau": 0.01,
+            "policy.subtasks.head_depth": 2,
+            "policy.subtasks.mixing_penalty": 1e-3,
+        }
+    },
+}

@@ -141,7 +141,7 @@ class ActorCritic(Learner, OffPolicyBase):
     def gamma(self) -> float:
         """The discount at this update. For a schedule of your own, set `config.gamma` between epochs."""
         c = self.config
-        first = 0.99 if c.gamma is None else c.gamma
+        first = c.default_gamma if c.gamma is None else c.gamma
         return (
             first
             if c.final_gamma is None
@@ -194,7 +194,7 @@ class ActorCritic(Learner, OffPolicyBase):
             discount=self.tensor(np.where(terminated, 0, self.gamma)),
             weight=self.tensor(batch.weight) if "weight" in batch else None,
         )
-        update = type(self)._update
+        update = type(self)._gradient_steps
         if self.config.compile and self.n_updates:
             update = compiled(update)
         measures, means, priorities = update(self, rows)
@@ -213,7 +213,7 @@ class ActorCritic(Learner, OffPolicyBase):
         """Each task's rewards and terminals, [T, B]."""
         return batch.rew[None], batch.terminated[None]
 
-    def _update(self, rows: Transitions) -> tuple[tuple[str, ...], Tensor, Tensor | None]:
+    def _gradient_steps(self, rows: Transitions) -> tuple[tuple[str, ...], Tensor, Tensor | None]:
         """The measures' names; their means by task, then the heads' mean weights; and new priorities."""
         obs = self.observations.standardize(rows.obs)
         q, errors, priorities = self._fit_critics(obs, rows)

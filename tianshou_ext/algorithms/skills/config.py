@@ -1,9 +1,11 @@
 """The options of the skill policies. They are the constructors' keywords and the recipes' `--policy.*`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
+from tianshou_ext.algorithms.common.config import SkillRunConfig
 from tianshou_ext.errors import check_options, require
+from tianshou_ext.runs.config import OfflineConfig, Preset
 
 
 @dataclass(kw_only=True)
@@ -60,9 +62,18 @@ class SkillVAEConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive="horizon skill_size skill_range width decoder_depth prior_depth target_kl lr",
-            non_negative="beta reconstruction_weight clipped_updates",
-            fraction="validation",
+            positive=[
+                "horizon",
+                "skill_size",
+                "skill_range",
+                "width",
+                "decoder_depth",
+                "prior_depth",
+                "target_kl",
+                "lr",
+            ],
+            non_negative=["beta", "reconstruction_weight", "clipped_updates"],
+            fraction=["validation"],
         )
         require(self.frames in (None, 1, 2), f"frames must be 1 or 2, not {self.frames}")
         require(self.validation < 1, "validation must leave some episodes to train on")
@@ -72,6 +83,8 @@ class SkillVAEConfig:
 @dataclass(kw_only=True)
 class SkillPriorSACConfig:
     """SAC over skills."""
+
+    default_gamma: ClassVar[float] = 0.97
 
     gamma: float | None = None
     """Discount per skill. Default: from the episode limit in a recipe, else 0.97."""
@@ -123,11 +136,114 @@ class SkillPriorSACConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive="skill_range reward_scale alpha_lr max_kl critic_width critic_depth "
-            "actor_lr critic_lr tau",
-            non_negative="alpha min_alpha target_kl final_target_kl target_kl_updates "
-            "target_kl_delay kl_samples",
-            fraction="gamma tau",
+            positive=[
+                "skill_range",
+                "reward_scale",
+                "alpha_lr",
+                "max_kl",
+                "critic_width",
+                "critic_depth",
+                "actor_lr",
+                "critic_lr",
+                "tau",
+            ],
+            non_negative=[
+                "alpha",
+                "min_alpha",
+                "target_kl",
+                "final_target_kl",
+                "target_kl_updates",
+                "target_kl_delay",
+                "kl_samples",
+            ],
+            fraction=["gamma", "tau"],
         )
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
         require(self.gamma != 1 or not self.clip_q_target, "clip_q_target needs a gamma below 1")
+
+
+# The recipes
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillsRecipe(OfflineConfig):
+    """Learn skills and their prior from demonstrations."""
+
+    recipe: Literal["skills"] = "skills"
+    steps: int = 5_000
+    """The budget, in updates."""
+    policy: SkillVAEConfig = field(default_factory=SkillVAEConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillSACRecipe(SkillRunConfig):
+    """Learn a task with SAC over skills, held near their prior."""
+
+    recipe: Literal["skill-sac"] = "skill-sac"
+    updates_per_decision: float = 0.5
+    """Updates for each skill collected."""
+    policy: SkillPriorSACConfig = field(default_factory=SkillPriorSACConfig)
+
+
+# The original papers' settings
+
+
+def _skills(beta: float, validation: float) -> Preset:
+    return {
+        "steps": 100_000,
+        "decay_lr": False,
+        "policy.skill_size": 10,
+        "policy.lr": 1e-3,
+        "policy.normalize_obs": False,
+        "policy.skill_range": 2.0,
+        "policy.posterior_type": "lstm",
+        "policy.decoder_depth": 6,
+        "policy.prior_depth": 7,
+        "policy.norm": "batch",
+        "policy.beta": beta,
+        "policy.prior_loss": "nll",
+        "policy.optimizer": "radam",
+        "policy.clipped_updates": 100,
+        "policy.validation": validation,
+    }
+
+
+def _skill_sac(target_kl: float, critic_depth: int, batch_size: int, buffer_size: int) -> Preset:
+    return {
+        "steps": 2_000_000,
+        "batch_size": batch_size,
+        "buffer_size": buffer_size,
+        "n_envs": 1,
+        "updates_per_decision": 1.0,
+        "warmup_steps": 50_000,
+        "eval_every": 5_000,
+        "eval_episodes": 1,
+        "checkpoint_every": 100_000,
+        "policy.gamma": 0.99,
+        "policy.reward_scale": 1.0,
+        "policy.alpha": 1.0,
+        "policy.alpha_lr": 3e-4,
+        "policy.target_kl": target_kl,
+        "policy.kl_samples": 10,
+        "policy.squash": True,
+        "policy.skill_range": 2.0,
+        "policy.critic_width": 256,
+        "policy.critic_depth": critic_depth,
+        "policy.critic_norm": "none",
+        "policy.critic_lr": 3e-4,
+        "policy.tau": 0.005,
+    }
+
+
+PRESETS: dict[str, dict[str, Preset]] = {
+    "skills": {
+        "paper-maze": _skills(beta=1e-3, validation=0.1),
+        "paper-kitchen": _skills(beta=5e-4, validation=0.01),
+        "paper-calvin": _skills(beta=5e-4, validation=0.01),
+    },
+    "skill-sac": {
+        "paper-maze": _skill_sac(target_kl=10.0, critic_depth=3, batch_size=128, buffer_size=100_000),
+        "paper-kitchen": _skill_sac(target_kl=5.0, critic_depth=6, batch_size=256, buffer_size=1_000_000),
+        "paper-calvin": _skill_sac(target_kl=5.0, critic_depth=6, batch_size=256, buffer_size=1_000_000),
+    },
+}

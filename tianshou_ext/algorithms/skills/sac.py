@@ -15,7 +15,8 @@ from tianshou_ext.algorithms.skills import losses
 from tianshou_ext.algorithms.skills.config import SkillPriorSACConfig
 from tianshou_ext.algorithms.skills.networks import TwinCritic
 from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
-from tianshou_ext.core.policy import Learner, configure
+from tianshou_ext.core.policy import configure
+from tianshou_ext.core.skills import SkillLearner
 from tianshou_ext.envs.skills import stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
@@ -35,7 +36,7 @@ class SkillPriorSACStats(TrainingStats):
     reward_scale: float
 
 
-class SkillPriorSACPolicy(Learner, OffPolicyBase):
+class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
     """Chooses a skill every H steps, to maximise  Σ γ^k·(r_k − α·KL(π(·|s_k) ‖ p(·|s_k))).
 
     The actor π starts as a copy of the prior p, so it explores like the demonstrations from the first step
@@ -73,7 +74,7 @@ class SkillPriorSACPolicy(Learner, OffPolicyBase):
             action_bound_method=None,
         )
         self.config, self.limit = config, limit
-        self.gamma = 0.97 if config.gamma is None else config.gamma
+        self.gamma = config.default_gamma if config.gamma is None else config.gamma
         self.skills = frozen_copy(skills)
         self.observations = self.skills.observations
         self.actor = copy.deepcopy(self.skills.prior).requires_grad_()

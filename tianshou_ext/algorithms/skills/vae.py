@@ -1,8 +1,7 @@
 """Phase 1: skills and a prior over them, from demonstrations."""
 
-import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,9 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.skills import losses, networks
 from tianshou_ext.algorithms.skills.config import SkillVAEConfig
+from tianshou_ext.algorithms.skills.report import prior_report, prior_summary
 from tianshou_ext.core.policy import Learner, configure, require_box
+from tianshou_ext.core.skills import advance_skills, initial_skill_state, trace_skills
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.data.validation import (
@@ -43,6 +44,24 @@ class SkillVAEStats(TrainingStats):
     kl: float
     prior_loss: float
     beta: float
+
+
+def default_frames(frame: ObservationPreprocessor) -> int:
+    """One image shows no motion."""
+    return 2 if frame.images else 1
+
+
+def resolve_options(
+    config: SkillVAEConfig, frame: ObservationPreprocessor, actions: gym.Space
+) -> SkillVAEConfig:
+    """`config` with the defaults that follow from the spaces."""
+    box = require_box(actions)
+    return replace(
+        config,
+        skill_size=config.skill_size or max(2, math.prod(box.shape)),
+        bounds_from_data=config.bounds_from_data or not is_bounded(box),
+        obs_keys=frame.keys,
+    )
 
 
 class SkillVAEPolicy(Learner, OfflineBase):
@@ -84,15 +103,12 @@ class SkillVAEPolicy(Learner, OfflineBase):
             action_scaling=True,
             action_bound_method=config.bound_actions,
         )
-        self.config, self.horizon = config, config.horizon
-        n_actions = math.prod(self.action_space.shape)
-        config.skill_size = skill_size = config.skill_size or max(2, n_actions)
-        config.bounds_from_data |= not is_bounded(self.action_space)
-        self.bounds_from_data = config.bounds_from_data
-        self.skill_space = gym.spaces.Box(-config.skill_range, config.skill_range, (skill_size,))
         self._frame = ObservationPreprocessor(observation_space, config.obs_keys)
-        self.frames = config.frames or (2 if self._frame.images else 1)
-        config.obs_keys = self._frame.keys
+        self.config = config = resolve_options(config, self._frame, self.action_space)
+        self.horizon, self.frames = config.horizon, config.frames or default_frames(self._frame)
+        self.bounds_from_data = config.bounds_from_data
+        n_actions, skill_size = math.prod(self.action_space.shape), int(config.skill_size or 0)
+        self.skill_space = gym.spaces.Box(-config.skill_range, config.skill_range, (skill_size,))
         pairs = [
             f"{when}/{path}".rstrip("/") for when in ("previous", "current") for path in self._frame.spaces
         ]
@@ -235,31 +251,45 @@ class SkillVAEPolicy(Learner, OfflineBase):
         self.eval()  # the trainer switches back for each update
         return self.decode(obs, self.tensor(skill)).cpu().numpy()
 
+    def blank_plan(self) -> dict[str, np.ndarray]:
+        if self.config.decoding == "closed":
+            return {"skill": np.zeros((1, *self.skill_space.shape), np.float32)}
+        return {"plan": np.zeros((1, self.horizon, self.action_space.low.size), np.float32)}
+
+    def traced_skill_action(
+        self, obs: Any, skill: Tensor, plan: Tensor, step: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if self.config.decoding == "closed":
+            plan = plan.where(step > 0, skill)
+            return self.traced_map_action(self.decode(obs, plan)), plan
+        plan = plan.where(step > 0, self.decode(obs, skill))
+        return self.traced_map_action(plan.index_select(1, step)), plan
+
+    # Acting alone, by the prior
+
     def select_action(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch]:
-        """Follow a skill from the prior, drawn anew every H steps."""
+        """Follow a skill from the prior, sampled anew every H steps."""
         require(
             is_bounded(self.action_space), "with unbounded actions, skills must be trained before they act"
         )
-        self.eval()
-        parts = self._frame.select(obs)
-        current = parts[""] if "" in parts else Batch(parts)
-        step = np.zeros(len(current), int) if state is None else state.step
-        seen, remembered = current, {}
-        if self.frames == 2:
-            previous = copy.deepcopy(current)
-            if state is not None:
-                previous[step > 0] = state.frame[step > 0]
-            seen, remembered = Batch(previous=previous, current=current), {"frame": copy.deepcopy(current)}
-        running = step % self.horizon > 0
-        if state is not None and running.all():
-            plan = state.plan
-        else:
-            prior = self.prior_at(self.observations.flatten(seen))
-            skill = prior.mean if deterministic else prior.sample()
-            plan = self.start_skill(
-                seen, skill.clamp(-self.config.skill_range, self.config.skill_range).cpu().numpy()
-            )
-            if state is not None:
-                plan[running] = state.plan[running]
-        act = self._unit_action(seen, plan, step % self.horizon)
-        return torch.from_numpy(act), Batch(step=step + 1, plan=plan, **remembered)
+
+        def select_skill(frames: Any) -> np.ndarray:
+            prior, limit = self.eval().prior_at(self.observations.flatten(frames)), self.config.skill_range
+            return (prior.mean if deterministic else prior.sample()).clamp(-limit, limit).cpu().numpy()
+
+        frames, step, state = advance_skills(self, self._frame.select(obs), state, select_skill)
+        return torch.from_numpy(self._unit_action(frames, state.plan, step)), state
+
+    def initial_state(self) -> dict[str, np.ndarray]:
+        return initial_skill_state(self, self._frame)
+
+    def traced_step(
+        self, obs: dict[str, Tensor], state: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        return trace_skills(self, obs, state, self.deterministic_action)
+
+    def report(self, evaluator: Any, episodes: int, seed: int) -> dict[str, Any]:
+        return prior_report(self, evaluator, episodes, seed)
+
+    def summary(self, result: dict[str, Any]) -> list[str]:
+        return prior_summary(result)

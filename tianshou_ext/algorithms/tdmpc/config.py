@@ -1,14 +1,18 @@
 """The options of the TD-MPC policies. They are the constructors' keywords and the recipes' `--policy.*`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
+from tianshou_ext.algorithms.common.config import ShapingOptions, SkillRunConfig
 from tianshou_ext.errors import check_options, require
+from tianshou_ext.runs.config import OffPolicyConfig, Preset
 
 
 @dataclass(kw_only=True)
 class LatentPlannerConfig:
     """What both policies share."""
+
+    default_gamma: ClassVar[float] = 0.99
 
     normalize_obs: bool = True
     """Standardise observations."""
@@ -90,11 +94,38 @@ class LatentPlannerConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive="latent_size width encoder_width actor_std horizon reward_scale reward_peak lr adam_eps "
-            "max_grad_norm tau target_interval plan_horizon iterations samples elites",
-            non_negative="image_shift head_gain consistency_weight reward_weight value_weight "
-            "termination_weight actor_samples temperature min_std schedule exploration",
-            fraction="gamma rho tau momentum",
+            positive=[
+                "latent_size",
+                "width",
+                "encoder_width",
+                "actor_std",
+                "horizon",
+                "reward_scale",
+                "reward_peak",
+                "lr",
+                "adam_eps",
+                "max_grad_norm",
+                "tau",
+                "target_interval",
+                "plan_horizon",
+                "iterations",
+                "samples",
+                "elites",
+            ],
+            non_negative=[
+                "image_shift",
+                "head_gain",
+                "consistency_weight",
+                "reward_weight",
+                "value_weight",
+                "termination_weight",
+                "actor_samples",
+                "temperature",
+                "min_std",
+                "schedule",
+                "exploration",
+            ],
+            fraction=["gamma", "rho", "tau", "momentum"],
         )
         candidates = self.samples + self.actor_samples
         require(self.elites <= candidates, f"{self.elites} elites cannot be chosen from {candidates} samples")
@@ -115,12 +146,14 @@ class TDMPCConfig(LatentPlannerConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_options(self, positive="action_repeat")
+        check_options(self, positive=["action_repeat"])
 
 
 @dataclass(kw_only=True)
 class TDMPCPriorConfig(LatentPlannerConfig):
     """TD-MPC over skills."""
+
+    default_gamma: ClassVar[float] = 0.97
 
     latent_size: int = 16
     width: int = 64
@@ -163,8 +196,8 @@ class TDMPCPriorConfig(LatentPlannerConfig):
         super().__post_init__()
         check_options(
             self,
-            positive="skill_range kl_samples max_alpha alpha_lr",
-            non_negative="prior_samples distill_updates alpha min_alpha target_kl",
+            positive=["skill_range", "kl_samples", "max_alpha", "alpha_lr"],
+            non_negative=["prior_samples", "distill_updates", "alpha", "min_alpha", "target_kl"],
         )
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
         require(self.prior_samples <= self.actor_samples, "prior_samples cannot exceed actor_samples")
@@ -172,3 +205,108 @@ class TDMPCPriorConfig(LatentPlannerConfig):
             not self.tune_alpha or max(self.alpha, self.min_alpha) <= self.max_alpha,
             f"a tuned alpha cannot start above max_alpha, {self.max_alpha}",
         )
+
+
+# The recipes
+
+
+@dataclass(frozen=True, kw_only=True)
+class TDMPCRecipe(OffPolicyConfig, ShapingOptions):
+    """Learn a task from scratch by planning in a learned model."""
+
+    recipe: Literal["tdmpc"] = "tdmpc"
+    steps: int = 20_000
+    """The budget, in environment steps, warm-up and repeats included."""
+    n_envs: int = 4
+    """Training environments, stepped together."""
+    updates_per_decision: float = 0.5
+    """Updates for each action collected, with its repeats."""
+    warmup_updates: int = 500
+    """Updates made at once when the warm-up ends."""
+    eval_episodes: int = 5
+    """Episodes in each evaluation during training."""
+    policy: TDMPCConfig = field(default_factory=TDMPCConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillTDMPCRecipe(SkillRunConfig):
+    """Learn a task by planning over skills, held near their prior."""
+
+    recipe: Literal["skill-tdmpc"] = "skill-tdmpc"
+    prioritized: bool = True
+    """Replay rows by their last error, so that a rare reward is seen often."""
+    policy: TDMPCPriorConfig = field(default_factory=TDMPCPriorConfig)
+
+
+# The original papers' settings
+
+_TDMPC: Preset = {
+    "n_envs": 1,
+    "policy.normalize_obs": False,
+    "policy.image_shift": 4,
+    "policy.latent_size": 50,
+    "policy.width": 512,
+    "policy.encoder_width": 256,
+    "policy.activation": "elu",
+    "policy.gamma": 0.99,
+    "policy.reward_scale": 1.0,
+    "policy.tau": 0.01,
+    "policy.target_interval": 2,
+    "policy.plan_from": "previous",
+    "policy.plan_horizon": 5,
+    "policy.iterations": 6,
+    "policy.samples": 512,
+    "policy.actor_samples": 25,
+    "policy.elites": 64,
+    "policy.temperature": 0.5,
+    "policy.exploration": 1.0,
+}
+
+
+def _skill_tdmpc(target_kl: float, reward_scale: float) -> Preset:
+    return _TDMPC | {
+        "steps": 2_000_000,
+        "prioritized": False,
+        "updates_per_decision": 10.0,
+        "warmup_steps": 5_000,
+        "policy.reward_scale": reward_scale,
+        "policy.reward_norm": True,
+        "policy.head_gain": 0.01,
+        "policy.horizon": 4,
+        "policy.adam_eps": 1e-7,
+        "policy.schedule": 2_500,
+        "policy.learn_std": False,
+        "policy.skill_range": 2.0,
+        "policy.distill_updates": 0,
+        "policy.prior_samples": 0,
+        "policy.alpha": 1.0,
+        "policy.tune_alpha": False,
+        "policy.min_alpha": 0.0,
+        "policy.max_alpha": 1e4,
+        "policy.alpha_lr": 3e-4,
+        "policy.target_kl": target_kl,
+    }
+
+
+PRESETS: dict[str, dict[str, Preset]] = {
+    "tdmpc": {
+        "paper": _TDMPC
+        | {
+            "steps": 500_000,
+            "batch_size": 512,
+            "prioritized": True,
+            "updates_per_decision": 1.0,
+            "warmup_steps": 20_000,
+            "warmup_updates": 5_000,
+            "policy.action_repeat": 4,
+            "policy.horizon": 5,
+            "policy.schedule": 25_000,
+        },
+    },
+    # The maze and CALVIN pay 100, whose squared error would meet the loss's clamp and never be learned.
+    "skill-tdmpc": {
+        "paper-maze": _skill_tdmpc(target_kl=1.0, reward_scale=0.01),
+        "paper-kitchen": _skill_tdmpc(target_kl=5.0, reward_scale=1.0),
+        "paper-calvin": _skill_tdmpc(target_kl=5.0, reward_scale=0.01),
+    },
+}

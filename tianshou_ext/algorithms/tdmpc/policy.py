@@ -2,7 +2,7 @@
 
 import math
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -16,7 +16,9 @@ from tianshou_ext.algorithms.tdmpc.config import LatentPlannerConfig, TDMPCConfi
 from tianshou_ext.algorithms.tdmpc.networks import Actor, LatentModel, precision
 from tianshou_ext.algorithms.tdmpc.planner import Planner
 from tianshou_ext.algorithms.tdmpc.windows import Windows, replay_windows
-from tianshou_ext.core.policy import Learner, configure, require_box
+from tianshou_ext.core.graph import Graph
+from tianshou_ext.core.policy import configure, require_box
+from tianshou_ext.core.skills import SkillLearner
 from tianshou_ext.envs.skills import ActionRepeat, Skills
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
@@ -41,7 +43,7 @@ class TDMPCStats(TrainingStats):
     alpha: float | None = None
 
 
-class LatentPlanner(Learner, OffPolicyBase):
+class LatentPlanner(SkillLearner, OffPolicyBase):
     """The learner that `TDMPCPolicy` and `TDMPCPriorPolicy` share. Its own actions lie in [-1, 1]."""
 
     config: LatentPlannerConfig
@@ -55,13 +57,12 @@ class LatentPlanner(Learner, OffPolicyBase):
         observations: ObservationPreprocessor,
         actor: Actor,
         encoder: nn.Module | None,
-        default_gamma: float,
         device: str | torch.device,
         **spaces: gym.Space,
     ) -> None:
         super().__init__({"encoder": encoder}, action_scaling=True, **spaces)
         self.config, self.observations, self.actor = config, observations, actor
-        self.gamma = default_gamma if config.gamma is None else config.gamma
+        self.gamma = config.default_gamma if config.gamma is None else config.gamma
         self.n_actions = math.prod(self.action_space.shape)
         self.model = LatentModel(observations, self.n_actions, config, encoder)
         self.encoder_target = frozen_copy(self.model.encoder)
@@ -97,6 +98,10 @@ class LatentPlanner(Learner, OffPolicyBase):
 
     def deterministic_action(self, obs: Any) -> Tensor:
         return self.actor(self.model.encoder(self.observations(obs)), deterministic=True)
+
+    def graph(self) -> Graph:
+        self.config = replace(self.config, act_with="actor", mixed_precision=False)
+        return Graph(self, ["This is TD-MPC's actor, without the planner, and may do worse than the agent."])
 
     def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
         """The actions before the first update."""
@@ -269,10 +274,10 @@ class TDMPCPolicy(LatentPlanner):
         config, actions = configure(TDMPCConfig, options), require_box(action_space)
         require(is_bounded(actions), f"the planner needs bounded actions, not {actions}")
         observations = ObservationPreprocessor(observation_space, config.obs_keys)
-        config.obs_keys = observations.keys
+        config = replace(config, obs_keys=observations.keys)
         actor = Actor(math.prod(actions.shape), config)
         spaces = {"observation_space": observation_space, "action_space": actions}
-        super().__init__(config, observations, actor, encoder, 0.99, device, **spaces)
+        super().__init__(config, observations, actor, encoder, device, **spaces)
         self._repeat = ActionRepeat(actions, config.action_repeat) if config.action_repeat > 1 else None
 
     @property

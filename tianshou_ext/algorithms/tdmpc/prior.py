@@ -1,7 +1,7 @@
 """TD-MPC over frozen skills, with its actor held near their prior."""
 
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
 import torch
@@ -12,6 +12,7 @@ from tianshou_ext.algorithms.tdmpc.losses import squashed_kl
 from tianshou_ext.algorithms.tdmpc.networks import GaussianActor, SquashedActor
 from tianshou_ext.algorithms.tdmpc.policy import LatentPlanner
 from tianshou_ext.core.policy import configure
+from tianshou_ext.core.skills import SkillsWithPrior
 from tianshou_ext.envs.skills import Skills, stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.nn.dual import DualVariable
@@ -21,18 +22,6 @@ from tianshou_ext.nn.optim import adam, frozen_copy, gradient_step
 
 MAX_KL = 100.0
 DISTILL_BATCH = 128
-
-
-class SkillsWithPrior(Skills, Protocol):
-    """What is needed of a skill model, which must be a torch module. `SkillVAEPolicy` is one."""
-
-    observation_space: gym.Space
-    observations: ObservationPreprocessor
-    examples: Tensor  # flat observations [N, O] at which the prior can be trusted
-
-    def prior_at(self, flat: Tensor) -> Gaussian: ...
-
-    def constructor_spec(self) -> dict[str, Any]: ...
 
 
 class TDMPCPriorPolicy(LatentPlanner):
@@ -72,7 +61,7 @@ class TDMPCPriorPolicy(LatentPlanner):
             observations.update(frozen.examples.cpu())
         actor = GaussianActor(size, config, limit) if config.learn_std else SquashedActor(size, config)
         spaces = {"observation_space": space, "action_space": gym.spaces.Box(-limit, limit, (size,))}
-        super().__init__(config, observations, actor, encoder, 0.97, device, **spaces)
+        super().__init__(config, observations, actor, encoder, device, **spaces)
         self.skills, self.limit = frozen, limit
         tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha, config.max_alpha)

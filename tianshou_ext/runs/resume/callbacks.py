@@ -46,8 +46,8 @@ def resumable(
         isinstance(source, Collector | EpisodeBuffer),
         "source must be the training collector, or the buffer that policy.process_buffer returns",
     )
-    folder, constructor_spec = RunFolder(out), policy.constructor_spec()
-    options = {"recipe": constructor_spec["policy"], **(config or {}), "policy": constructor_spec["options"]}
+    folder, spec = RunFolder(out), policy.constructor_spec()
+    options = {"recipe": spec["policy"], **(config or {}), "policy": spec["options"]}
     try:
         with folder.opened(options, describe) as finished, stoppable(GRACE) as stop:
             state = TrainingState(folder, policy, source)

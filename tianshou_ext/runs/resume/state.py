@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from tianshou.data import Collector, ReplayBuffer
 from tianshou.env import VectorEnvNormObs
 
-from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
+from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, write_checkpoint
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.folder import RunFolder
@@ -87,7 +86,7 @@ class TrainingState:
         require(theirs == ours, f"{self.path} holds a {theirs}, not a {ours}")
         require(saved, f"{self.path} holds a policy alone, without the state of its training")
         require(
-            _shapes(contents["weights"]) == _shapes(self.policy.state_dict())
+            shapes_of(contents["weights"]) == shapes_of(self.policy.state_dict())
             and contents["optimizers"].keys() == self.policy.optimizers().keys(),
             f"{self.path} holds a {theirs} with other networks",
         )
@@ -99,7 +98,3 @@ class TrainingState:
         )
         if self.replay:
             self.replay.check(saved["replay"])
-
-
-def _shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in weights.items()}

@@ -8,21 +8,25 @@ from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import yaml
 
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import GRACE, Interrupted
-from tianshou_ext.recipes.parsing import parse_recipe, train
 from tianshou_ext.runs.cluster import ray_cluster
 from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.options import merge, parse_flags
 
 MOST_RUNS = 1000
 RESTARTS = 5  # of a run whose worker dies
 
-Run = tuple[Any, RunFolder]
+
+class Run(NamedTuple):
+    options: dict[str, Any]  # the keywords of `train`
+    config: Any
+    folder: RunFolder
 
 
 def plan_sweep(
@@ -42,8 +46,11 @@ def plan_sweep(
         chosen = [f"{name}={value}" for name, value in zip(axes, values, strict=True)]
         path = Path(out, *(quote(one, safe="=,") for one in chosen), f"seed-{seed}")
         own = [one.replace("{seed}", str(seed)) for one in (*options, *(f"--{one}" for one in chosen))]
-        runs.append(parse_recipe(recipe, ["--progress=false", *own, f"--seed={seed}", f"--out={path}"]))
-    require(len({folder.path for _, folder in runs}) == count, "a seed or a value of --grid is given twice")
+        flags = ["--progress=false", *own, f"--seed={seed}", f"--out={path}"]
+        keywords = parse_flags(recipe, flags)
+        del keywords["out"]
+        runs.append(Run(keywords, merge(recipe, keywords), RunFolder(path)))
+    require(len({folder.path for *_, folder in runs}) == count, "a seed or a value of --grid is given twice")
     return runs
 
 
@@ -68,12 +75,12 @@ def _axis(text: str) -> tuple[str, list[str]]:
 
 def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterator[tuple[Path, str, Any]]:
     """As each run ends: its folder, then "skipped" or "done" and its result, or "failed" and the reason."""
-    threads = max(config.threads for config, _ in runs)
+    threads = max(config.threads for _, config, _ in runs)
     require(cpus is None or cpus >= threads, f"--workers must be at least {threads}, the threads of a run")
-    finished = [folder.check(asdict(config)) for config, folder in runs]
-    for config, folder in runs:
+    finished = [folder.check(asdict(config)) for _, config, folder in runs]
+    for _, config, folder in runs:
         folder.check_inputs(asdict(config), resolve_name("tianshou_ext.runs.record:describe"))
-    for (_, folder), skip in zip(runs, finished, strict=True):
+    for (*_, folder), skip in zip(runs, finished, strict=True):
         if skip:
             yield folder.path, "skipped", folder.read(folder.result)
     if all(finished):
@@ -82,7 +89,7 @@ def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterato
         # One call each, so that every run has a fresh process.
         task = ray.remote(max_calls=1, max_retries=RESTARTS, retry_exceptions=[InterruptedError])(_work)
         pending = {}
-        for (config, folder), skip in zip(runs, finished, strict=True):
+        for (options, config, folder), skip in zip(runs, finished, strict=True):
             needs = {"CPU": config.threads, "GPU": int(config.device.startswith("cuda"))}
             for name, count in needs.items() if address is None else ():  # a cluster may yet grow
                 require(
@@ -91,7 +98,7 @@ def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterato
                 )
             if not skip:
                 sized = task.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"])
-                pending[sized.remote(config, str(folder.path), str(Path.cwd()))] = folder.path
+                pending[sized.remote(config.recipe, options, str(folder.path), str(Path.cwd()))] = folder.path
         try:
             yield from _as_they_end(ray, pending)
         except KeyboardInterrupt:  # give the runs their time to save
@@ -112,9 +119,10 @@ def _as_they_end(ray: Any, pending: dict[Any, Path]) -> Iterator[tuple[Path, str
             yield pending.pop(reference), state, outcome
 
 
-def _work(config: Any, out: str, directory: str) -> dict[str, Any]:
+def _work(recipe: str, options: dict[str, Any], out: str, directory: str) -> dict[str, Any]:
     os.chdir(directory)
     try:
-        return train(config, RunFolder(out))
+        resolve_name("tianshou_ext.api:train")(recipe, out=out, **options)
+        return RunFolder.read(RunFolder(out).result)
     except Interrupted as stop:  # as when a node is taken away; Ray would read it as a cancellation
         raise InterruptedError(str(stop)) from None

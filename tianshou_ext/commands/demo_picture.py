@@ -9,11 +9,11 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tianshou_ext.algorithms.icvf.picture import draw_value
 from tianshou_ext.envs.maze import GOAL, START, Maze
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.load import load
-from tianshou_ext.runs.value_picture import draw_value
 
 EPISODES, STEP_LIMIT = 8, 800
 

@@ -7,8 +7,8 @@ from typing import Any
 from tianshou_ext.data.summary import misfits, summarize
 from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.envs.make import make_env, step_limit
-from tianshou_ext.recipes.common import read_data
 from tianshou_ext.runs.config import DataConfig
+from tianshou_ext.runs.task import read_data
 
 
 def inspect_data(config: DataConfig, env_name: str | None, env_kwargs: dict[str, Any]) -> dict[str, Any]:

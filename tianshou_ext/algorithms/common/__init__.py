@@ -1,0 +1,1 @@
+"""What the recipes of several families share: reward shaping, and learning over skills."""

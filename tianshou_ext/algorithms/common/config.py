@@ -1,0 +1,43 @@
+"""The options of runs that shape their rewards, or whose actions are skills."""
+
+from dataclasses import dataclass, field
+
+from tianshou_ext.envs.shaping_config import ShapingConfig
+from tianshou_ext.errors import require
+from tianshou_ext.runs.config import DataConfig, OffPolicyConfig, OnlineConfig, PretrainConfig, input_run
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapingOptions(OnlineConfig):
+    """A run that learns from rewards, which a value function may shape."""
+
+    icvf: str | None = field(default=None, metadata=input_run("ICVFPolicy"))
+    """The run folder or checkpoint of a value function to shape the rewards with."""
+    shaping: ShapingConfig = field(default_factory=ShapingConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.icvf or self.shaping == ShapingConfig(), "the shaping options need --icvf")
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        return (self.shaping.goal,) if self.icvf and isinstance(self.shaping.goal, str) else ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillRunConfig(OffPolicyConfig, ShapingOptions, PretrainConfig):
+    """A run whose actions are skills."""
+
+    skills: str | None = field(default=None, metadata=input_run("SkillVAEPolicy", "skills", gives_env=True))
+    """The run folder or checkpoint of the skills. Its environment is the default."""
+    data: str | None = None
+    """Demonstrations to learn the skills from. With --skills: ones with rewards, to start the replay with."""
+    steps: int = 300_000
+    """The budget, in environment steps, warm-up included."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        seeds_replay = self.skills and self.data
+        require(not (seeds_replay and self.icvf), "--data cannot seed a shaped replay: drop it, or --icvf")
+        reading = {name: getattr(self, name) for name in vars(DataConfig())}
+        require(self.data or reading == vars(DataConfig()), "the options for reading data need --data")

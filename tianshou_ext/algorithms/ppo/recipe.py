@@ -1,0 +1,99 @@
+"""The recipes `ppo`, `ocarl`, `rrl` and `smorl`."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from matplotlib.image import imsave
+
+from tianshou_ext.algorithms.common.recipe import collector_for
+from tianshou_ext.algorithms.ppo.config import DiscoveryConfig, ObjectRunConfig, OCARLConfig, PPORun
+from tianshou_ext.algorithms.ppo.discovery import discover_objects, frame_reader
+from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy
+from tianshou_ext.algorithms.ppo.variants import OCARLPolicy, SMORLPolicy, names_a_goal
+from tianshou_ext.errors import require
+from tianshou_ext.host.buffer import UniformVectorReplayBuffer
+from tianshou_ext.nn.features import build_encoder
+from tianshou_ext.nn.observations import leaves
+from tianshou_ext.runs.setup import Setup
+from tianshou_ext.runs.task import Task
+
+POLICIES = {"ppo": ObjectCentricPPOPolicy, "ocarl": OCARLPolicy, "rrl": OCARLPolicy, "smorl": SMORLPolicy}
+
+
+def resolve(config: PPORun, task: Task) -> PPORun:
+    if config.policy.gamma is not None:
+        return config
+    gamma = task.discount(lookaheads=6.4, low=0.9, high=0.99) or config.policy.default_gamma
+    return replace(config, policy=replace(config.policy, gamma=gamma))
+
+
+def build(config: PPORun, task: Task) -> Setup:
+    collector, kind = collector_for(config, task), POLICIES[config.recipe]
+    new_policy = partial(kind, **task.spaces, device=config.device, **asdict(config.policy), **task.networks)
+    detector, steps = task.networks.get("detector"), 0
+    if isinstance(config, ObjectRunConfig):
+        detector, steps = _detector(config, task, new_policy)
+    policy = new_policy(detector=detector)
+    drawable = detector and len(policy.observations.images) == 1
+    picture = _picture(policy, policy.checked(task.env)) if drawable else None
+    found = {"detector": type(detector).__name__, "categories": detector.n_categories} if detector else {}
+    return Setup(
+        policy,
+        UniformVectorReplayBuffer(config.n_envs * config.rollout_steps, config.n_envs),
+        collector=collector,
+        initial_steps=steps,
+        on_start=None if picture is None else lambda folder: imsave(folder.objects, picture),
+        finish=lambda *_: found,
+    )
+
+
+def _detector(config: ObjectRunConfig, task: Task, new_policy: Callable[..., Any]) -> tuple[Any, int]:
+    """The detector, if the policy needs one, and the environment steps that it took."""
+    space, options, given = task.env.observation_space, config.discovery, task.networks.get("detector")
+    needed = (
+        config.policy.needs_objects if isinstance(config.policy, OCARLConfig) else not names_a_goal(space)
+    )
+    require(needed or not config.oracle, "this policy detects no objects, so it has no use for --oracle")
+    require(not (given and config.oracle), "give a detector of your own or --oracle, not both")
+    if config.oracle or given or not needed:
+        require(options == DiscoveryConfig(), "no objects are discovered in this run: drop --discovery.*")
+    if config.oracle:
+        return _oracle(space), 0
+    if given or not needed:
+        return given, 0
+    if config.init:  # its weights know the categories of its own detector
+        return getattr(task.load("init"), "detector", None), 0
+
+    # Whatever would be refused after discovery is refused now.
+    least = options.steps + config.n_envs * config.rollout_steps
+    require(config.steps >= least, f"steps must be at least {least}, to pay for discovery and one rollout")
+    key = config.policy.obs_keys[0] if config.policy.obs_keys else None
+    tile = options.tile or getattr(config.policy, "tile", 8)
+    with torch.random.fork_rng(devices=[]):
+        new_policy(detector=build_encoder("SpriteModel", frame_reader(space, key).image_shape, 1, 1, tile))
+    arguments: dict[str, Any] = asdict(options) | {"tile": tile, "obs_key": key}
+    return discover_objects(task.env, seed=config.train_seed, **arguments), options.steps
+
+
+def _oracle(space: gym.Space) -> Any:
+    labels: Any = leaves(space).get("labels")
+    require(
+        isinstance(labels, gym.spaces.Box) and labels.is_bounded(),
+        "--oracle needs a dict observation with a bounded grid of `labels`; "
+        "for Hunter, pass --env-kwargs '{\"labels\": true}'",
+    )
+    return build_encoder("Oracle", int(np.max(labels.high)))
+
+
+def _picture(policy: ObjectCentricPPOPolicy, env: gym.Env) -> np.ndarray:
+    """What the policy's detector finds at the start of four episodes, side by side."""
+    obs = np.array([env.reset(seed=seed)[0] for seed in range(4)])
+    with torch.no_grad():
+        pixels, objects = policy.perception.inputs(obs, policy.perception.detect(obs))
+    pictures = policy.detector.draw(pixels, objects).numpy()
+    return np.hstack([np.pad(one, [(4,), (4,), (0,)], constant_values=255) for one in pictures])

@@ -1,0 +1,38 @@
+"""The recipes `skills` and `skill-sac`."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from tianshou_ext.algorithms.common.recipe import build_over_skills, resolve_over_skills
+from tianshou_ext.algorithms.skills.config import SkillSACRecipe, SkillsRecipe
+from tianshou_ext.algorithms.skills.sac import SkillPriorSACPolicy
+from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy, default_frames, resolve_options
+from tianshou_ext.data.validation import infer_action_space, infer_observation_space, matching_keys
+from tianshou_ext.nn.observations import ObservationPreprocessor
+from tianshou_ext.runs.setup import Setup
+from tianshou_ext.runs.task import Task
+
+
+def resolve(config: SkillsRecipe | SkillSACRecipe, task: Task) -> SkillsRecipe | SkillSACRecipe:
+    if isinstance(config, SkillSACRecipe):
+        return resolve_over_skills(config, task)
+    options, spaces = config.policy, _spaces(task)
+    keys = options.obs_keys or matching_keys(task.data, spaces["observation_space"])
+    frame = ObservationPreprocessor(spaces["observation_space"], keys)
+    options = replace(options, frames=options.frames or default_frames(frame))
+    return replace(config, policy=resolve_options(options, frame, spaces["action_space"]))
+
+
+def build(config: SkillsRecipe | SkillSACRecipe, task: Task) -> Setup:
+    if isinstance(config, SkillSACRecipe):
+        return build_over_skills(SkillPriorSACPolicy, config, task)
+    policy = SkillVAEPolicy(**_spaces(task), device=config.device, **asdict(config.policy), **task.networks)
+    return Setup(policy, policy.process_buffer(task.data))
+
+
+def _spaces(task: Task) -> dict[str, Any]:
+    """Without an environment, they come from the data."""
+    if task.env_name:
+        return task.spaces
+    data = task.data
+    return {"observation_space": infer_observation_space(data), "action_space": infer_action_space(data)}

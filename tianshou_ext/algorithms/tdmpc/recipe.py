@@ -1,0 +1,27 @@
+"""The recipes `tdmpc` and `skill-tdmpc`."""
+
+from dataclasses import asdict, replace
+
+from tianshou_ext.algorithms.common.recipe import build_over_skills, collector_for, resolve_over_skills
+from tianshou_ext.algorithms.tdmpc.config import SkillTDMPCRecipe, TDMPCRecipe
+from tianshou_ext.algorithms.tdmpc.policy import TDMPCPolicy
+from tianshou_ext.algorithms.tdmpc.prior import TDMPCPriorPolicy
+from tianshou_ext.runs.setup import Setup, replay_buffer
+from tianshou_ext.runs.task import Task
+
+
+def resolve(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> TDMPCRecipe | SkillTDMPCRecipe:
+    if isinstance(config, SkillTDMPCRecipe):
+        return resolve_over_skills(config, task)
+    options = config.policy
+    if options.gamma is None:
+        options = replace(options, gamma=task.discount(options.action_repeat) or options.default_gamma)
+    return replace(config, policy=options, warmup_steps=config.warmup(options.action_repeat))
+
+
+def build(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> Setup:
+    if isinstance(config, SkillTDMPCRecipe):
+        return build_over_skills(TDMPCPriorPolicy, config, task)
+    collector = collector_for(config, task)
+    policy = TDMPCPolicy(**task.spaces, device=config.device, **asdict(config.policy), **task.networks)
+    return Setup(policy, replay_buffer(config, policy.steps_per_action), collector=collector)

@@ -1,0 +1,128 @@
+"""`train` and `evaluate`: the one way in, for Python, the command line, the demo and sweeps."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+from tianshou_ext import registry
+from tianshou_ext.core.summary import summary_of
+from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.errors import require
+from tianshou_ext.runs import loop
+from tianshou_ext.runs.agent import Agent
+from tianshou_ext.runs.config import DataConfig
+from tianshou_ext.runs.evaluation import Evaluator
+from tianshou_ext.runs.folder import RunFolder, environment_for
+from tianshou_ext.runs.load import custom_networks, load_to_act, start_from
+from tianshou_ext.runs.options import merge
+from tianshou_ext.runs.record import describe, label
+from tianshou_ext.runs.result import Result
+from tianshou_ext.runs.task import Task, env_factory
+from tianshou_ext.runs.video import film
+
+
+def train(
+    recipe: str,
+    *,
+    out: str | os.PathLike[str],
+    env: str | Callable[..., gym.Env] | None = None,
+    data: str | os.PathLike[str] | Episodes | None = None,
+    preset: str | None = None,
+    callback: loop.Callback | None = None,
+    **options: Any,
+) -> Result:
+    """Train `recipe` into the run folder `out`, or go on with the run there, and return its result.
+
+        result = tianshou_ext.train("sac", env="Pendulum-v1", out="runs/sac", policy={"gamma": 0.98})
+        action = result.agent.act(obs)
+
+    Args:
+        env: a Gymnasium id, "module:factory", or a function that makes an environment.
+        data: a file, a dataset's folder, a Minari id, or `Episodes`.
+        preset: a named set of defaults, such as "paper".
+        callback: is given the `Result` of each evaluation during training. If it returns True, training ends.
+        options: those of `tianshou-ext train RECIPE --help`, with a dict for a group such as `policy`, and
+            `config` for a YAML file of them. Networks of your own go under the constructor's names.
+    """
+    options |= {name: x for name, x in {"env": env, "data": data, "preset": preset}.items() if x is not None}
+    # A file cannot hold functions, networks or episodes, so the run's config holds labels in their place.
+    objects = {name: x for name, x in options.items() if callable(x) or isinstance(x, Episodes)}
+    labels = {name: label(x) for name, x in objects.items()}
+    requested, folder = merge(recipe, options, labels), RunFolder(out)
+    family = registry.family_of(recipe).part("recipe")
+
+    with folder.opened(asdict(requested) | labels, describe) as finished:
+        if not finished:
+            with closing(Task(requested, objects, folder)) as task:
+                _pretrain(requested, objects, task, folder)
+                loop.prepare_process(requested)
+                config = task.complete(requested)
+                if hasattr(family, "resolve"):
+                    config = family.resolve(config, task)
+                setup = family.build(config, task)
+                if config.init:
+                    start_from(setup.policy, config.init)
+                folder.finish(loop.run(setup, config, task, folder, callback))
+
+    def load_agent() -> Agent:
+        needed = custom_networks(out)
+        return Agent.load(out, **{name: x for name, x in objects.items() if name in needed})
+
+    result = folder.read(folder.result)
+    return Result(result, load_agent, summary_of(result))
+
+
+def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolder) -> None:
+    """Train, on the run's data and inside its folder, each input run that it needs and was not given."""
+    for option, recipe in task.missing_runs().items():
+        shared = ["env", "env_kwargs", "seed", "device", "threads", "progress"]
+        shared += [field.name for field in fields(DataConfig)]
+        options = {name: objects.get(name, getattr(config, name)) for name in shared}
+        if config.preset in registry.presets(recipe):
+            options["preset"] = config.preset
+        task.runs[option] = str(folder.path / option)
+        train(recipe, out=task.runs[option], **options | config.pretrain)
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    *,
+    env: str | Callable[..., gym.Env] | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    episodes: int = 50,
+    seed: int = 0,
+    deterministic: bool | None = None,
+    video: str | os.PathLike[str] | None = None,
+    **networks: torch.nn.Module,
+) -> Result:
+    """Play `episodes` with the policy of a run folder or checkpoint. Episode i starts from `seed` + i.
+
+    Args:
+        env: as for `train`. Default: the run's.
+        env_kwargs: arguments for the environment, added to the run's.
+        deterministic: whether to act without noise. Default: as the run's own evaluation.
+        video: an .mp4 or .gif file, for a film of one more episode.
+        networks: your own, as for `load`.
+    """
+    require(episodes > 0, f"episodes must be positive, not {episodes}")
+    require(seed >= 0, f"seed must be 0 or more, not {seed}")
+    require(isinstance(env_kwargs or {}, dict), f"env_kwargs must be a JSON object, not {env_kwargs}")
+    torch.set_num_threads(1)
+    policy = load_to_act(run, **networks)
+    require(policy.acts, f"{run} holds a {type(policy).__name__}, which has no actor to evaluate")
+    if deterministic is not None:
+        policy.config = replace(policy.config, deterministic_eval=deterministic)
+    name, saved_kwargs = environment_for(run, label(env) if callable(env) else env)
+    require(name, f"{run} names no environment: pass --env")
+    make_env = env_factory(env or name, saved_kwargs | (env_kwargs or {}))
+    if video:
+        film(policy, make_env, Path(video), seed)
+    with closing(Evaluator(policy, make_env, episodes)) as evaluator:
+        result = {"episodes": episodes, **policy.report(evaluator, episodes, seed)}
+    return Result(result, lambda: Agent(policy), policy.summary(result))

@@ -1,0 +1,1 @@
+"""The commands that do more than call the API: the demo, sweeps, and inspecting data."""

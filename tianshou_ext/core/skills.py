@@ -1,0 +1,169 @@
+"""Running skills step by step, and the base of policies whose actions are skills."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch
+from tianshou.env import BaseVectorEnv
+from torch import Tensor
+
+from tianshou_ext.core.graph import blank_inputs, input_name
+from tianshou_ext.core.policy import Learner
+from tianshou_ext.envs.skills import SKILL_STEPS, Skills, SkillVectorEnv, check_action_space
+from tianshou_ext.errors import require
+from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.observations import ObservationPreprocessor
+
+
+class SkillsWithPrior(Skills, Protocol):
+    """What a learner needs of a skill model, which must be a torch module. `SkillVAEPolicy` is one."""
+
+    observation_space: gym.Space
+    observations: ObservationPreprocessor
+    examples: Tensor  # flat observations [N, O] at which the prior can be trusted
+
+    def prior_at(self, flat: Tensor) -> Gaussian: ...
+
+    def constructor_spec(self) -> dict[str, Any]: ...
+
+
+def advance_skills(
+    skills: Skills, parts: dict[str, Any], state: Batch | None, select_skill: Callable[[Any], np.ndarray]
+) -> tuple[Any, np.ndarray, Batch]:
+    """Move N episodes on by one step, and start a skill from `select_skill` where the last one has ended.
+
+    `parts` are the observations by path. In `state`, a row of zeros is a new episode. The results are the
+    frames that the skills see, the steps [N] within the skills, and the next state, with their `plan`.
+    """
+    current = parts[""] if "" in parts else Batch(parts)
+    step = np.zeros(len(current), int) if state is None else state.step
+    frames, remembered = current, {}
+    if skills.frames == 2:
+        previous = copy.deepcopy(current)
+        if state is not None:
+            previous[step > 0] = state.frame[step > 0]
+        frames, remembered = Batch(previous=previous, current=current), {"frame": copy.deepcopy(current)}
+    running = step % skills.horizon > 0
+    if state is not None and running.all():
+        plan = state.plan
+    else:
+        plan = skills.start_skill(frames, select_skill(frames))
+        if state is not None:
+            plan[running] = state.plan[running]
+    return frames, step % skills.horizon, Batch(step=step + 1, plan=plan, **remembered)
+
+
+def initial_skill_state(skills: Skills, preprocessor: ObservationPreprocessor) -> dict[str, np.ndarray]:
+    """The state of `trace_skills` at the start of an episode."""
+    previous = blank_inputs(preprocessor, "previous") if skills.frames == 2 else {}
+    return {"step": np.zeros(1, np.int64), **skills.blank_plan(), **previous}
+
+
+def trace_skills(
+    skills: Skills, obs: dict[str, Tensor], state: dict[str, Tensor], select_skill: Callable[[Any], Tensor]
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """`advance_skills` and the action, without a branch, for export. `export` checks that the two agree."""
+    step, (plan_name,) = state["step"], skills.blank_plan()
+    frames: dict[str, Any] = obs
+    remembered = {}
+    if skills.frames == 2:
+        previous = {path: state[input_name("previous", path)].where(step > 0, x) for path, x in obs.items()}
+        frames = {"previous": previous.get("", previous), "current": obs.get("", obs)}
+        remembered = {input_name("previous", path): x.clone() for path, x in obs.items()}
+    act, plan = skills.traced_skill_action(
+        frames, select_skill(frames), state[plan_name], step % skills.horizon
+    )
+    return act, {"step": step + 1, plan_name: plan, **remembered}
+
+
+class SkillLearner(Learner):
+    """A policy whose action may be a skill, which its `low_level` turns into actions of the environment."""
+
+    _lacks_wrapper = False
+
+    @property
+    def low_level(self) -> Skills | None:
+        """None if the policy's actions are the environment's already."""
+        raise NotImplementedError
+
+    @property
+    def steps_per_action(self) -> int:
+        return self.low_level.horizon if self.low_level else 1
+
+    @property
+    def frame_preprocessor(self) -> ObservationPreprocessor:
+        return self.low_level.frame_preprocessor if isinstance(self.low_level, Learner) else self.observations
+
+    def check_env(self, env: gym.Env) -> None:
+        self.frame_preprocessor.check_space(env.observation_space)
+        acting = self.low_level or self
+        check_action_space(acting.action_space, env.action_space, acting.bounds_from_data)
+
+    def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
+        return envs if self.low_level is None else SkillVectorEnv(envs, self.low_level)
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        if isinstance(self.low_level, Learner):
+            for name, tensor in self.low_level.state_dict().items():
+                require(
+                    torch.equal(tensor.cpu(), weights[f"skills.{name}"]), "it was trained over other skills"
+                )
+        super().start_from(weights)
+
+    # Without the wrapper, as `Agent` and an exported model act
+
+    def next_action(self, obs: np.ndarray, state: Any, deterministic: bool | None) -> tuple[np.ndarray, Any]:
+        if self.low_level is None:
+            return super().next_action(obs, state, deterministic)
+        skill_state, own_state = state or (None, None)
+
+        def select_skill(frames: Any) -> np.ndarray:
+            nonlocal own_state
+            skill, own_state = Learner.next_action(self, frames, own_state, deterministic)
+            return skill
+
+        parts = self.frame_preprocessor.select(obs)
+        frames, step, skill_state = advance_skills(self.low_level, parts, skill_state, select_skill)
+        return self.low_level.skill_action(frames, skill_state.plan, step), (skill_state, own_state)
+
+    def initial_state(self) -> dict[str, np.ndarray]:
+        return initial_skill_state(self.low_level, self.frame_preprocessor) if self.low_level else {}
+
+    def traced_step(
+        self, obs: dict[str, Tensor], state: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        if self.low_level is None:
+            return super().traced_step(obs, state)
+        return trace_skills(
+            self.low_level, obs, state, lambda frames: Learner.traced_step(self, frames, {})[0]
+        )
+
+    # Refusing a collector whose environments lack the wrapper
+
+    def forward(self, batch: Batch, *args: Any, **kwargs: Any) -> Batch:
+        # Only noted here, so that `forward` takes any batch. A collector calls `map_action` before it steps.
+        self._lacks_wrapper = "info" in batch and SKILL_STEPS not in batch.info
+        return super().forward(batch, *args, **kwargs)
+
+    def map_action(self, act: np.ndarray) -> np.ndarray:
+        self._require_wrapper(not self._lacks_wrapper)
+        return super().map_action(act)
+
+    def map_action_inverse(self, act: np.ndarray) -> np.ndarray:
+        self._require_wrapper(np.shape(act)[1:] == self.action_space.shape)
+        return super().map_action_inverse(act)  # type: ignore[misc]
+
+    def check_replay(self, batch: Batch) -> None:
+        """Refuse transitions that were collected, perhaps at random, without the wrapper."""
+        self._require_wrapper("env_id" not in batch.info or SKILL_STEPS in batch.info)
+
+    def _require_wrapper(self, wrapped: bool) -> None:
+        require(
+            wrapped or self.low_level is None,
+            f"a step of {type(self).__name__} is several steps of the environment, but these "
+            "environments lack the skill wrapper: use SkillVectorEnv(envs, skills), or policy.wrap(envs)",
+        )

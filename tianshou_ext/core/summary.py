@@ -1,0 +1,22 @@
+"""A result in words. Nothing here imports torch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def describe_result(result: Mapping[str, Any]) -> str:
+    """The entries that any run or evaluation may have, on one line."""
+    parts = [f"success {result['success']:.2f}"] if "success" in result else []
+    if "success_last" in result:
+        parts[0] += f" ({result['success_last']:.2f} at the last step)"
+    if "return" in result:
+        parts.append(f"return {result['return']:.4g} ± {result['return_std']:.2g}")
+        parts.append(f"length {result['length']:.0f}")
+    parts += [f"{name.replace('_', ' ')} {x:.4g}" for name, x in result.items() if name.endswith("_return")]
+    parts += [f"validation {name} {value:.3g}" for name, value in result.get("validation", {}).items()]
+    return ", ".join(parts) or "done"
+
+
+def summary_of(result: Mapping[str, Any]) -> list[str]:
+    """The lines to print for a `result.json`. Those of release 0.1 do not hold them."""
+    return result.get("summary") or [describe_result(result)]

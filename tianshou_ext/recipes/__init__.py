@@ -1,1 +1,0 @@
-"""Recipes: from a config dataclass to environments, a policy and a finished run folder."""

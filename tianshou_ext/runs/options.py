@@ -1,0 +1,145 @@
+"""From flags or keywords to a recipe's config. Nothing here imports torch, so an error answers at once."""
+
+import argparse
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import MISSING, asdict, fields, is_dataclass
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import jsonargparse
+import yaml
+
+from tianshou_ext import registry
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.runs.config import input_runs
+
+
+def merge(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str] | None = None) -> Any:
+    """A recipe's config: its defaults, then the preset, then the file `options["config"]`, then `options`.
+
+    `labels` stand in for options that no file can hold. Those of networks are left out.
+    """
+    kind, labels = registry.config_class(recipe), labels or {}
+    given = {name: _plain(value) for name, value in options.items() if name not in labels}
+    known = {"data", *(field.name for field in fields(kind))}
+    given |= {name: text for name, text in labels.items() if name in known}
+    file = given.pop("config", None)
+    from_file = _read(file) if file else {}
+    preset = given.get("preset", from_file.get("preset"))
+    if preset:
+        _check_preset(recipe, preset, [file] if file else [])
+    parser, merged = _parser(recipe), None
+    with _one_line_errors(recipe):
+        for layer in (registry.presets(recipe).get(preset or "", {}), from_file, given):
+            merged = parser.parse_object(dict(layer), merged)
+    assert merged is not None
+    values = merged.as_dict()
+    if isinstance(options.get("env_kwargs"), dict):  # these may be any objects, and are passed as they are
+        values["env_kwargs"] = options["env_kwargs"]
+    return _instantiate(kind, values)
+
+
+def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
+    """The keywords for `train` that a command line gives. Later flags and files replace earlier ones."""
+    jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
+    parser = _parser(recipe, command_line=True)
+    with _one_line_errors(recipe):
+        options = parser.parse_args([_underscored(flag) for flag in flags], defaults=False).as_dict()
+    files = options.pop("config", None) or []
+    if options.get("preset"):
+        _check_preset(recipe, options["preset"], files)
+    options.pop("recipe", None)  # the parser has checked that it is this one
+    return options
+
+
+def default_options(recipe: Any) -> dict[str, Any]:
+    """Those of a recipe, as nested dicts. Any other name has none."""
+    defaults = {}
+    for field in fields(registry.config_class(recipe)) if recipe in list(registry.recipes()) else ():
+        value = field.default if field.default_factory is MISSING else field.default_factory()
+        defaults[field.name] = asdict(value) if is_dataclass(value) else value  # type: ignore[arg-type]
+    return defaults
+
+
+def input_options() -> list[str]:
+    """The options that name a file or a run, in any recipe."""
+    runs = {name for recipe in registry.recipes() for name in input_runs(registry.config_class(recipe))}
+    return ["data", *sorted(runs)]
+
+
+def policy_options(recipe: str, preset: str) -> dict[str, Any]:
+    """A preset's options for the policy, as its constructor takes them."""
+    options: dict[str, Any] = {}
+    for path, value in registry.presets(recipe)[preset].items():
+        if path.startswith("policy."):
+            _, *group, name = path.split(".")
+            (options.setdefault(group[0], {}) if group else options)[name] = value
+    return options
+
+
+def _parser(recipe: str, command_line: bool = False) -> jsonargparse.ArgumentParser:
+    parser = jsonargparse.ArgumentParser(
+        prog=f"tianshou-ext train {recipe}",
+        usage="%(prog)s --out DIR [options]",
+        epilog=f"Presets: {', '.join(registry.presets(recipe)) or 'none'}.",
+        exit_on_error=False,
+        allow_abbrev=False,
+    )
+    if command_line:
+        parser.add_argument(
+            "--out", required=True, type=str, help="The run folder to make, or to go on with."
+        )
+        parser.add_argument("--config", action="config", help="A YAML file of options, such as a run's own.")
+    parser.add_class_arguments(registry.config_class(recipe))
+    return parser
+
+
+@contextmanager
+def _one_line_errors(recipe: str) -> Iterator[None]:
+    try:
+        yield
+    except argparse.ArgumentError as error:
+        raise InputError(f"{' '.join(str(error).split())} (see tianshou-ext train {recipe} --help)") from None
+
+
+def _check_preset(recipe: str, preset: str, files: Sequence[Any]) -> None:
+    for file in files:
+        named = _read(file).get("preset", preset)  # a run's config.yaml sets every option
+        require(named == preset, f"{file} has preset {named}, and its options would override {preset}")
+    known = registry.presets(recipe)
+    require(preset in list(known), f"{recipe} has no preset {preset!r}, only: {', '.join(known) or 'none'}")
+
+
+def _read(file: Any) -> dict[str, Any]:
+    try:
+        options = yaml.safe_load(Path(file).read_bytes()) or {}
+    except (OSError, TypeError, yaml.YAMLError) as error:
+        raise InputError(f"cannot read the config file {file}: {' '.join(str(error).split())}") from None
+    require(isinstance(options, dict), f"{file} should hold options by name")
+    return options
+
+
+def _plain(value: Any) -> Any:
+    """Paths as text, and NumPy's numbers and arrays as Python's."""
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _instantiate(kind: type, options: dict[str, Any]) -> Any:
+    """The dataclass `kind` from nested dicts."""
+    hints = get_type_hints(kind)
+    groups = {name: _instantiate(hints[name], options[name]) for name in options if is_dataclass(hints[name])}
+    return kind(**options | groups)
+
+
+def _underscored(flag: str) -> str:
+    """--checkpoint-every and --checkpoint_every are one option."""
+    if not flag.startswith("--"):
+        return flag
+    name, equals, value = flag[2:].partition("=")
+    return f"--{name.replace('-', '_')}{equals}{value}"

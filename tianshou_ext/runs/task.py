@@ -1,0 +1,164 @@
+"""A run's environment, data and input runs, each opened once."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import gymnasium as gym
+
+from tianshou_ext import registry
+from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.load import load_episodes
+from tianshou_ext.envs.make import make_env, step_limit
+from tianshou_ext.envs.recorded import usable_env
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.runs.config import DataConfig, OnlineConfig, RunConfig, input_runs
+from tianshou_ext.runs.folder import RunFolder, environment_for, flattened
+from tianshou_ext.runs.load import custom_networks, load
+
+Config = TypeVar("Config", bound=RunConfig)
+
+
+class Task:
+    """What a recipe may look at. Every environment of a run comes from its `make_env`.
+
+    Attributes:
+        env_name, env_kwargs: the environment given, or else that of an input run, or else the data's own.
+        runs: the paths of the input runs by option, with those that were trained for this run.
+        networks: the user's own networks and functions, as keywords for the policy's constructor.
+        saved_options: if the run goes on, the options that it resolved before, such as "policy.gamma".
+    """
+
+    def __init__(self, config: RunConfig, objects: dict[str, Any], folder: RunFolder) -> None:
+        """`objects` are the options that only Python can give, for which `config` holds labels."""
+        self.config, self.folder, self._objects = config, folder, objects
+        self.networks = {name: x for name, x in objects.items() if name not in ("env", "data")}
+        self.saved_options = flattened(folder.read(folder.config)) if folder.checkpoint.exists() else {}
+        self._inputs, self._loaded = input_runs(type(config)), dict[str, Any]()
+        self.runs: dict[str, str] = {name: path for name in self._inputs if (path := getattr(config, name))}
+        for path in self.runs.values():
+            require(Path(path).exists(), f"{path}: no such run")
+
+        self.env_name, saved_kwargs = self._default_env()
+        require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")
+        self.env_kwargs = config.default_env_kwargs(self.env_name) | saved_kwargs | config.env_kwargs
+        self.make_env = env_factory(objects.get("env", self.env_name), self.env_kwargs)
+
+    def _default_env(self) -> tuple[str | None, dict[str, Any]]:
+        name, kwargs = self.config.env, dict[str, Any]()
+        for option, path in self.runs.items():
+            if self._inputs[option].gives_env:
+                name, kwargs = environment_for(path, name)
+        began_without = self.saved_options and not self.saved_options.get("env")
+        if not name and not began_without and getattr(self.config, "data", None):
+            return usable_env(self.data) or (None, {})
+        return name, kwargs
+
+    def complete(self, config: Config) -> Config:
+        """`config` with the options that all recipes share filled in. A recipe's `resolve` does the rest."""
+        eval_every = config.eval_every or max(config.steps // 10, 1)
+        return replace(
+            config,
+            env=self.env_name,
+            env_kwargs=self.env_kwargs,
+            eval_every=eval_every,
+            checkpoint_every=config.checkpoint_every or eval_every,
+        )
+
+    def close(self) -> None:
+        if "env" in vars(self):
+            self.env.close()
+
+    # The environment
+
+    @cached_property
+    def env(self) -> gym.Env:
+        """One to look at. Training and evaluation have their own."""
+        return self.make_env()
+
+    @property
+    def spaces(self) -> dict[str, Any]:
+        """As keywords for a policy's constructor."""
+        return {"observation_space": self.env.observation_space, "action_space": self.env.action_space}
+
+    @property
+    def step_limit(self) -> int | None:
+        return step_limit(self.env)
+
+    def discount(
+        self, steps_per_action: int = 1, lookaheads: float = 2.5, low: float = 0.95, high: float = 0.995
+    ) -> float | None:
+        """The γ whose horizon, 1 / (1 − γ), fits `lookaheads` times into an episode. None without a limit."""
+        if self.step_limit is None:
+            return None
+        return round(min(max(1 - lookaheads * steps_per_action / self.step_limit, low), high), 4)
+
+    # Data and input runs
+
+    @cached_property
+    def data(self) -> Episodes:
+        assert isinstance(self.config, DataConfig)
+        return read_data(self.config, self._objects.get("data"))
+
+    def missing_runs(self) -> dict[str, str]:
+        """The input runs to be trained first, as recipes by option."""
+        missing = {name: x.recipe for name, x in self._inputs.items() if x.recipe and name not in self.runs}
+        if missing and self.env_name:
+            self.make_env().close()  # an environment that cannot be made is refused before that long work
+        return missing
+
+    def load(self, option: str) -> Any:
+        """The policy of an input run, checked against the environment."""
+        if option not in self._loaded:
+            self._loaded[option] = self._load(option)
+        return self._loaded[option]
+
+    def _load(self, option: str) -> Any:
+        path, wanted = self.runs[option], self._inputs[option].policy
+        networks = {name: self._objects[name] for name in custom_networks(path) if name in self._objects}
+        policy = load(path, device=self.config.device, **networks)
+        if wanted:
+            fits = isinstance(policy, registry.policy_class(wanted))
+            require(fits, f"{path} holds a {type(policy).__name__}, not a {wanted}")
+            self.networks = {name: x for name, x in self.networks.items() if name not in networks}
+        if self.env_name:
+            env = self.env
+            try:
+                policy.check_env(env)
+            except InputError as error:
+                raise InputError(
+                    f"{path} was made for other spaces than {self.env_name}'s: {error}"
+                ) from None
+        return policy
+
+
+def env_factory(env: Any, env_kwargs: dict[str, Any]) -> Callable[..., gym.Env]:
+    """A function that makes the environment, and takes further arguments for it. It can go to a worker."""
+    return partial(_make_env, env, env_kwargs)
+
+
+def _make_env(env: Any, env_kwargs: dict[str, Any], **more: Any) -> gym.Env:
+    require(env, "this recipe needs --env")
+    return make_env(env, env_kwargs | more)
+
+
+def read_data(config: DataConfig, episodes: Episodes | None = None) -> Episodes:
+    """The data that `config` names, unless its `episodes` are at hand."""
+    require(
+        episodes is None or not (config.data_keys or config.episode_length),
+        "data_keys and episode_length are for reading a file: give them to load_episodes",
+    )
+    try:
+        return load_episodes(
+            config.data if episodes is None else episodes,
+            keys=config.data_keys,
+            episode_length=config.episode_length,
+            action_units=config.action_units,
+            max_gb=config.max_gb,
+        )
+    except InputError as error:
+        if " keys" not in str(error):
+            raise
+        raise InputError(f"""{error} (here, keys is --data-keys, as in '{{"obs": ["a", "b"]}}')""") from None
