@@ -173,7 +173,8 @@ class PPO(Oracle):
         if o.return_scaling:
             self.observe(returns[:, None], "return_moments")
         if isinstance(rollout.obs, np.ndarray) and rollout.obs.ndim == 2:
-            self.observe(tensor(rollout.obs), "encoder.standardizer")
+            for name in ("encoder", "perception.observations"):  # one normaliser, under both names
+                self.observe(tensor(rollout.obs), f"{name}.standardizer")
         return {name: sum(report[name] for report in reports) / len(reports) for name in reports[0]}
 
     def minibatch(self, inputs, act, logp_old, advantage, value_old, returns):

@@ -1,4 +1,4 @@
-"""The weight of a constraint, such as α on a divergence."""
+"""The weight of a constraint, such as α on a KL or on the entropy."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -6,15 +6,24 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.nn.optim import gradient_step
+from tianshou_ext.nn.optim import apply_gradient
+
+
+def dual_step(optim: torch.optim.Optimizer, gradient: Tensor, floor: float, ceiling: float) -> None:
+    """One step for the log of a weight, which `optim` holds, and which then keeps the weight within bounds.
+
+    A clamp in the loss would stop the gradient, and hold the weight at its floor for good. The ceiling keeps
+    it finite under a target that cannot be met.
+    """
+    apply_gradient(optim, gradient)
+    (log_weight,) = optim.param_groups[0]["params"]
+    log_weight.detach().clamp_(math.log(floor) if floor else -math.inf, math.log(ceiling))
 
 
 class DualVariable(nn.Module):
     """A weight that grows while a measured value exceeds its target, or is fixed if `optim` is None.
 
-    It is exp(λ), and λ descends exp(λ)·(target − measured). The floor clamps λ after each step, where a
-    clamp in the loss would stop the gradient and hold it there for good. The ceiling keeps it finite under a
-    target that cannot be met.
+    It is exp(λ), and λ minimises exp(λ)·(target − measured).
     """
 
     def __init__(
@@ -25,9 +34,9 @@ class DualVariable(nn.Module):
         ceiling: float = 1e4,
     ) -> None:
         super().__init__()
-        self.log_ceiling = math.log(ceiling)
-        self.log_floor = math.log(floor) if floor and optim else -math.inf
-        log_value = max(math.log(initial) if initial else -math.inf, self.log_floor)
+        self.floor, self.ceiling = floor, ceiling
+        initial = max(initial, floor) if optim else initial
+        log_value = math.log(initial) if initial else -math.inf
         self.log_value = nn.Parameter(torch.tensor(log_value), requires_grad=optim is not None)
         self.optim = optim([self.log_value]) if optim else None
 
@@ -40,5 +49,5 @@ class DualVariable(nn.Module):
 
     def step(self, measured: Tensor, target: float) -> None:
         if self.optim is not None:
-            gradient_step(self.optim, self.loss(measured, target))
-            self.log_value.detach().clamp_(self.log_floor, self.log_ceiling)
+            (gradient,) = torch.autograd.grad(self.loss(measured, target), self.log_value)
+            dual_step(self.optim, gradient, self.floor, self.ceiling)

@@ -24,7 +24,7 @@ class Gaussian(NamedTuple):
         return Gaussian(self.mean.detach(), self.log_std.detach())
 
     def sample(self, noise: Tensor | None = None) -> Tensor:
-        """A reparameterised draw; `noise` may have more leading axes than the mean."""
+        """A reparameterised sample; `noise` may have more leading axes than the mean."""
         noise = torch.randn_like(self.mean) if noise is None else noise
         return torch.addcmul(self.mean, self.log_std.exp(), noise)
 
@@ -38,6 +38,13 @@ class Gaussian(NamedTuple):
         return 0.5 * ((2 * log_ratio).exp() + gap.square() - 1) - log_ratio
 
     def squash(self, u: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        """For a draw u [..., D]: scale·tanh(u) and its log density [...], which stays finite for large u."""
-        log_slope = math.log(scale) + 2 * (math.log(2) - u - softplus(-2 * u))
-        return scale * u.tanh(), -(self.nll(u) + log_slope).sum(-1)
+        """For a sample u [..., D]: scale·tanh(u), and its log density [...]."""
+        log_prob = tanh_log_prob(u, (u - self.mean) / self.log_std.exp(), self.log_std)
+        return scale * u.tanh(), (log_prob - math.log(scale)).sum(-1)
+
+
+def tanh_log_prob(u: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """The log density of tanh(u) in each dimension, for u = mean + σ·noise."""
+    # log(1 − tanh²u) = log 4 + 2·(u − log(1 + e^2u)), which stays finite for large u.
+    constant = noise.square().mul_(-0.5).sub_(HALF_LOG_2PI + math.log(4))
+    return (constant - log_std).add(u.add(softplus(u, beta=2), alpha=-2), alpha=-2)

@@ -57,7 +57,11 @@ class RunLogger(LazyLogger):
 
     def log_update_data(self, log_data: dict[str, Any], step: int) -> None:
         for name, value in log_data.items():
-            if isinstance(value, float) and name != "train_time":
+            if name in ("train_time", "smoothed_loss"):  # the trainer's own
+                continue
+            if isinstance(value, dict):
+                self.log_update_data(value, step)
+            elif isinstance(value, float):
                 self._log.record_mean(f"update/{name}", value)
 
     def record(self, group: str, values: dict[str, float]) -> None:

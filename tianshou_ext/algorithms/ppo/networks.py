@@ -12,7 +12,6 @@ from tianshou_ext.algorithms.ppo.config import PPOConfig
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.mlp import mlp
-from tianshou_ext.nn.normalizers import RunningNormalizer
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
 M = TypeVar("M", bound=nn.Module)
@@ -57,7 +56,7 @@ class FlatEncoder(nn.Module):
                 f"{space} looks like a grey image: images must be uint8. If it is not one, flatten it",
             )
         size = observations.size - observations.n_pixels
-        self.standardizer = RunningNormalizer(size)
+        self.standardizer = observations.standardizer
         if self.images:
             self.trunk = build_trunk(observations.image_shape, config)
             size += math.prod(self.trunk.out_shape)

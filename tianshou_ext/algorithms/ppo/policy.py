@@ -219,7 +219,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         if self.config.return_scaling:
             self.return_moments.update(self.tensor(value + advantage)[:, None])
         if isinstance(self.encoder, FlatEncoder) and self.encoder.vectors:
-            self.encoder.standardizer.update(self.encoder.numbers(*self.perception.inputs(batch.obs, {})))
+            self.observations.update(self.observations.flatten(batch.obs))
         return PPOStats(
             **{name: torch.stack([r[name] for r in reports]).mean().item() for name in reports[0]}
         )

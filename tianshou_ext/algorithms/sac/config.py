@@ -50,6 +50,10 @@ class Critics:
         if self.min_target is not None and self.max_target is not None:
             require(self.min_target < self.max_target, "min_target must be below max_target")
 
+    @property
+    def target_range(self) -> tuple[float | None, float | None]:
+        return self.min_target, self.max_target
+
 
 @dataclass(kw_only=True)
 class Targets:

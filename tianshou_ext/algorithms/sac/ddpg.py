@@ -2,13 +2,15 @@
 
 from typing import Any, ClassVar
 
+import gymnasium as gym
 import torch
 from tianshou.data import Batch
-from torch import Tensor
+from torch import Tensor, nn
 
+from tianshou_ext.algorithms.sac import losses
 from tianshou_ext.algorithms.sac.config import DDPGConfig
-from tianshou_ext.algorithms.sac.learner import ActorCritic
-from tianshou_ext.nn.optim import linear_schedule
+from tianshou_ext.algorithms.sac.learner import ActorCritic, Transitions, Update
+from tianshou_ext.nn.optim import TargetUpdater, gradient_step, linear_schedule
 
 
 class DDPGPolicy(ActorCritic):
@@ -23,10 +25,43 @@ class DDPGPolicy(ActorCritic):
     config_class: ClassVar[type[Any]] = DDPGConfig
     n_decisions: Tensor
 
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments)
+    def __init__(
+        self,
+        *,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        encoder: nn.Module | None = None,
+        device: str | torch.device = "cpu",
+        **options: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, encoder, device, options)
         self.actor_target, self.critics_target = self._new_target(self.actor), self._new_target(self.critics)
         self.register_buffer("n_decisions", torch.zeros_like(self.n_updates))
+
+    def update_networks(self, batch: Transitions, due_targets: list[tuple[TargetUpdater, float]]) -> Update:
+        obs, obs_next, size = batch.obs, batch.obs_next, len(batch.obs)
+
+        # 1. The target is y = r + γ·Q̄(s', μ̄(s')).
+        with torch.no_grad():
+            value_next = self._min_q(self.critics_target, obs_next, self.actor_target(obs_next))
+            target = losses.td_target(
+                batch.rew, batch.discount, value_next, *self.config.critics.target_range
+            )
+
+        # 2. The critic minimises ½·(Q(s, a) − y)².
+        q = self._q(self.critics, obs, batch.act)
+        errors = self._critic_errors(q, target, batch, self._min_q)
+        gradient_step(self.critic_optim, errors.sum() / size)
+
+        # 3. The actor maximises Q(s, μ(s)), by the critic as it is now.
+        action = self.actor(obs)
+        value = self._min_q(self.critics, obs, action)
+        gradient_step(self.actor_optim, self._with_penalties(value.sum() / -size, action))
+
+        # 4. The target networks move a share τ of the way to the online ones.
+        for update_target, tau in due_targets:
+            update_target(tau)
+        return Update.detached(q, target, action, critic_loss=errors.sum(0), actor_loss=-value)
 
     def _act(self, obs: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, Any]:
         evaluating_target = self.config.evaluate_target and not self.is_within_training_step
@@ -40,6 +75,3 @@ class DDPGPolicy(ActorCritic):
             noise += (1 - c.theta) * self.tensor(state.noise)
         self.n_decisions += len(obs) * self.is_within_training_step
         return (act + noise).clamp(-1, 1), Batch(noise=noise.cpu().numpy())
-
-    def _next_value(self, obs_next: Tensor) -> Tensor:
-        return self._value(self.critics_target, obs_next, self.actor_target(obs_next))

@@ -11,15 +11,25 @@ import numpy as np
 from tianshou.data import Batch
 from tianshou.env import BaseVectorEnv
 
-from tianshou_ext.algorithms.sac.config import HIUDDPGConfig, HIUSACConfig
+from tianshou_ext.algorithms.sac.config import HIUDDPGConfig, HIUSACConfig, Subtasks
 from tianshou_ext.algorithms.sac.ddpg import DDPGPolicy
 from tianshou_ext.algorithms.sac.learner import ActorCritic
 from tianshou_ext.algorithms.sac.sac import SACPolicy
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.subtasks import MarkSubtasks, SubtaskEnv, first_info, read_subtasks
+from tianshou_ext.errors import require
 
 
 class _WithSubtasks(ActorCritic):
+    @property
+    def n_subtasks(self) -> int:  # type: ignore[override]
+        require(self.config.n_subtasks, "n_subtasks is needed: the length of the sub-task rewards in info")
+        return self.config.n_subtasks
+
+    @property
+    def subtasks(self) -> Subtasks:  # type: ignore[override]
+        return self.config.subtasks
+
     def head(self, subtask: int) -> Self:
         """The policy of one sub-task. It shares this one's networks, and can be collected with or saved."""
         view = copy.copy(self)
@@ -64,6 +74,10 @@ class HIUSACPolicy(_WithSubtasks, SACPolicy):
 
     config: HIUSACConfig
     config_class = HIUSACConfig
+
+    @property
+    def composition(self) -> str:  # type: ignore[override]
+        return self.config.composition
 
 
 class HIUDDPGPolicy(_WithSubtasks, DDPGPolicy):

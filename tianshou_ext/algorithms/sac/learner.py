@@ -1,9 +1,12 @@
-"""The one update behind SAC, DDPG, HIU-SAC and HIU-DDPG. Each loss is a sum over tasks, the main one last."""
+"""What SAC and DDPG share: networks, acting, and the losses' options. Each has its update in its own file.
+
+Values have a row for each of T tasks, with the main one last, and each loss is a sum over them. Without
+sub-tasks, T is 1.
+"""
 
 import math
-from collections.abc import Iterable
-from dataclasses import make_dataclass
-from functools import cache
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
@@ -28,28 +31,74 @@ from tianshou_ext.nn.optim import (
     TargetUpdater,
     adam,
     frozen_copy,
-    gradient_step,
     linear_schedule,
     require_finite_loss,
 )
 
 
+@dataclass(kw_only=True)
+class ActorCriticStats(TrainingStats):
+    """Means over the batch, for the main task.
+
+    `subtasks` has the same for each sub-task, as in `q_0`, and the mixer's `weight_HEAD_DIMENSION`. Those can
+    be read as attributes too.
+    """
+
+    reward: float
+    critic_loss: float
+    q: float
+    actor_loss: float
+    entropy: float | None = None
+    alpha: float | None = None
+    value_loss: float | None = None
+    subtasks: dict[str, float] = field(default_factory=dict)
+
+    def __getattr__(self, name: str) -> float:
+        if name not in vars(self).get("subtasks", ()):
+            raise AttributeError(name)
+        return self.subtasks[name]
+
+    def get_loss_stats_dict(self) -> dict[str, float]:
+        main = super().get_loss_stats_dict()
+        return {name: mean for name, mean in main.items() if name != "subtasks"} | self.subtasks
+
+
 class Transitions(NamedTuple):
-    """A batch as tensors. `rew` and `discount` are [T, B], and `weight` is a prioritised buffer's."""
+    """A batch as tensors, with observations [B, O] as the networks take them."""
 
     obs: Tensor
     obs_next: Tensor
-    act: Tensor
-    rew: Tensor
-    discount: Tensor
-    weight: Tensor | None
+    act: Tensor  # [1, B, A]
+    rew: Tensor  # [T, B], scaled
+    discount: Tensor  # [T, B]: γ, or 0 at a termination
+    weight: Tensor | None  # [B], from a prioritised buffer
+
+
+class Update(NamedTuple):
+    """What an update leaves to report."""
+
+    q: Tensor  # [C, T, B], for C critics
+    target: Tensor  # [T, B]
+    mixing_weights: Tensor | None  # [T − 1, B, A]
+    measures: dict[str, Tensor]  # each [T, B]
+
+    @classmethod
+    def detached(cls, q: Tensor, target: Tensor, action: ActorOutput, **measures: Tensor) -> "Update":
+        """A compiled update cannot return what it has taken gradients through."""
+        weights = None if action.weights is None else action.weights.detach()
+        return cls(q.detach(), target, weights, {name: x.detach() for name, x in measures.items()})
+
+
+Value = Callable[[nn.Module, Tensor, ActorOutput], Tensor]
+"""What each task's action is worth to some critics, at observations: [T, B]."""
 
 
 class ActorCritic(Learner, OffPolicyBase):
-    """Critics learn y = r + γ·(1 − terminated)·v(s'), and then the actor climbs them.
+    """An actor and its critics. A subclass makes the target networks, and gives `update_networks`."""
 
-    A subclass says what v is, and makes the target networks that it needs.
-    """
+    n_subtasks = 0
+    subtasks = Subtasks()
+    composition: str | None = None  # how the actor composes Gaussians, if it has any
 
     config_class: ClassVar[type[Any]]
     reward_scale: Tensor
@@ -57,12 +106,11 @@ class ActorCritic(Learner, OffPolicyBase):
 
     def __init__(
         self,
-        *,
         observation_space: gym.Space,
         action_space: gym.Space,
-        encoder: nn.Module | None = None,
-        device: str | torch.device = "cpu",
-        **options: Any,
+        encoder: nn.Module | None,
+        device: str | torch.device,
+        options: dict[str, Any],
     ) -> None:
         config, box = configure(self.config_class, options), require_box(action_space)
         require(is_bounded(box), f"actions must be bounded, to be scaled from [-1, 1]: not {box}")
@@ -70,10 +118,6 @@ class ActorCritic(Learner, OffPolicyBase):
             {"encoder": encoder}, observation_space=observation_space, action_space=box, action_scaling=True
         )
         self.config, self.n_actions = config, math.prod(box.shape)
-        self.n_subtasks = getattr(config, "n_subtasks", 0)
-        require(
-            self.n_subtasks is not None, "n_subtasks is needed: the length of the sub-task rewards in info"
-        )
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self.action_standardizer = RunningNormalizer(self.n_actions)
         self.register_buffer(
@@ -129,24 +173,13 @@ class ActorCritic(Learner, OffPolicyBase):
         return adam(parameters, lr, amsgrad=name == "amsgrad", weight_decay=decay)
 
     @property
-    def composition(self) -> str | None:
-        """How the actor composes Gaussians, if it has any."""
-        return None
-
-    @property
-    def subtasks(self) -> Subtasks:
-        return getattr(self.config, "subtasks", _NO_SUBTASKS)
-
-    @property
     def gamma(self) -> float:
         """The discount at this update. For a schedule of your own, set `config.gamma` between epochs."""
         c = self.config
         first = c.default_gamma if c.gamma is None else c.gamma
-        return (
-            first
-            if c.final_gamma is None
-            else linear_schedule(int(self.n_updates), first, c.final_gamma, c.gamma_updates)
-        )
+        if c.final_gamma is None:
+            return first
+        return linear_schedule(int(self.n_updates), first, c.final_gamma, c.gamma_updates)
 
     # Acting
 
@@ -184,100 +217,69 @@ class ActorCritic(Learner, OffPolicyBase):
                     standardizer.std.clamp_(min=1e-2)
         return batch
 
-    def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TrainingStats:
+    def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> ActorCriticStats:
         rewards, terminated = self._task_rewards(batch)
-        rows = Transitions(
-            obs=self.observations.flatten(batch.obs),
-            obs_next=self.observations.flatten(batch.obs_next),
-            act=self.tensor(batch.act),
-            rew=self.tensor(rewards),
+        rew = self.tensor(rewards)
+        transitions = Transitions(
+            obs=self.observations(batch.obs),
+            obs_next=self.observations(batch.obs_next),
+            act=self.tensor(batch.act).reshape(1, len(batch.act), -1),
+            rew=rew * self.reward_scale,
             discount=self.tensor(np.where(terminated, 0, self.gamma)),
             weight=self.tensor(batch.weight) if "weight" in batch else None,
         )
-        update = type(self)._gradient_steps
-        if self.config.compile and self.n_updates:
-            update = compiled(update)
-        measures, means, priorities = update(self, rows)
-        if priorities is not None:
-            batch.weight = priorities
+        count = int(self.n_updates) + 1
+        due = [(update, tau) for update, tau, interval in self._target_updaters if count % interval == 0]
+        update_networks = type(self).update_networks
+        if self.config.compile and count > 1:
+            update_networks = compiled(update_networks)
+        update = update_networks(self, transitions, due)
+        self.n_updates += 1
+        if transitions.weight is not None:
+            batch.weight = (update.q - update.target).abs().mean((0, 1))  # the new priorities
+        return self._stats({"reward": rew, "q": update.q[0]} | update.measures, update.mixing_weights)
 
-        count = int(self.n_updates.add_(1))
-        for updater, tau, interval in self._target_updaters:
-            if count % interval == 0:
-                updater(tau)
-        kind, names = _stats_class(measures, self.n_subtasks, self.n_actions)
-        require_finite_loss(sum(numbers := means.tolist()))
-        return kind(**dict(zip(names, numbers, strict=True)))
-
-    def _task_rewards(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Each task's rewards and terminals, [T, B]."""
-        return batch.rew[None], batch.terminated[None]
-
-    def _gradient_steps(self, rows: Transitions) -> tuple[tuple[str, ...], Tensor, Tensor | None]:
-        """The measures' names; their means by task, then the heads' mean weights; and new priorities."""
-        obs = self.observations.standardize(rows.obs)
-        q, errors, priorities = self._fit_critics(obs, rows)
-        report = {"reward": rows.rew, "critic_loss": errors.sum(0), "q": q[0]}
-
-        output = self.actor(obs)
-        value = self._value(self.critics, obs, output)
-        report["actor_loss"], loss = -value.detach(), value.sum() / -len(obs)
-        for name, weight in self.penalties.items():
-            loss = loss + weight.to(loss)[:, 0] @ losses.regularizer(name, output)
-        if self.subtasks.mixing_penalty:
-            loss = loss + self.subtasks.mixing_penalty * losses.mixing_regularizer(output.weights)
-        gradient_step(self.actor_optim, loss)
-
-        report |= self._after_actor(obs, output, value.detach())
-        means = torch.stack(list(report.values())).detach().mean(2).flatten()
-        if output.weights is not None:
-            means = torch.cat([means, output.weights.detach().mean(1).flatten()])
-        return tuple(report), means, priorities
-
-    def _fit_critics(self, obs: Tensor, rows: Transitions) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The values and their losses [C, T, B], detached, and for weighted rows their new priorities."""
-        c, obs_next = self.config.critics, self.observations.standardize(rows.obs_next)
-        rew = rows.rew * self.reward_scale
-        with torch.no_grad():
-            target = rew.addcmul(rows.discount, self._next_value(obs_next))
-        if c.min_target is not None or c.max_target is not None:
-            target = target.clamp(c.min_target, c.max_target)
-        q = self._q(self.critics, obs, rows.act.reshape(1, len(obs), -1))
-        errors, priorities = losses.td_error(q, target, c.loss), None
-        if c.residual:
-            with torch.no_grad():
-                output = self.actor(obs_next)
-            online_target = rew + rows.discount * self._value(self.critics, obs_next, output)
-            errors = errors.lerp(losses.td_error(q, online_target, "mse"), c.residual)
-        if rows.weight is not None:
-            errors, priorities = errors * rows.weight, (q.detach() - target).abs().mean((0, 1))
-        gradient_step(self.critic_optim, errors.sum() / len(obs))
-        return q.detach(), errors.detach(), priorities
-
-    def _q(self, critics: nn.Module, obs: Tensor, act: Tensor) -> Tensor:
-        return critics(obs, self.action_standardizer(act) if self.config.normalize == "fixed" else act)
-
-    def _value(self, critics: nn.Module, obs: Tensor, output: ActorOutput) -> Tensor:
-        """What each task's action is worth, [T, B]: the lower of the critics."""
-        q = self._q(critics, obs, output.act)
-        return q.min(0).values if q.requires_grad else q.amin(0)  # each is the faster where it is used
-
-    def _next_value(self, obs_next: Tensor) -> Tensor:
+    def update_networks(self, batch: Transitions, due_targets: list[tuple[TargetUpdater, float]]) -> Update:
+        """The whole update. `due_targets` are the target networks that move this time, each with its τ."""
         raise NotImplementedError
 
-    def _after_actor(self, obs: Tensor, output: ActorOutput, value: Tensor) -> dict[str, Tensor]:
-        """Any further steps, and what they report."""
-        return {}
+    def _task_rewards(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Each task's rewards and terminations, [T, B]."""
+        return batch.rew[None], batch.terminated[None]
 
+    def _q(self, critics: nn.Module, obs: Tensor, act: Tensor) -> Tensor:
+        """[C, T, B]"""
+        return critics(obs, self.action_standardizer(act) if self.config.normalize == "fixed" else act)
 
-_NO_SUBTASKS = Subtasks()
+    def _min_q(self, critics: nn.Module, obs: Tensor, action: ActorOutput) -> Tensor:
+        """The lower of the critics at each task's action, [T, B]."""
+        q = self._q(critics, obs, action.act)
+        return q.min(0).values if q.requires_grad else q.amin(0)  # each is the faster where it is used
 
+    def _critic_errors(self, q: Tensor, target: Tensor, batch: Transitions, value: Value) -> Tensor:
+        """½·(Q − y)² [C, T, B], or what the options under `critics` and a prioritised buffer make of it."""
+        options = self.config.critics
+        errors = losses.td_error(q, target, options.loss)
+        if options.residual:
+            with torch.no_grad():
+                action_next = self.actor(batch.obs_next)
+            online_target = batch.rew + batch.discount * value(self.critics, batch.obs_next, action_next)
+            errors = errors.lerp(losses.td_error(q, online_target, "mse"), options.residual)
+        return errors if batch.weight is None else errors * batch.weight
 
-@cache
-def _stats_class(measures: tuple[str, ...], n_subtasks: int, n_actions: int) -> tuple[type, list[str]]:
-    """Tianshou logs only the float fields of a dataclass, and how many there are depends on the task."""
-    suffixes = [*(f"_{task}" for task in range(n_subtasks)), ""]
-    names = [measure + suffix for measure in measures for suffix in suffixes]
-    names += [f"weight_{head}_{dimension}" for head in range(n_subtasks) for dimension in range(n_actions)]
-    fields = [(name, float) for name in names]
-    return make_dataclass("ActorCriticStats", fields, bases=(TrainingStats,), kw_only=True), names
+    def _with_penalties(self, loss: Tensor, action: ActorOutput) -> Tensor:
+        """The actor's `loss` and any regularisers. By default there are none."""
+        for name, weight in self.penalties.items():
+            loss = loss + weight.to(loss)[:, 0] @ losses.regularizer(name, action)
+        if self.subtasks.mixing_penalty and action.weights is not None:
+            loss = loss + self.subtasks.mixing_penalty * losses.mixing_regularizer(action.weights)
+        return loss
+
+    def _stats(self, measures: dict[str, Tensor], mixing_weights: Tensor | None) -> ActorCriticStats:
+        means = dict(zip(measures, torch.stack(list(measures.values())).mean(2).tolist(), strict=True))
+        require_finite_loss(sum(map(sum, means.values())))
+        subtasks = {f"{name}_{k}": x for name, by_task in means.items() for k, x in enumerate(by_task[:-1])}
+        if mixing_weights is not None:
+            for head, weights in enumerate(mixing_weights.mean(1).tolist()):
+                subtasks |= {f"weight_{head}_{dimension}": x for dimension, x in enumerate(weights)}
+        return ActorCriticStats(**{name: by_task[-1] for name, by_task in means.items()}, subtasks=subtasks)

@@ -1,13 +1,12 @@
 """Composition and losses, as pure functions. Heads [K] or tasks [T] are on the first axis."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardtanh, huber_loss, softplus
+from torch.nn.functional import hardtanh, huber_loss
 
-from tianshou_ext.nn.gaussian import HALF_LOG_2PI
+from tianshou_ext.nn.gaussian import tanh_log_prob
 
 LOG_STD_RANGE = (-6.907755, 2.0)
 
@@ -19,7 +18,7 @@ class ActorOutput(NamedTuple):
     pre_tanh: Tensor
     mean: Tensor
     log_std: Tensor | None = None
-    log_prob: Tensor | None = None  # [T, B]
+    log_prob: Any = None  # [T, B]
     weights: Tensor | None = None  # the mixer's, [K, B, A]
 
 
@@ -50,10 +49,7 @@ def stochastic_output(
         mean, log_std = compose(composition, means.detach(), log_stds.detach().exp(), weights)
         means, log_stds = torch.cat([means, mean[None]]), torch.cat([log_stds, log_std[None]])
     z = torch.addcmul(means, log_stds.exp(), noise)
-    # log(1 − tanh²z) = log 4 + 2·(z − log(1 + e^2z)), which stays finite for large z.
-    constant = noise.square().mul_(-0.5).sub_(HALF_LOG_2PI + math.log(4))
-    log_prob = (constant - log_stds).add(z.add(softplus(z, beta=2), alpha=-2), alpha=-2).sum(-1)
-    return ActorOutput(z.tanh(), z, means, log_stds, log_prob, weights)
+    return ActorOutput(z.tanh(), z, means, log_stds, tanh_log_prob(z, noise, log_stds).sum(-1), weights)
 
 
 def deterministic_output(means: Tensor, logits: Tensor | None = None) -> ActorOutput:
@@ -63,6 +59,19 @@ def deterministic_output(means: Tensor, logits: Tensor | None = None) -> ActorOu
         weights = logits.softmax(0)
         means = torch.cat([means, (weights * means.detach()).sum(0, keepdim=True)])
     return ActorOutput(means.tanh(), means, means, weights=weights)
+
+
+def relative_log_prob(action: ActorOutput, prior: str) -> Tensor:
+    """log π − log prior [T, B], up to a constant. For a "uniform" prior that is log π."""
+    return action.log_prob + 0.5 * action.act.square().sum(-1) if prior == "normal" else action.log_prob
+
+
+def td_target(
+    rew: Tensor, discount: Tensor, value_next: Tensor, low: float | None, high: float | None
+) -> Tensor:
+    """r + discount·v(s'), all [T, B], within any bounds."""
+    target = rew.addcmul(discount, value_next)
+    return target if low is None and high is None else target.clamp(low, high)
 
 
 def td_error(q: Tensor, target: Tensor, criterion: str) -> Tensor:

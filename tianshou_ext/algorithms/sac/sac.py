@@ -3,15 +3,18 @@
 import math
 from typing import Any, ClassVar
 
+import gymnasium as gym
+import torch
 from tianshou.data import Batch
 from torch import Tensor, nn
 
 from tianshou_ext.algorithms.sac import losses
 from tianshou_ext.algorithms.sac.config import SACConfig
-from tianshou_ext.algorithms.sac.learner import ActorCritic
+from tianshou_ext.algorithms.sac.learner import ActorCritic, Transitions, Update
 from tianshou_ext.algorithms.sac.losses import ActorOutput
 from tianshou_ext.errors import require
-from tianshou_ext.nn.optim import adam, apply_gradient, gradient_step
+from tianshou_ext.nn.dual import dual_step
+from tianshou_ext.nn.optim import TargetUpdater, adam, gradient_step
 
 
 class SACPolicy(ActorCritic):
@@ -30,10 +33,19 @@ class SACPolicy(ActorCritic):
 
     config: SACConfig
     config_class: ClassVar[type[Any]] = SACConfig
+    composition: str | None = "product"
     target_entropy: Tensor
 
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(**arguments)
+    def __init__(
+        self,
+        *,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        encoder: nn.Module | None = None,
+        device: str | torch.device = "cpu",
+        **options: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, encoder, device, options)
         entropy, most = self.config.entropy, self.n_actions * math.log(2)
         target = self.per_task("target", -self.n_actions if entropy.target is None else entropy.target)
         require(
@@ -51,34 +63,48 @@ class SACPolicy(ActorCritic):
         else:
             self.critics_target = self._new_target(self.critics)
 
-    @property
-    def composition(self) -> str:
-        return getattr(self.config, "composition", "product")
+    def update_networks(self, batch: Transitions, due_targets: list[tuple[TargetUpdater, float]]) -> Update:
+        config, obs, obs_next, size = self.config, batch.obs, batch.obs_next, len(batch.obs)
+        alpha = self.log_alpha.detach().exp()
+
+        def soft_value(critics: nn.Module, obs: Tensor, action: ActorOutput) -> Tensor:
+            """min Q(s, a) − α·log π(a|s)"""
+            log_prob = losses.relative_log_prob(action, config.entropy.action_prior)
+            return self._min_q(critics, obs, action).addcmul(alpha, log_prob, value=-1)
+
+        # 1. The target is y = r + γ·(min Q̄(s', a') − α·log π(a'|s')), for a new sample a' of the actor.
+        with torch.no_grad():
+            if config.value_network:
+                value_next = self.values_target(obs_next)[0]
+            else:
+                value_next = soft_value(self.critics_target, obs_next, self.actor(obs_next))
+            target = losses.td_target(batch.rew, batch.discount, value_next, *config.critics.target_range)
+
+        # 2. The critics minimise ½·(Q(s, a) − y)².
+        q = self._q(self.critics, obs, batch.act)
+        errors = self._critic_errors(q, target, batch, soft_value)
+        gradient_step(self.critic_optim, errors.sum() / size)
+
+        # 3. The actor maximises the soft value of its own sample, by the critics as they are now.
+        action = self.actor(obs)
+        value = soft_value(self.critics, obs, action)
+        gradient_step(self.actor_optim, self._with_penalties(value.sum() / -size, action))
+        measures = {"critic_loss": errors.sum(0), "actor_loss": -value}
+        if config.value_network:  # as in the first SAC paper, V learns that soft value
+            measures["value_loss"] = losses.td_error(self.values(obs), value.detach(), "mse")[0]
+            gradient_step(self.value_optim, measures["value_loss"].sum() / size)
+
+        # 4. α minimises log α·(entropy − target), so it rises while the entropy is too low.
+        entropy = -action.log_prob.detach()
+        if self.alpha_optim is not None:
+            gradient = entropy.mean(1, keepdim=True) - self.target_entropy
+            dual_step(self.alpha_optim, gradient, config.entropy.min_alpha, config.entropy.max_alpha)
+
+        # 5. The target networks move a share τ of the way to the online ones.
+        for update_target, tau in due_targets:
+            update_target(tau)
+        return Update.detached(q, target, action, **measures, entropy=entropy, alpha=alpha.expand_as(entropy))
 
     def _act(self, obs: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, None]:
-        output = self.actor(obs)
-        return output.mean[self._acting].tanh() if deterministic else output.act[self._acting], None
-
-    def _value(self, critics: nn.Module, obs: Tensor, output: ActorOutput) -> Tensor:
-        """Q − α·(log π − log prior)."""
-        log_prob: Any = output.log_prob
-        if self.config.entropy.action_prior == "normal":
-            log_prob = log_prob + 0.5 * output.act.square().sum(-1)
-        return super()._value(critics, obs, output).addcmul(self.log_alpha.detach().exp(), log_prob, value=-1)
-
-    def _next_value(self, obs_next: Tensor) -> Tensor:
-        if self.config.value_network:
-            return self.values_target(obs_next)[0]
-        return self._value(self.critics_target, obs_next, self.actor(obs_next))
-
-    def _after_actor(self, obs: Tensor, output: ActorOutput, value: Tensor) -> dict[str, Tensor]:
-        c, entropy = self.config.entropy, -output.log_prob.detach()  # type: ignore[union-attr]
-        report = {"entropy": entropy, "alpha": self.log_alpha.detach().exp().expand_as(entropy)}
-        if self.config.value_network:
-            report["value_loss"] = errors = losses.td_error(self.values(obs), value, "mse")[0]
-            gradient_step(self.value_optim, errors.sum() / len(obs))
-        if self.alpha_optim is not None:
-            # The gradient of log α·(entropy − target).
-            apply_gradient(self.alpha_optim, entropy.mean(1, keepdim=True) - self.target_entropy)
-            self.log_alpha.detach().clamp_(math.log(c.min_alpha), math.log(c.max_alpha))
-        return report
+        action = self.actor(obs)
+        return action.mean[self._acting].tanh() if deterministic else action.act[self._acting], None
