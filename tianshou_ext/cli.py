@@ -4,6 +4,7 @@ Functions are named and not imported, so that torch loads only once the options 
 """
 
 import argparse
+import io
 import json
 import shlex
 import sys
@@ -155,6 +156,8 @@ OTHERS = {"demo": _demo, "plot": _plot, "export": _export, "inspect": _inspect, 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser, command = _parser(), None
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot encode γ
     try:
         with warnings.catch_warnings(), stoppable():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

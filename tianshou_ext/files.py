@@ -11,6 +11,7 @@ UNFINISHED = ".*.partial"  # what a process that is killed while writing leaves 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -1,13 +1,17 @@
 """SIGTERM, SIGUSR1 and Ctrl-C, as one exception that may wait a moment for a checkpoint."""
 
 import signal
+import sys
 import threading
+import traceback
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import FrameType
 
 SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 GRACE = 5.0  # seconds that a signal waits for the end of a cycle, where a checkpoint can be made
+RETRY = 0.02  # seconds until a signal that came at a bad moment is tried again
 
 
 class Interrupted(KeyboardInterrupt):
@@ -23,24 +27,54 @@ def _signal_main_thread(number: int) -> None:
     return signal.raise_signal(number)
 
 
+def _import_depth(frame: FrameType | None) -> int:
+    return sum(one.f_code.co_name == "_find_and_load" for one, _ in traceback.walk_stack(frame))
+
+
 class Stop:
-    """A request to stop. It is raised after `grace` seconds, or at a second signal, if nobody takes it."""
+    """A request to stop. It is raised after `grace` seconds, or at a second signal, if nobody takes it.
+
+    It waits for an import to end, as a compiled library that is interrupted in its start may crash. If some
+    code catches the exception and goes on, it is raised again.
+    """
 
     def __init__(self, grace: float) -> None:
-        self.grace, self.number = grace, 0
-        self._timer = threading.Timer(grace, lambda: _signal_main_thread(self.number))
+        self.grace, self.number, self.taken = grace, 0, False
+        self._timer: threading.Timer | None = None
+        self._resent, self._own_imports = False, _import_depth(sys._getframe())
 
-    def handle(self, number: int, frame: Any) -> None:
-        repeated, self.number = self.number, number
-        if repeated or not self.grace:
-            raise Interrupted(number)
-        self._timer.start()
+    def handle(self, number: int, frame: FrameType | None) -> None:
+        first, resent = not self.number, self._resent
+        self.number, self._resent = number, False
+        if first and self.grace:
+            self._resend_after(self.grace)
+        elif (first or resent) and _import_depth(frame) > self._own_imports:
+            self._resend_after(RETRY)
+        else:
+            raise self._watched(Interrupted(number))
 
     def take(self) -> bool:
         """Whether to stop. If so, the caller has all the time it needs to save and leave."""
-        if self.number:
+        self.taken = bool(self.number)
+        if self._timer:
             self._timer.cancel()
-        return bool(self.number)
+        return self.taken
+
+    def _watched(self, error: Interrupted) -> Interrupted:
+        """An exception that is freed before it is taken has been swallowed."""
+        weakref.finalize(error, self._resend_after, RETRY)
+        return error
+
+    def _resend_after(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if not self.taken:
+            self._timer = threading.Timer(seconds, self._resend)
+            self._timer.start()
+
+    def _resend(self) -> None:
+        self._resent = True
+        _signal_main_thread(self.number)
 
 
 @contextmanager
@@ -52,6 +86,9 @@ def stoppable(grace: float = 0.0) -> Iterator[Stop]:
         yield stop
     except (EOFError, ConnectionError, KeyboardInterrupt):
         if not stop.number:  # else the signal ended an environment's process, or Ray changed the exception
+            raise
+    except Exception:
+        if not stop.number or stop.taken:  # else a library raised its own exception in place of ours
             raise
     finally:
         stop.take()

@@ -24,7 +24,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 def run_demo(out: str | None, seed: int) -> str:
     """Run every stage with its recipe's defaults, into `out`, and return a summary."""
-    folder = Path(out) if out else _first_free(Path("runs/demo"))
+    folder = Path(out).expanduser() if out else _first_free(Path("runs/demo"))
     data, picture = folder / "demonstrations.npz", folder / "demo.png"
     skills, icvf, policy = (RunFolder(folder / name) for name in ("skills", "icvf", "policy"))
     RunFolder(folder).require_free()

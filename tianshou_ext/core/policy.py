@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, get_type_hints
 
 import gymnasium as gym
 import numpy as np
@@ -21,7 +21,7 @@ from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.summary import describe_result
 from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.skills import check_action_space
-from tianshou_ext.errors import InputError, require
+from tianshou_ext.errors import InputError, require, typed_option
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
 Config = TypeVar("Config")
@@ -32,17 +32,24 @@ def configure(kind: type[Config], options: dict[str, Any]) -> Config:
 
     A group of options is given as a dict, which changes the group's defaults.
     """
-    known, groups = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
+    hints = get_type_hints(kind)
+    known, checked = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
     for name, value in options.items():
         require(name in known, f"unknown option {name!r}; the options are: {', '.join(known)}")
         if callable(default := known[name].default_factory) and is_dataclass(group := default()):
             require(isinstance(value, dict), f"{name} must be a dict of any of: {', '.join(vars(group))}")
-            groups[name] = configure(type(group), vars(group) | value)
-    return kind(**options | groups)
+            checked[name] = configure(type(group), vars(group) | value)
+        else:
+            checked[name] = typed_option(name, value, hints[name])
+    return kind(**checked)
 
 
 def require_box(action_space: gym.Space) -> gym.spaces.Box:
     if not isinstance(action_space, gym.spaces.Box) or not np.issubdtype(action_space.dtype, np.floating):
+        require(
+            isinstance(action_space, gym.Space),
+            f"action_space must be one Gymnasium space, not {action_space}",
+        )
         raise InputError(f"actions must be continuous (a Box): discrete {action_space} is not supported")
     return action_space
 

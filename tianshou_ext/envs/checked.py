@@ -64,7 +64,7 @@ class CheckedEnv(gym.Wrapper):
     def _info(self, info: Any) -> dict[str, Any]:
         if not isinstance(info, Mapping):
             raise InputError(f"the environment's info must be a dict, not {type(info).__name__}")
-        kept = {key: _copy(info[key]) for key in self._info_keys if key in info}
+        kept = {key: copied(info[key]) for key in self._info_keys if key in info}
         return kept | {key: is_success(info, key) for key in SUCCESS_KEYS if info.get(key) is not None}
 
 
@@ -93,7 +93,7 @@ def _name(path: str) -> str:
 
 def _observation(obs: Any, layout: Any, path: str) -> Any:
     if layout is None:
-        return _copy(obs)
+        return copied(obs)
     if not isinstance(layout, dict):
         return _cast(obs, layout, _name(path))
     if not isinstance(obs, Mapping):
@@ -152,9 +152,10 @@ def _numbers(value: Any, name: str) -> np.ndarray:
     return array
 
 
-def _copy(value: Any) -> Any:
+def copied(value: Any) -> Any:
+    """A deep copy, with arrays in place of tensors."""
     if isinstance(value, Mapping):
-        return {key: _copy(part) for key, part in value.items()}
+        return {key: copied(part) for key, part in value.items()}
     if isinstance(value, Tensor):
         value = value.numpy(force=True)
     return value.copy() if isinstance(value, np.ndarray) else copy.deepcopy(value)

@@ -1,6 +1,5 @@
 """A trained policy as something that takes one observation and gives one action."""
 
-import copy
 import os
 from typing import Any, Self
 
@@ -9,7 +8,8 @@ import torch
 from torch import nn
 
 from tianshou_ext.core.policy import Learner
-from tianshou_ext.errors import require
+from tianshou_ext.envs.checked import copied
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.load import load_to_act
 
 
@@ -20,6 +20,10 @@ class Agent:
     """
 
     def __init__(self, policy: Learner, deterministic: bool | None = None) -> None:
+        require(
+            isinstance(policy, Learner),
+            f"Agent takes a policy of tianshou-ext, not {type(policy).__name__}: for a path, use Agent.load",
+        )
         self.policy, self.deterministic = policy, deterministic
         self.reset()
 
@@ -42,16 +46,26 @@ class Agent:
     def act(self, obs: Any, *, deterministic: bool | None = None) -> np.ndarray:
         """One observation as the environment gives it, to one action in the environment's units."""
         deterministic = self.deterministic if deterministic is None else deterministic
-        current = np.array([copy.deepcopy(obs)])
-        self._check(current)
-        act, self._state = self.policy.next_action(current, self._state, deterministic)
+        act, self._state = self.policy.next_action(self._batch_of_one(obs), self._state, deterministic)
         return act[0]
 
-    def _check(self, obs: np.ndarray) -> None:
+    def _batch_of_one(self, obs: Any) -> np.ndarray:
+        if isinstance(obs, tuple) and obs and isinstance(obs[-1], dict):
+            raise InputError("act takes the observation alone, not all that reset or step returns")
+        try:
+            batch = np.array([copied(obs)])
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"the observation is not an array of numbers: {error}") from None
         observations = self.policy.frame_preprocessor
-        for path, part in observations.select(obs).items():
+        for path, part in observations.select(batch).items():
             shape = observations.spaces[path].shape
             require(
                 part.shape[1:] == shape, f"act takes one observation of shape {shape}, not {part.shape[1:]}"
             )
             require(np.isfinite(part).all(), "the observation holds NaN or infinity")
+            if path in observations.images and part.dtype != np.uint8:
+                require(
+                    np.array_equal(part, part.round().clip(0, 255)),
+                    "an image must hold whole numbers from 0 to 255, as in training: pass it as uint8",
+                )
+        return batch

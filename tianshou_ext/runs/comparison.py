@@ -44,12 +44,17 @@ class Run:
 def find_runs(paths: Sequence[str]) -> list[Run]:
     """The runs in or beneath `paths`, each once."""
     folders: dict[Path, RunFolder] = {}
-    for path in map(Path, paths):
+    for path in (Path(one).expanduser() for one in paths):
         found = [RunFolder(file.parent) for file in sorted(path.rglob("progress.csv"))]
         found = [folder for folder in found if folder.config.exists()]
         require(found, f"{path} is not a run folder, and holds none")
         folders |= {folder.path.resolve(): folder for folder in found}
-    return list(map(_read, folders.values()))
+    runs, spellings = list(map(_read, folders.values())), dict[tuple[str, str], Any]()
+    for run, folder in zip(runs, folders.values(), strict=True):  # one name for inputs with the same contents
+        hashes = folder.read(folder.record).get("sha256", {}) if folder.record.exists() else {}
+        for name in filter(run.options.get, hashes):
+            run.options[name] = spellings.setdefault((name, hashes[name]), run.options[name])
+    return runs
 
 
 def _read(folder: RunFolder) -> Run:
@@ -61,6 +66,17 @@ def _read(folder: RunFolder) -> Run:
         raise InputError(f"{folder.progress} is damaged: {error}") from None
     result = folder.read(folder.result) if folder.result.exists() else None
     return Run(folder.path, flattened(folder.read(folder.config)), rows, result)
+
+
+def copies(runs: list[Run]) -> dict[Path, Path]:
+    """Each run that has the options and seed of another, and so is no new sample, with that other."""
+    first: dict[str, Path] = {}
+    found = {}
+    for run in sorted(runs, key=lambda run: not run.result):  # a finished one is kept
+        options = sorted((name, str(x)) for name, x in run.options.items() if name not in FREE_OPTIONS)
+        if (original := first.setdefault(str(options), run.path)) != run.path and "seed" in run.options:
+            found[run.path] = original
+    return found
 
 
 def group(runs: list[Run]) -> dict[str, list[Run]]:

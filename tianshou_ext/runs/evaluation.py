@@ -22,11 +22,12 @@ MOST_ENVS = 20
 class Evaluator:
     """Plays episodes in environments of its own. Episode i starts from `seed` + i, whatever the policy does.
 
-    `env_steps` counts all the steps that it has taken.
+    `env_steps` counts all the steps that it has taken, and `success_key` is the entry of `info` that it read.
     """
 
     def __init__(self, policy: Learner, make_env: Callable[[], gym.Env], n_envs: int) -> None:
         self.policy, self.env_steps = policy, 0
+        self.success_key: str | None = None
         self._envs = [limited(policy.checked(make_env())) for _ in range(min(n_envs, MOST_ENVS))]
         try:
             policy.check_env(self._envs[0])
@@ -64,6 +65,7 @@ class Evaluator:
                 collector.collect(n_episode=len(envs), reset_before_collect=True)
                 outcomes += monitor.outcomes_by_env()
                 self.env_steps += monitor.env_steps
+                self.success_key = monitor.success_key or self.success_key
         return outcomes
 
     def close(self) -> None:

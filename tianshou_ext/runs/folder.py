@@ -1,5 +1,6 @@
 """The files of a run, and who may write them."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import UNFINISHED, write_text
-from tianshou_ext.runs.options import default_options
+from tianshou_ext.runs.options import default_options, input_options
 
 EVENTS_SUFFIX = ".tianshou-ext"
 # The options that may change when a run goes on.
@@ -31,7 +32,7 @@ def flattened(options: dict[str, Any], above: str = "") -> dict[str, Any]:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.record = self.path / "run.json"
         self.config = self.path / "config.yaml"
         self.progress = self.path / "progress.csv"
@@ -62,32 +63,70 @@ class RunFolder:
     def check(self, requested: dict[str, Any]) -> bool:
         """Raise unless the folder is free or holds the `requested` run, and say whether that is finished.
 
-        An option may be as it was first given, or as the recipe then resolved it.
+        An option may be as it was first given, or as the recipe then resolved it. Input files may have any
+        name, as `check_inputs` compares their contents.
         """
         if not self.record.exists():
             self.require_free()
             return False
-        requested, first = flattened(_as_json(requested)), flattened(self.read(self.record, "asked")["asked"])
-        resolved = flattened(self.read(self.config)) if self.config.exists() else first
+        record, resolved = self.read(self.record, "asked", "sha256"), self.resolved_options()
+        self._require_unedited(resolved)
+        requested, first = flattened(_as_json(requested)), flattened(record["asked"])
         defaults = flattened(_as_json(default_options(requested.get("recipe"))))
         for name in sorted(requested.keys() | first.keys(), key=lambda name: (name != "recipe", name)):
             # An option that is newer than the run had its default there.
             value, before = requested.get(name), first.get(name, defaults.get(name))
             grows = name == "steps" and value and before and value > before
+            same_file = name == "env" and _same_env_file(value, before)
+            may_differ = name in FREE_OPTIONS or (value and name in record["sha256"]) or same_file
             require(
-                value in (before, resolved.get(name, defaults.get(name))) or grows or name in FREE_OPTIONS,
+                value in (before, resolved.get(name, before)) or grows or may_differ,
                 f"{self.path} holds another run, with {name} {before} where this has {value}: "
                 "repeat its options to go on with it, or choose a new --out",
             )
         require(self.checkpoint.exists() or not self.result.exists(), f"{self.checkpoint} is missing")
         return self.result.exists() and requested.get("steps") == first.get("steps")
 
+    def resolved_options(self) -> dict[str, Any]:
+        """The options that the run last trained with, flattened. Editing `config.yaml` changes none."""
+        record = self.read(self.record, "asked")
+        if "resolved" in record:
+            return flattened(record["resolved"])
+        # Release 0.1 kept them in that file alone, and resolved only what was not given.
+        given = {name: value for name, value in flattened(record["asked"]).items() if value is not None}
+        return (flattened(self.read(self.config)) if self.config.exists() else {}) | given
+
+    def _require_unedited(self, resolved: dict[str, Any]) -> None:
+        for name, value in flattened(self.read(self.config)).items() if self.config.exists() else ():
+            require(
+                value == resolved.get(name) or name in ("steps", *FREE_OPTIONS, *input_options()),
+                f"{self.config} was edited, and a run cannot change its {name} from {resolved.get(name)} to "
+                f"{value}: undo that, or train with it into a new --out",
+            )
+
     def check_inputs(self, requested: dict[str, Any], describe: Callable[[dict], dict]) -> None:
-        if self.record.exists():
-            before = self.read(self.record, "sha256")["sha256"]
-            for name, now in describe(requested)["sha256"].items():
-                changed = f"{requested[name]} has changed since {self.path} began"
-                require(now == before.get(name), f"{changed}: choose a new --out")
+        if not self.record.exists():
+            return
+        record, now = self.read(self.record, "asked", "sha256"), describe(requested)["sha256"]
+        for name in sorted(record["sha256"].keys() | now.keys()):
+            path = requested.get(name)
+            known = path in (None, record["asked"].get(name), self.resolved_options().get(name))
+            if name in now:
+                how = "has changed since" if known else f"is not the --{name} with which"
+                same = now[name] == record["sha256"].get(name)
+                require(same, f"{path} {how} {self.path} began: choose a new --out")
+            else:  # a finished run can do without it
+                require(known, f"{path} is no file, and {self.path} began with {record['asked'].get(name)}")
+
+    def require_in_place(self) -> None:
+        """Writing on would make the folder again, with a part of the run in it."""
+        if not self.record.exists():
+            raise FileNotFoundError(f"{self.path} was moved or deleted while its run was writing to it")
+
+    def run_id(self) -> str | None:
+        """What ties a checkpoint to this run. Runs of release 0.1 have none."""
+        self.require_in_place()
+        return self.read(self.record).get("id")
 
     @contextmanager
     def opened(self, requested: dict[str, Any], describe: Callable[[dict], dict]) -> Iterator[bool]:
@@ -116,16 +155,19 @@ class RunFolder:
         if not self.record.exists():
             made_here = {name: value for name, value in config.items() if not self._requested.get(name)}
             record = self._describe(self._requested | made_here) | {"asked": self._requested}
+            record["id"] = _run_id(self._requested, record["sha256"])
         else:
             now, record = self._describe({})["versions"], self.read(self.record, "asked", "versions")
             record["asked"] |= {name: self._requested[name] for name in self._requested.keys() & {"steps"}}
             if now != record["versions"] and now not in record.setdefault("resumed_with", []):
                 record["resumed_with"].append(now)
                 warnings.warn(f"{self.path} began with other versions: see {self.record.name}", stacklevel=2)
-        for file in (self.result, *self.path.glob(UNFINISHED)):
+        record["resolved"] = _as_json(config)
+        # Were the process killed between the two writes, the old config would look edited.
+        for file in (self.result, self.config, *self.path.glob(UNFINISHED)):
             file.unlink(missing_ok=True)
         write_text(self.record, json.dumps(record, indent=2) + "\n")
-        write_text(self.config, yaml.safe_dump(_as_json(config), sort_keys=False))
+        write_text(self.config, yaml.safe_dump(record["resolved"], sort_keys=False))
 
     def _claim(self) -> bool:
         try:
@@ -178,13 +220,24 @@ def _as_json(options: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(options, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
 
 
+def _run_id(requested: dict[str, Any], hashes: dict[str, str]) -> str:
+    telling = {name: x for name, x in requested.items() if name not in ("steps", *FREE_OPTIONS)} | hashes
+    return hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _same_env_file(*names: Any) -> bool:
+    """As "./mine.py:make" and "mine.py:make" are."""
+    return len({Path(str(name)).expanduser().resolve() for name in names}) == 1
+
+
 def checkpoint_of(run: str | os.PathLike[str]) -> Path:
-    return RunFolder(run).checkpoint if Path(run).is_dir() else Path(run)
+    folder = RunFolder(run)
+    return folder.checkpoint if folder.path.is_dir() else folder.path
 
 
 def environment_for(run: str | os.PathLike[str], given: str | None) -> tuple[str | None, dict[str, Any]]:
     """The environment `given`, or else that of `run`, a folder or a checkpoint in one."""
-    path = Path(run)
+    path = Path(run).expanduser()
     saved, options = RunFolder(path.parent if path.is_file() else path).environment()
     require(
         given or not (saved or "").startswith("<"),

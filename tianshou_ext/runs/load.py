@@ -10,6 +10,7 @@ from tianshou_ext import registry
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_detector
 from tianshou_ext.runs.folder import checkpoint_of
 
@@ -22,7 +23,7 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
     A file holds no code, so networks of your own are passed again, under the constructor's names; the saved
     weights are loaded into them.
     """
-    file = checkpoint_of(path)
+    file, device = checkpoint_of(path), usable_device(device)
     contents = read_checkpoint(file)
     try:
         needed = _custom_networks(contents["blueprint"])

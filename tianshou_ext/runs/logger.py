@@ -1,22 +1,46 @@
 """`progress.csv`, TensorBoard events and the progress bar."""
 
+import os
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from stable_baselines3.common.logger import CSVOutputFormat, Logger, TensorBoardOutputFormat
+from stable_baselines3.common.logger import CSVOutputFormat, KVWriter, Logger
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 from tianshou.utils import LazyLogger
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from tianshou_ext.runs.folder import EVENTS_SUFFIX, RunFolder
 
 
-class _Events(TensorBoardOutputFormat):
-    """With a file name that tells ours from those of a user's own writer."""
+class _Events(KVWriter):
+    """TensorBoard's file, under a name that tells it from a user's own.
+
+    `SummaryWriter` would write from a thread, whose failure prints a traceback.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
-        self.writer = SummaryWriter(str(folder.path), filename_suffix=EVENTS_SUFFIX)
-        self._is_closed = False
+        path = folder.path / f"events.out.tfevents.{time.time():010.0f}.{os.getpid()}{EVENTS_SUFFIX}"
+        self._records = RecordWriter(path.open("wb"))
+        self._add(file_version="brain.Event:2")
+
+    def write(
+        self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0
+    ) -> None:
+        shown = [name for name in key_values if "tensorboard" not in key_excluded[name]]
+        values = [Summary.Value(tag=name, simple_value=key_values[name]) for name in shown]
+        self._add(step=step, summary=Summary(value=values))
+
+    def _add(self, **fields: Any) -> None:
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._records.flush()
+
+    def close(self) -> None:
+        self._records.close()
 
 
 class RunLogger(LazyLogger):
@@ -31,10 +55,11 @@ class RunLogger(LazyLogger):
     ) -> None:
         super().__init__()
         saved = saved or {"rows": [], "values": {}, "counts": {}}
-        self.unit, self._rows = unit, list[dict[str, float]]()
+        self._folder, self.unit, self._rows = folder, unit, list[dict[str, float]]()
         for file in folder.events():
             file.unlink()
-        self._log = Logger(str(folder.path), [CSVOutputFormat(str(folder.progress)), _Events(folder)])
+        with self._naming_the_folder():
+            self._log = Logger(str(folder.path), [CSVOutputFormat(str(folder.progress)), _Events(folder)])
         self._bar = tqdm(
             desc=folder.path.name,
             total=total,
@@ -77,7 +102,9 @@ class RunLogger(LazyLogger):
     def write_row(self, step: int) -> None:
         self._log.record(self.unit, step, exclude="tensorboard")
         self._rows.append(dict(self._log.name_to_value))
-        self._log.dump(step)
+        self._folder.require_in_place()
+        with self._naming_the_folder():
+            self._log.dump(step)
         self._bar.set_postfix(self._shown, refresh=False)
 
     def advance(self, step: int) -> None:
@@ -85,4 +112,14 @@ class RunLogger(LazyLogger):
 
     def close(self) -> None:
         self._bar.close()
-        self._log.close()
+        with self._naming_the_folder():
+            self._log.close()
+
+    @contextmanager
+    def _naming_the_folder(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(
+                f"cannot write the logs in {self._folder.path}: {error.strerror or error}"
+            ) from error

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from tianshou_ext.core.summary import describe_result
-from tianshou_ext.errors import InputError
 from tianshou_ext.interrupts import GRACE, Interrupted, stoppable
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import RunConfig
 from tianshou_ext.runs.folder import RunFolder
@@ -32,10 +32,7 @@ Callback = Callable[[Result], bool | None]
 
 def prepare_process(config: RunConfig) -> None:
     """Check the device, and set the threads and the seeds. A run that goes on is built again from these."""
-    try:
-        torch.empty(0, device=config.device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"the device {config.device!r} cannot be used: {error}") from None
+    usable_device(config.device)
     torch.set_num_threads(config.threads)
     random.seed(config.seed)
     np.random.seed(config.seed)
@@ -166,5 +163,11 @@ def _final_result(setup: Setup, config: RunConfig, training: Training, progress:
         result |= {"episodes": config.final_episodes, **evaluator(config.final_episodes, config.final_seed)}
     if setup.finish:
         result |= setup.finish(result, evaluator, config.final_seed)
+    if evaluator and evaluator.success_key:
+        result["success_rule"] = {
+            "key": evaluator.success_key,
+            "success": "any step",
+            "success_last": "last step",
+        }
     result |= {"eval_steps": evaluator.env_steps if evaluator else 0, "seconds": progress.seconds}
     return result | {"summary": (setup.summary or setup.policy.summary)(result)}

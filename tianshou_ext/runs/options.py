@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, asdict, fields, is_dataclass
@@ -47,7 +48,9 @@ def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
     parser = _parser(recipe, command_line=True)
     with _one_line_errors(recipe):
         options = parser.parse_args([_underscored(flag) for flag in flags], defaults=False).as_dict()
-    files = options.pop("config", None) or []
+    files = [file for file in options.pop("config", None) or [] if file]  # the flag also takes YAML itself
+    for file in files:
+        _read(file)  # jsonargparse drops the first of a repeated section
     if options.get("preset"):
         _check_preset(recipe, options["preset"], files)
     options.pop("recipe", None)  # the parser has checked that it is this one
@@ -102,6 +105,8 @@ def _one_line_errors(recipe: str) -> Iterator[None]:
         yield
     except argparse.ArgumentError as error:
         raise InputError(f"{' '.join(str(error).split())} (see tianshou-ext train {recipe} --help)") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"a config file must be UTF-8 text: {error}") from None
 
 
 def _check_preset(recipe: str, preset: str, files: Sequence[Any]) -> None:
@@ -114,11 +119,21 @@ def _check_preset(recipe: str, preset: str, files: Sequence[Any]) -> None:
 
 def _read(file: Any) -> dict[str, Any]:
     try:
-        options = yaml.safe_load(Path(file).read_bytes()) or {}
-    except (OSError, TypeError, yaml.YAMLError) as error:
+        text = Path(file).expanduser().read_text(encoding="utf-8")
+        options, counts = yaml.safe_load(text) or {}, Counter(_paths(yaml.compose(text)))
+    except (OSError, TypeError, UnicodeDecodeError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"cannot read the config file {file}: {' '.join(str(error).split())}") from None
     require(isinstance(options, dict), f"{file} should hold options by name")
+    repeated = [path for path, count in counts.items() if count > 1]
+    require(not repeated, f"{file} gives {', '.join(repeated)} more than once")
     return options
+
+
+def _paths(node: yaml.Node | None, above: str = "") -> Iterator[str]:
+    """Every key as it is written, under its name on the command line."""
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        yield f"{above}{key.value}"
+        yield from _paths(value, f"{above}{key.value}.")
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from tianshou_ext.errors import require
 from tianshou_ext.files import replacing, write_text
-from tianshou_ext.runs.comparison import Run, aligned_curves, find_runs, group, interquartile_mean
+from tianshou_ext.runs.comparison import Run, aligned_curves, copies, find_runs, group, interquartile_mean
 
 DEFAULT_METRICS = ("eval/return", "train/return", "validation/loss", "update/loss")
 
@@ -21,7 +21,8 @@ def plot_runs(paths: Sequence[str], outs: Sequence[str], metric: str | None = No
     for out in map(Path, outs):
         require(out.suffix.lower() in (".png", ".pdf", ".csv", ".md"), f"{out}: use .png, .pdf, .csv or .md")
         require(out.name != "progress.csv", f"{out} is the name of a run's log: choose another")
-    runs = find_runs(paths)
+    repeated = copies(runs := find_runs(paths))
+    runs = [run for run in runs if run.path not in repeated]
     logged = sorted({name for run in runs for name in run.rows if "/" in name and len(run.curve(name))})
     require(logged, "these runs have logged nothing yet")
     metric = metric or next((name for name in DEFAULT_METRICS if name in logged), logged[0])
@@ -39,6 +40,9 @@ def plot_runs(paths: Sequence[str], outs: Sequence[str], metric: str | None = No
                 _figure(groups, metric).savefig(file, format=suffix[1:], dpi=150)
     notes = [f"unfinished: {run.path}" for run in runs if not run.result]
     notes += [f"left out, as it has no {metric}: {run.path}" for run in others]
+    notes += [
+        f"left out, as it has the options and seed of {first}: {path}" for path, first in repeated.items()
+    ]
     return "\n".join([_markdown(table), *notes]).rstrip()
 
 

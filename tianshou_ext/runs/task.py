@@ -15,7 +15,7 @@ from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.config import DataConfig, OnlineConfig, RunConfig, input_runs
-from tianshou_ext.runs.folder import RunFolder, environment_for, flattened
+from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import custom_networks, load
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -35,11 +35,11 @@ class Task:
         """`objects` are the options that only Python can give, for which `config` holds labels."""
         self.config, self.folder, self._objects = config, folder, objects
         self.networks = {name: x for name, x in objects.items() if name not in ("env", "data")}
-        self.saved_options = flattened(folder.read(folder.config)) if folder.checkpoint.exists() else {}
+        self.saved_options = folder.resolved_options() if folder.checkpoint.exists() else {}
         self._inputs, self._loaded = input_runs(type(config)), dict[str, Any]()
         self.runs: dict[str, str] = {name: path for name in self._inputs if (path := getattr(config, name))}
         for path in self.runs.values():
-            require(Path(path).exists(), f"{path}: no such run")
+            require(Path(path).expanduser().exists(), f"{path}: no such run")
 
         self.env_name, saved_kwargs = self._default_env()
         require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")

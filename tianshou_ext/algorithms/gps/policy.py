@@ -19,6 +19,7 @@ from tianshou_ext.core.policy import Learner, configure, require_box, require_fi
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
 from tianshou_ext.host.spaces import bounded_dims
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
@@ -82,7 +83,8 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         )
         self.config, self.observations = config, ObservationPreprocessor(observation_space, config.obs_keys)
         require(not self.observations.images, "MDGPS fits linear models to a state, and cannot use images")
-        require(torch.device(device).type != "mps", "MDGPS needs float64, which mps lacks: use the CPU")
+        require(not str(device).startswith("mps"), "MDGPS needs float64, which mps lacks: use the CPU")
+        device = usable_device(device)
         require(config.horizon, "horizon is needed: the number of steps in every episode")
         self.horizon, self.n_states, self.n_actions = (
             int(config.horizon or 0),

@@ -23,6 +23,7 @@ from tianshou_ext.data.load import load_episodes
 from tianshou_ext.data.validation import select_observations
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host import OfflineBase, TrainingStats
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step
@@ -98,7 +99,7 @@ class ICVFPolicy(Learner, OfflineBase):
         kind = Multilinear if config.network_type == "multilinear" else Monolithic
         self.online = nn.ModuleDict({"encode": features, "value": network or kind(features.size, config)})
         self.target = frozen_copy(self.online)
-        self.optim = adam(self.to(device).parameters(), config.lr, eps=config.adam_eps)
+        self.optim = adam(self.to(usable_device(device)).parameters(), config.lr, eps=config.adam_eps)
         self.update_target = TargetUpdater(self.target, self.online)
         self._probe: Batch | None = None
 

@@ -19,6 +19,7 @@ from tianshou_ext.core.policy import Learner, configure, require_finite
 from tianshou_ext.errors import require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import describe_detector
 from tianshou_ext.nn.normalizers import RunningNormalizer
 from tianshou_ext.nn.observations import image_keys, leaves
@@ -82,7 +83,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         self.encoder: Any = initialized(self._default_encoder()) if encoder is None else encoder
         self.return_moments = RunningNormalizer(1)
         with torch.no_grad():
-            features = self.to(device).encoder.eval()(*self.perception.blank_inputs())
+            features = self.to(usable_device(device)).encoder.eval()(*self.perception.blank_inputs())
             require(
                 head is not None or features.ndim == self.feature_axes,
                 f"the encoder must give {self.feature_axes} axes, the batch first and features last, "

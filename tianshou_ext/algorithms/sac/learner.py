@@ -24,6 +24,7 @@ from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.compiling import compiled
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.normalizers import RunningNormalizer
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -139,7 +140,7 @@ class ActorCritic(Learner, OffPolicyBase):
         )
         self.critics = self._new_critics(self.n_actions, config.critics.count)
         self._target_updaters: list[tuple[TargetUpdater, float, int]] = []
-        self.to(device)
+        self.to(usable_device(device))
         self.actor_optim = self._new_optim(self.actor.parameters(), config.optimizer.actor_lr)
         self.critic_optim = self._new_optim(self.critics.parameters(), config.optimizer.critic_lr)
 

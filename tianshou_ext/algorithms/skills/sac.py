@@ -20,6 +20,7 @@ from tianshou_ext.core.skills import SkillLearner
 from tianshou_ext.envs.skills import stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.gaussian import Gaussian
 from tianshou_ext.nn.normalizers import RewardScaler
@@ -83,7 +84,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         self.reward_scaler = RewardScaler(config.reward_scale, peak=10.0)
         tuner = partial(adam, lr=config.alpha_lr) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha)
-        self.to(device)
+        self.to(usable_device(device))
         self.update_target = TargetUpdater(self.critic_target, self.critic)
         self.actor_optim = adam(self.actor.parameters(), config.actor_lr)
         self.critic_optim = adam(self.critic.parameters(), config.critic_lr)

@@ -30,6 +30,7 @@ from tianshou_ext.envs.skills import stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.host import OfflineBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
@@ -128,7 +129,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         self.register_buffer("examples", torch.zeros(n_examples, self.observations.size))
 
         optimizer = adam if config.optimizer == "adam" else torch.optim.RAdam
-        self.optim = optimizer(self.to(device).parameters(), config.lr)
+        self.optim = optimizer(self.to(usable_device(device)).parameters(), config.lr)
         self.beta = DualVariable(config.beta, partial(optimizer, lr=3e-4) if config.target_kl else None)
         self.beta.to(device)
         self._held_out: Batch | None = None

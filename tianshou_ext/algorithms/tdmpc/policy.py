@@ -23,6 +23,7 @@ from tianshou_ext.envs.skills import ActionRepeat, Skills
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.normalizers import RewardScaler
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -72,7 +73,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         self.shift = build_encoder("RandomShift", pad) if pad and observations.images else None
         self.register_buffer("n_decisions", torch.zeros((), dtype=torch.long))
         self.register_buffer("seen_ending", torch.tensor(False))
-        self.to(device)
+        self.to(usable_device(device))
         self._target_updaters = [
             TargetUpdater(self.encoder_target, self.model.encoder),
             TargetUpdater(self.critics_target, self.model.critics),

@@ -15,6 +15,7 @@ from tianshou_ext.core.policy import configure
 from tianshou_ext.core.skills import SkillsWithPrior
 from tianshou_ext.envs.skills import Skills, stacked_space
 from tianshou_ext.errors import require
+from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.gaussian import Gaussian
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -65,7 +66,7 @@ class TDMPCPriorPolicy(LatentPlanner):
         self.skills, self.limit = frozen, limit
         tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha, config.max_alpha)
-        self.to(device)
+        self.to(usable_device(device))
 
     @property
     def low_level(self) -> Skills:

@@ -9,7 +9,7 @@ from tianshou.env import VectorEnvNormObs
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, write_checkpoint
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.folder import RunFolder, flattened
 from tianshou_ext.runs.resume.collection import Collection
 from tianshou_ext.runs.resume.generators import generator_states, set_generator_states
 from tianshou_ext.runs.resume.plain import from_plain, to_plain
@@ -23,7 +23,7 @@ class TrainingState:
     """
 
     def __init__(self, folder: RunFolder, policy: Learner, source: Collector | ReplayBuffer) -> None:
-        self.path, self.policy = folder.checkpoint, policy
+        self.folder, self.path, self.policy = folder, folder.checkpoint, policy
         self.collection = Collection(source) if isinstance(source, Collector) else None
         self.buffer = source.buffer if self.collection else source
         self.replay = ReplayFiles(folder.replay, self.buffer) if self.collection else None
@@ -35,7 +35,8 @@ class TrainingState:
         if any(parameter.isnan().any() for parameter in self.policy.parameters()):
             raise FloatingPointError("the weights became NaN: lower the learning rates")
         scheduler = self.policy.lr_scheduler
-        training = {"progress": progress, "scheduler": scheduler and scheduler.state_dict()}
+        training: dict[str, Any] = {"run": self.folder.run_id(), "progress": progress}
+        training["scheduler"] = scheduler and scheduler.state_dict()
         training["generators"] = generator_states(self.buffer, self.policy.n_updates.device)
         if self.collection and self.replay:
             before, self._collected = self._collected, self.collection.collector.collect_step
@@ -96,5 +97,20 @@ class TrainingState:
             and (not self.collection or self.collection.fits(saved["collection"])),
             f"{self.path} was saved with another scheduler, collector or vector environment",
         )
+        require(
+            saved.get("run") == self.folder.run_id(),
+            f"{self.path} is the checkpoint of another run: put this run's own back, or choose a new --out",
+        )
+        if not saved.get("run"):
+            self._check_options(contents)
         if self.replay:
             self.replay.check(saved["replay"])
+
+    def _check_options(self, contents: dict[str, Any]) -> None:
+        """A checkpoint of release 0.1 does not name its run, but its numbers may give another away."""
+        ours = flattened(self.policy.constructor_spec()["options"])
+        for name, theirs in flattened(contents["blueprint"]["options"]).items():
+            if {type(theirs), type(ours.get(name))} <= {int, float}:
+                require(
+                    theirs == ours[name], f"{self.path} was trained with {name} {theirs}, not {ours[name]}"
+                )
