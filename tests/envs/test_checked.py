@@ -232,3 +232,23 @@ def test_the_widest_integer_space_is_saved_whole(dtype, tmp_path):
     space = Box(np.iinfo(dtype).min, np.full(2, np.iinfo(dtype).max, dtype), dtype=dtype)
     ext.SACPolicy(observation_space=space, action_space=Walk.action_space).save(tmp_path / "policy.pt")
     assert ext.load(tmp_path / "policy.pt").observation_space.high.tolist() == space.high.tolist()
+
+
+class WithGoal(Walk):
+    """Its goal is fixed in an episode, and is first given as float32, which cannot hold it."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Dict(at=self.observation_space, goal=Box(-9, 9, (1,)))
+
+    def observe(self, form):
+        self.goal = self.np_random.random(1) if self.t == 0 else self.goal
+        return {"at": super().observe(form), "goal": self.goal.astype("f4" if self.t < 2 else "f8")}
+
+    def step(self, action):
+        obs, reward, *_, info = super().step(action)
+        return obs, reward, False, self.t == 6, info
+
+
+def test_a_part_that_stands_still_is_not_taken_for_a_reused_one():
+    assert len(collected(WithGoal).buffer) == 24

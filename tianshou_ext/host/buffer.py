@@ -35,9 +35,9 @@ class _Rings(ReplayBufferManager):
 
     def _refuse_reused_observations(self, batch: Batch, buffer_ids: Any) -> None:
         """A collector holds a dict observation by reference, so a step that writes into it loses `obs`."""
-        if not (
-            isinstance(batch.obs, Batch) and "obs_next" in self._meta and "env_id" in batch.get("info", ())
-        ):
+        if not isinstance(batch.obs, Batch) or "env_id" not in batch.get("info", ()):
+            return
+        if "obs_next" not in self._meta or self._save_only_last_obs:
             return
         previous = self.last_index[slice(None) if buffer_ids is None else buffer_ids]
         if (ongoing := ~self._meta.done[previous]).any():
@@ -67,7 +67,9 @@ def _overwritten(obs: Any, obs_next: Any, stored: Any, previous: np.ndarray, ong
     if isinstance(obs, Batch):
         keys = obs.keys() & obs_next.keys() & stored.keys()
         return any(_overwritten(obs[key], obs_next[key], stored[key], previous, ongoing) for key in keys)
-    return np.array_equal(obs, obs_next) and not np.array_equal(obs[ongoing], stored[previous[ongoing]])
+    if not np.array_equal(obs, obs_next):
+        return False
+    return not np.array_equal(obs[ongoing].astype(stored.dtype, copy=False), stored[previous[ongoing]])
 
 
 class PrioritizedBuffer(PrioritizedVectorReplayBuffer, _Rings):
