@@ -99,12 +99,12 @@ def test_next_observations_are_not_taken_for_observations(load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("2.5", ""), "obs holds NaN or infinity in episode 1, row 0"),
-        (CLEAN.replace("0.75", ""), "act holds NaN or infinity in episode 1, row 0"),
+        (CLEAN.replace("2.5", ""), "line 4 has an empty cell, NaN or infinity in 'obs_0'"),
+        (CLEAN.replace("0.75", ""), r"line 4 \(episode 1\) has no action"),
         (CLEAN[:-10], "cut short"),
         ("Log\n" + CLEAN.replace("2.5", "#REF!"), "line 5 has '#REF!' in 'obs_0'"),
         (CLEAN.replace("-0.5", "(0.5)"), r"line 3 has '\(0.5\)'"),
-        (CLEAN + CLEAN, "line 6 has 'obs_0'"),
+        (CLEAN + CLEAN, "line 6 has 'action'"),
         (CLEAN.replace(".", ","), "more cells than the header"),
         (CLEAN.replace(",", ";").replace("0.5;", "0,5;"), "which is decimal"),
         ("obs;done\n1,500;0\n2,250;1\n", "1,500 may be a decimal or thousands"),
@@ -114,7 +114,7 @@ def test_next_observations_are_not_taken_for_observations(load):
         (CLEAN.replace("obs_1", "obs_2"), "not one numbered run"),
         (CLEAN.replace("reward", "action_more"), "not one numbered run"),
         (CLEAN.replace("obs_", "q"), "no observations among: episode,q0"),
-        ("obs,act,rew\n1,1,0\n2,,1\n", "no action has a reward"),
+        ("obs,act,rew\n1,1,2\n2,,1\n", "line 3 has no action but a reward"),
         ("obs,act\n1,1\n2,1\n", "does not say where"),
         ("obs,act\n", "no rows"),
         ("", "among: nothing"),
@@ -151,3 +151,61 @@ def test_what_could_be_misread_is_refused(load, text, message):
 def test_a_title_with_more_words_than_the_header_and_columns_sorted_as_text(load):
     text = "State and action log for robot one\nepisode,obs_q1,obs_q10,obs_q2\n0,1,10,2\n0,1,10,2\n"
     assert load(text)[0].obs.tolist() == [[1, 2, 10]] * 2
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "[np.float64(0.5), np.float64(2.0)]",
+        "(0.5, 2)",
+        "array([0.5, 2. ], dtype=float32)",
+        "tensor([[0.5, 2]])",
+        "[0.5\n 2]",
+    ],
+)
+def test_a_list_as_python_prints_it(load, cell):
+    assert load(f'episode,obs\n0,"{cell}"\n')[0].obs.tolist() == [[0.5, 2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('obs,act,done\n[1. 2.],"3,1",1\n', "'3,1' in 'act', but 'obs' has points"),
+        ('obs,act,done\n1,"3,1",0\n2,"0,2",1\n', "a decimal or two numbers"),
+        ('obs,done\n"-1,180.12",1\n', "line 2 has '-1,180.12'"),
+        ('obs,done\n"[1\n2]",0\n[1 2 3],1\n', r"line 4 has '\[1 2 3\]'"),
+        ("obs,done\n1,0\n1_0,1\n", "line 3 has '1_0'"),
+        ("episode,obs,act,time\n0,1,2,3\n0,2,3\n0,1,2,3\n", "line 3 has fewer cells"),
+        ("obs,act,done\n1,1,0\n,,\n3,1,0\n4,1,1\n", "line 4 follows an empty row"),
+        ("obs,act,done\n1,1,0\nnan,nan,nan\n3,1,0\n4,1,1\n", "line 4 follows an empty row"),
+        ("obs,act\n1,1\n2,\n3,1\n4,1\n", "line 3 has no action.*ends at line 5 has no such row"),
+        ("obs,act,terminated\n1,1,0\n2,,0\n3,1,1\n4,1,1\n", "line 3 has no action"),
+        ("obs,act,rew\n1,1,0\n2,,0\n3,1,0\n4,,\n", "line 3 has no action but a reward"),
+    ],
+)
+def test_no_value_or_boundary_is_guessed(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+@pytest.mark.parametrize("cells", [("0.5", "1,234.5"), ("0,5", "1.234,5"), ("0,5", "1\xa0234,5")])
+def test_thousands_beside_a_decimal_mark(load, cells):
+    assert load("obs;done\n{};0\n{};1\n".format(*cells))[0].obs.tolist() == [[0.5], [1234.5]]
+
+
+def test_an_empty_row_between_episodes_does_no_harm(load):
+    assert [one.n_steps for one in load("obs,act,done\n1,1,0\n2,1,1\n,,\n3,1,0\n4,1,1\n")] == [2, 2]
+
+
+def test_next_observations_are_matched_by_name(load):
+    text = "obs_x,obs_y,next_obs_y,next_obs_x\n1,2,4,3\n3,4,6,5\n"
+    assert load(text)[0].obs.tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert load(text, keys={"obs": ["obs_y"]})[0].obs.tolist() == [[2], [4], [6]]
+    with pytest.raises(InputError, match="have y, z, but the observations x, y"):
+        load(text.replace("next_obs_x", "next_obs_z"))
+
+
+def test_a_final_row_keeps_actions_whole_and_gives_back_a_lone_reward(load):
+    (episode,) = load("obs,act,rew\n1,0,0\n2,1,0\n3,,5\n")
+    assert (episode.act.dtype.kind, episode.act.tolist(), episode.rew.tolist()) == ("i", [[0], [1]], [0, 5])
+    assert load("obs,act\n1,0.0\n2,1.0\n3,\n")[0].act.dtype.kind == "f"

@@ -104,7 +104,7 @@ def test_npz_with_dict_observations_chosen_keys_and_an_unused_pickle(tmp_path):
         ({"lengths": [5, 0]}, "positive"),
         ({"rewards": np.zeros(4)}, "one row a step"),
         ({"Observations": np.zeros((6, 1))}, "need 5 or 7 observations"),
-        ({"actions": np.float32([0, 0, 0, np.nan, 0])}, "act holds NaN or infinity in episode 1, row 1"),
+        ({"actions": np.float32([0, 0, 0, np.nan, 0])}, "row 3 has no action"),
         ({"actions": np.array(list("abcde"))}, "must hold numbers"),
         ({"Observations": np.array([[None]] * 5)}, "pickle"),
         ({"lengths": None, "dones": [0, 2, 0, 0, 1]}, "0 or 1"),
@@ -178,7 +178,7 @@ def test_windows_cover_every_start_and_never_cross_an_end(lengths, final):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ({"obs": np.zeros((3, 20, 2)), "act": np.zeros((3, 20, 1))}, "look stacked"),
+        ({"obs": np.zeros((40, 20, 2))}, "look stacked"),
         ({"obs": np.zeros((42, 2))}, "give episode_length=21"),
         ([{"obs": np.zeros((40, 2))}], "past an ending"),
         ([{"obs": np.zeros((4, 2)), "done": [0, 1, 0, 1]}], "past an ending"),

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Text, Tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
@@ -20,6 +20,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer as StableBaselinesBuffer
 from tianshou.data import Batch, ReplayBuffer, VectorReplayBuffer
 
+from tests.data.layouts import write_hdf5
 from tianshou_ext import Episode, Episodes, InputError, load_episodes
 
 REAL_DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -48,12 +49,6 @@ def without_final(episodes):
 
 def last_rows(episodes, condition=lambda one: True):
     return np.concatenate([[0] * (one.n_steps - 1) + [condition(one)] for one in episodes]).astype(bool)
-
-
-def write_hdf5(path, arrays):
-    with h5py.File(path, "w") as file:
-        file.update(arrays)
-    return path
 
 
 # Minari
@@ -97,17 +92,22 @@ class TestMinari:
             load_episodes("group/set-v0", max_gb=1e-4)
 
     def test_nested_spaces_images_and_text(self, data_format, tmp_path):
-        pair = Tuple([Box(0, 9, (2, 2)), Discrete(5)])
+        pair = Tuple([Box(0, 9, (2, 2)), Discrete(5), MultiBinary([2, 3])])
         space = Dict({"pair": pair, "eye": Box(0, 255, (32, 32, 3), np.uint8), "say": Text(5)})
         frames = np.zeros((3, 32, 32, 3), np.uint8)
         frames[1, 16:], frames[2] = 200, 90
-        obs = {"pair": (np.ones((3, 2, 2), np.float32), np.arange(3)), "eye": frames, "say": ["a", "b", "c"]}
+        obs = {
+            "pair": (np.ones((3, 2, 2), np.float32), np.arange(3), np.ones((3, 2, 3), np.int8)),
+            "eye": frames,
+            "say": ["a", "b", "c"],
+        }
         folder = write_minari(tmp_path, data_format, [minari_buffer(episode(0, 2), obs)], space)
         found = load_episodes(folder)[0].obs
         assert {path: part.shape for path, part in found.items()} == {
             "eye": frames.shape,
             "pair/0": (3, 2, 2),
             "pair/1": (3,),
+            "pair/2": (3, 2, 3),
         }
         np.testing.assert_allclose(found["eye"], frames, atol=3)
         assert load_episodes(folder, keys={"obs": "observations/pair/1"})[0].obs.tolist() == [0, 1, 2]
@@ -314,7 +314,7 @@ def test_lerobot_tables_of_many_episodes_in_any_order(tmp_path):
 
 
 def test_a_missing_lerobot_frame_is_named(tmp_path):
-    with pytest.raises(InputError, match="in episode 7, the frame before 2 is missing"):
+    with pytest.raises(InputError, match=r"frame 2 \(episode 7\) does not follow"):
         load_episodes(write_lerobot(tmp_path, [lerobot_rows()[:1], lerobot_rows()[2:]]))
 
 
@@ -413,9 +413,10 @@ def test_files_that_were_cut_short(tmp_path):
 def test_unknown_layouts_list_what_was_found(tmp_path):
     with pytest.raises(InputError, match="among: arm/qpos, time"):
         load_episodes(write_hdf5(tmp_path / "d.h5", {"arm/qpos": [1], "time": [1]}))
-    with pytest.raises(InputError, match=r"It holds: d\.h5"):
-        load_episodes(tmp_path)
+    (tmp_path / "d.h5").unlink()
     (tmp_path / "buffer.pkl").write_text(json.dumps({}))
+    with pytest.raises(InputError, match=r"It holds: buffer\.pkl"):
+        load_episodes(tmp_path)
     with pytest.raises(InputError, match="never loaded"):
         load_episodes(tmp_path / "buffer.pkl")
 
@@ -464,11 +465,6 @@ def test_a_layout_reads_alike_in_every_container(more, tmp_path):
 def test_signs_that_disagree_are_refused(arrays, message):
     with pytest.raises(InputError, match=message):
         load_episodes({"obs": OBS, "act": ACT} | arrays)
-
-
-def test_stacked_arrays_are_noticed_when_their_count_divides_evenly():
-    with pytest.raises(InputError, match="look stacked"):
-        load_episodes({"obs": np.zeros((10, 5, 3)), "act": np.zeros((10, 5, 2))}, episode_length=5)
 
 
 def test_keys_win_over_found_boundaries_and_keep_parts_of_one_name_apart():

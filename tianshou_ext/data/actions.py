@@ -2,11 +2,15 @@
 
 import math
 import warnings
+from typing import Literal
 
 import gymnasium as gym
 import numpy as np
 
 from tianshou_ext.errors import require
+
+OutOfBounds = Literal["clip", "rescale"]
+MOST_CLIPPED = 0.25  # the share of a dimension's values that is clipped without being asked for
 
 
 def check_shape(actions: list[np.ndarray], space: gym.spaces.Box) -> None:
@@ -17,25 +21,39 @@ def check_shape(actions: list[np.ndarray], space: gym.spaces.Box) -> None:
     )
 
 
-def scale_to_unit(actions: list[np.ndarray], units: str | None, space: gym.spaces.Box) -> list[np.ndarray]:
-    """Flat float32 actions, scaled from the bounds of `space` to [-1, 1] and clipped."""
+def scale_to_unit(
+    actions: list[np.ndarray], units: str | None, space: gym.spaces.Box, out_of_bounds: OutOfBounds | None
+) -> list[np.ndarray]:
+    """Flat float32 actions, scaled from the bounds of `space` to [-1, 1] and clipped.
+
+    To rescale a dimension that leaves its bounds is to scale it from the data's own range instead.
+    """
     low, high = space.low.ravel(), space.high.ravel()
     require(
         units or ((low == -1).all() and (high == 1).all()),
         "this format may hold actions in [-1, 1] or in the environment's units, and does not say which: "
         "pass action_units='unit' or action_units='env'",
     )
-    actions = [act.reshape(len(act), low.size).astype(np.float32) for act in actions]
-    if units == "env":
-        half_range = np.where(high > low, (high - low) / 2, 1)
-        actions = [((act - (low + high) / 2) / half_range).astype(np.float32) for act in actions]
-    outside = (np.abs(np.concatenate(actions)) > 1.001).mean(0)
-    worst = outside.argmax()
-    finding = (
-        f"{outside[worst]:.1%} of the data's values of action {worst} lie outside the environment's bounds "
-        f"[{low[worst]:g}, {high[worst]:g}]"
-    )
-    require(outside[worst] <= 0.25, f"{finding}: rescale them, or clip them if the environment does")
-    if outside[worst]:
-        warnings.warn(f"{finding} and are clipped", stacklevel=2)
-    return [act.clip(-1, 1) for act in actions]
+    act = np.concatenate([one.reshape(len(one), low.size) for one in actions]).astype(np.float32)
+    if units != "env":
+        low, high = -np.ones_like(low), np.ones_like(high)
+    scaled = _from_range(act, low, high)
+    shares = (np.abs(scaled) > 1.001).mean(0)
+    if out_of_bounds == "rescale":
+        chosen = (shares > 0) & (act.max(0) > act.min(0))
+        scaled[:, chosen] = _from_range(act, act.min(0), act.max(0))[:, chosen]
+    elif out_of_bounds is None and shares.any():
+        finding = "the data's actions lie outside the environment's bounds: " + ", ".join(
+            f"{shares[i]:.1%} of action {i} outside [{low[i]:g}, {high[i]:g}]" for i in np.flatnonzero(shares)
+        )
+        choices = "--out-of-bounds clip if the environment clips them too, or --out-of-bounds rescale"
+        if units == "unit":
+            choices = f"--action-units env if they are in the environment's units, {choices}"
+        require(shares.max() <= MOST_CLIPPED, f"{finding}. Pass {choices}")
+        warnings.warn(f"{finding}. They are clipped: to choose, pass {choices}", stacklevel=2)
+    return np.split(scaled.clip(-1, 1), np.cumsum([len(one) for one in actions])[:-1])
+
+
+def _from_range(act: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    half_range = np.where(high > low, (high - low) / 2, 1)
+    return ((act - (low + high) / 2) / half_range).astype(np.float32)

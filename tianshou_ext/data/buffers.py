@@ -5,35 +5,41 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from tianshou.data import ReplayBuffer
+from tianshou.data import HERReplayBuffer, ReplayBuffer
 
-from tianshou_ext.data.arrays import Columns, split_episodes
-from tianshou_ext.data.episodes import Episode, Episodes
+from tianshou_ext.data.arrays import Columns, Recording
+from tianshou_ext.data.episodes import ActionUnits
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import require
 
 
-def ring_episodes(columns: Columns, lengths: Sequence[int], episode_length: int | None) -> list[Episode]:
-    """From rings of `lengths` rows, each in time order. A ring's newest row ends an episode."""
-    done = np.array(columns.get("done", np.zeros(sum(lengths))), bool)
-    done[np.cumsum(lengths) - 1] = True
-    return split_episodes(columns | {"done": done}, episode_length)
+def from_rings(columns: Columns, lengths: Sequence[int], units: ActionUnits | None) -> Recording:
+    """From rings of `lengths` rows, one an environment, each in time order."""
+    env = np.repeat(np.arange(len(lengths)), lengths)
+    return Recording(columns | {"env": env}, action_units=units, is_buffer=True)
 
 
-def read_tianshou(buffer: ReplayBuffer, reading: Reading) -> Episodes:
+def read_tianshou(buffer: ReplayBuffer, reading: Reading) -> Recording:
     require(len(buffer), "the buffer is empty")
     require(not buffer.options["sample_avail"], "a buffer with sample_avail hides rows and cannot be read")
-    order = buffer.sample_indices(0)
-    # Not `unfinished_index`, which is stale in a loaded vector buffer.
-    _, lengths = np.unique(np.searchsorted(buffer.subbuffer_edges, order, side="right"), return_counts=True)
-    names = ["obs", "act", "rew", "terminated", "done"] + ["obs_next"] * (
-        not buffer.options["ignore_obs_next"]
-    )
+    rings = getattr(buffer, "buffers", [buffer])
+    for ring in rings:
+        if isinstance(ring, HERReplayBuffer):
+            ring._restore_cache()  # its last sample's goals and rewards stand in for the true ones
+    # The base class's order, as a subclass may rewrite the rows that it samples.
+    orders = [
+        ReplayBuffer.sample_indices(ring, 0) + first
+        for ring, first in zip(rings, buffer.subbuffer_edges[:-1], strict=True)
+    ]
+    names = ["obs", "act", "rew", "terminated", "done"]
+    if not buffer.options["ignore_obs_next"]:
+        names.append("obs_next")
+    order = np.concatenate(orders)
     columns = reading.columns({name: getattr(buffer, name)[order] for name in names})
-    return Episodes(ring_episodes(columns, lengths.tolist(), reading.episode_length), None)
+    return from_rings(columns, [len(rows) for rows in orders], None)
 
 
-def read_stable_baselines(buffer: Any, reading: Reading) -> Episodes:
+def read_stable_baselines(buffer: Any, reading: Reading) -> Recording:
     """Its arrays are [rows, environments, ...], and its algorithms store Box actions scaled to [-1, 1]."""
     size, shared = buffer.buffer_size, buffer.optimize_memory_usage
     # When observations are shared, the oldest row's has been overwritten by the newest next one.
@@ -60,5 +66,5 @@ def read_stable_baselines(buffer: Any, reading: Reading) -> Episodes:
         arrays["terminated"] = done * (1 - in_order(buffer.timeouts))
     if not shared:
         arrays["obs_next"] = observations(buffer.next_observations)
-    episodes = ring_episodes(reading.columns(arrays), [len(rows)] * buffer.n_envs, reading.episode_length)
-    return Episodes(episodes, "unit" if act.dtype.kind == "f" and abs(act).max() <= 1.001 else "env")
+    is_scaled = act.dtype.kind == "f" and abs(act).max() <= 1.001
+    return from_rings(reading.columns(arrays), [len(rows)] * buffer.n_envs, "unit" if is_scaled else "env")

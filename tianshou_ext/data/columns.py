@@ -25,6 +25,7 @@ ALIASES = {
         "next_states",
     ),
     "episode": ("episode", "episode_id", "episode_ids", "episode_index"),
+    "env": ("env_id", "env_ids", "env_index", "env_idx"),
     "lengths": ("lengths", "episode_lengths"),
     "ends": ("ends", "episode_ends"),
     "splits": ("indices",),
@@ -33,10 +34,13 @@ ALIASES = {
     "truncated": ("truncated", "truncations", "timeouts"),
     "done": ("done", "dones", "terminal"),
     "step": ("step", "steps", "t", "timestep", "timesteps", "frame_index"),
+    "mask": (),
 }
 BOUNDARIES = ("episode", "lengths", "ends", "splits", "starts")  # a key for one settles them all
 # Beside real observations these are the simulator's state, so they count only in their absence.
 STATE_ALIASES = ("state", "states")
+FALLBACKS = dict.fromkeys(STATE_ALIASES, "obs") | dict.fromkeys(("env", "worker", "worker_id"), "env")
+ROLE_OF = {alias: role for role, aliases in ALIASES.items() for alias in aliases}
 
 
 def check_keys(keys: Keys) -> None:
@@ -49,27 +53,36 @@ def check_keys(keys: Keys) -> None:
         )
 
 
+def listed(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or []
+
+
+def stem_of(name: str) -> str:
+    return name.replace(".", "/").partition("/")[0]
+
+
 def find_names(stems: Collection[str], keys: Keys) -> dict[str, str]:
     """For each role that `keys` does not settle, the stem that is one of its aliases, if there is one."""
-    found, settled = {}, {*keys, *(BOUNDARIES if any(map(keys.get, BOUNDARIES)) else ())}
-    for role in (role for role in ALIASES if role not in settled):
-        matches = sorted(stem for stem in stems if stem.lower() in ALIASES[role])
-        if role == "obs" and not matches:
-            matches = sorted(stem for stem in stems if stem.lower() in STATE_ALIASES)
-        require(len(matches) < 2, f"{' and '.join(matches)} could both be {role!r}: choose one with keys")
-        if matches:
-            found[role] = matches[0]
+    require(not keys.get("mask"), "only a robomimic file has masks to choose from")
+    settled = {*keys, *(BOUNDARIES if any(map(keys.get, BOUNDARIES)) else ())}
+    found: dict[str, str] = {}
+    for roles in (ROLE_OF, FALLBACKS):
+        settled |= found.keys()
+        for stem in sorted(stems):
+            if (
+                (role := roles.get(stem.lower()))
+                and role not in settled
+                and found.setdefault(role, stem) != stem
+            ):
+                raise InputError(f"{found[role]} and {stem} could both be {role!r}: choose one with keys")
     return found
 
 
 def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
     """The arrays of `source` by role, touching no others and reading none. `keys` always wins."""
     names, columns = ", ".join(list(source)[:40]) or "nothing", {}
-    claimed = {
-        one for given in keys.values() if given for one in ([given] if isinstance(given, str) else given)
-    }
-    stems = {name: name.replace(".", "/").split("/")[0] for name in source}
-    unclaimed = {stem for name, stem in stems.items() if not {name, stem} & claimed}
+    claimed = {name for given in keys.values() for name in listed(given)}
+    unclaimed = {stem_of(name) for name in source if name not in claimed} - claimed
     for role, given in (
         find_names(unclaimed, keys) | {role: one for role, one in keys.items() if one}
     ).items():
@@ -78,10 +91,18 @@ def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
             found = _parts(source, name, path)
             require(found, f"there is no array {name!r}; found: {names}")
             parts |= found
-        if not all(part.shape for part in parts.values()):
+        if role == "env" and role not in keys and ("" not in parts or parts[""].shape in ((), (1,))):
+            continue  # the environment's name or settings
+        if not all(part.shape for part in parts.values()) and role != "terminated":
             require(role not in keys, f"{given!r} must be an array, not a single value")
             continue  # a note such as steps=1000
-        require("" in parts or role.startswith("obs"), f"{given!r} must be one array, not a dict")
+        if "" not in parts and not role.startswith("obs"):
+            require(role == "act", f"{given!r} must be one array, not a dict")
+            require(
+                not isinstance(given, str),
+                f"{given!r} has the parts {', '.join(parts)}: list them in the environment's order, "
+                f"as in keys={{'act': {[name for name in source if name.startswith(str(given))]}}}",
+            )
         columns[role] = parts.get("", parts)
     require("obs" in columns, f"no observations among: {names}. Name them with keys={{'obs': NAME}}")
     return columns
@@ -96,8 +117,9 @@ def _paths(names: Sequence[str]) -> dict[str, str]:
 def _parts(source: Mapping[str, Any], stem: str, path: str) -> dict[str, Any]:
     """The array or dict `stem`, or the dict that is spread over names such as "stem/a" and "stem.b"."""
     parts: dict[str, Any] = {}
+    prefixes = (f"{stem}/", f"{stem}.")
     for name in source:
-        if name == stem or name.startswith((f"{stem}/", f"{stem}.")):
+        if name == stem or name.startswith(prefixes):
             parts |= leaves(source[name], f"{path}/{name[len(stem) + 1 :]}".strip("/"))
     try:
         return {path: part if hasattr(part, "shape") else np.asarray(part) for path, part in parts.items()}

@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -12,13 +14,14 @@ import gymnasium as gym
 import numpy as np
 from tianshou.data import Batch, ReplayBuffer
 
-from tianshou_ext.data.actions import check_shape, scale_to_unit
+from tianshou_ext.data.actions import OutOfBounds, check_shape, scale_to_unit
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import replacing
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.observations import leaves
 
 ActionUnits = Literal["env", "unit"]
+ColumnNames = dict[str, list[str]]
 SAVED_MARK, SAVED_VERSION = "tianshou_ext_episodes", 1
 
 
@@ -65,7 +68,9 @@ class Episodes:
     """A sequence of `Episode`s of one layout, free of NaN.
 
     `action_units` is "env" for the environment's own, "unit" for [-1, 1], or None if unknown.
-    `env` is the environment that they were recorded in, if the source says.
+    `env` is the environment that they were recorded in, if the source says. `column_names` are those of
+    "obs" and "act" in a table, `out_of_bounds` is as for `load_episodes`, and `notes` are what `inspect`
+    says of the source. `names` say where each episode came from, for an error about it.
     """
 
     def __init__(
@@ -73,17 +78,17 @@ class Episodes:
         episodes: Iterable[Episode],
         action_units: ActionUnits | None = "env",
         env: RecordedEnv | None = None,
+        *,
+        names: Sequence[str] = (),
     ) -> None:
+        self.column_names: ColumnNames = {}
+        self.out_of_bounds: OutOfBounds | None = None
+        self.notes: list[str] = []
         # Before the colon, Gymnasium would read a module to import, and a file may not name code.
         self.env = env if env and ":" not in env.id else None
         require(action_units in ("env", "unit", None), "action_units must be 'env' or 'unit'")
         self._episodes, self.action_units = list(episodes), action_units
-        require(self._episodes, "the data holds no episodes")
-        layout = _layout(self._episodes[0])
-        for number, episode in enumerate(self._episodes):
-            if _layout(episode) != layout:
-                raise InputError(f"episode {number} has {_layout(episode)}, but episode 0 has {layout}")
-            _check(episode, number)
+        _check_all(self._episodes, names)
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -108,12 +113,27 @@ class Episodes:
             f"actions in the units {self.action_units!r} and {other.action_units!r} cannot be joined: "
             "if they are the same, load both with one action_units",
         )
-        return Episodes([*self, *other], self.action_units, self.env if self.env == other.env else None)
+        try:
+            more = match_columns(list(other), other.column_names, self.column_names)
+        except InputError as error:
+            warnings.warn(f"{error}: they are joined in the order in which they stand", stacklevel=2)
+            more = list(other)
+        joined = self.with_episodes([*self, *more])
+        joined.env = self.env if self.env == other.env else None
+        joined.out_of_bounds = self.out_of_bounds or other.out_of_bounds
+        return joined
+
+    def with_episodes(self, episodes: Iterable[Episode]) -> "Episodes":
+        """Other episodes, with all that is known of these."""
+        other = copy(self)
+        other._episodes = list(episodes)
+        _check_all(other._episodes, ())
+        return other
 
     def filter(self, keep: Callable[[Episode], object]) -> "Episodes":
         kept = [episode for episode in self if keep(episode)]
         require(kept, "the filter keeps no episodes")
-        return Episodes(kept, self.action_units, self.env)
+        return self.with_episodes(kept)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an npz file, under exactly this name, from which `load_episodes` gives all of it back."""
@@ -129,6 +149,8 @@ class Episodes:
         }
         if self.env:
             notes["recorded_env"] = json.dumps(self.env)
+        if self.column_names:
+            notes["column_names"] = json.dumps(self.column_names)
         with replacing(Path(path)) as file:
             np.savez(file, **arrays | notes)
 
@@ -138,12 +160,23 @@ class Episodes:
         A last step with no next observation is dropped, unless it terminates: then its own stands in.
         """
         require(self[0].act is not None and self[0].rew is not None, "a buffer needs actions and rewards")
+        if (
+            isinstance(action_space, list)
+            and action_space
+            and all(s == action_space[0] for s in action_space)
+        ):
+            action_space = action_space[0]  # as Tianshou's vector environments give it
+        require(
+            action_space is None or isinstance(action_space, gym.Space),
+            f"to_buffer takes one action space, such as env.action_space, not {type(action_space).__name__}",
+        )
         episodes = list(self)
         if isinstance(action_space, gym.spaces.Box) and is_bounded(action_space):
             actions = [np.asarray(episode.act) for episode in self]
             check_shape(actions, action_space)
-            scaled = zip(self, scale_to_unit(actions, self.action_units, action_space), strict=True)
-            episodes = [replace(one, act=act.reshape(-1, *action_space.shape)) for one, act in scaled]
+            actions = scale_to_unit(actions, self.action_units, action_space, self.out_of_bounds)
+            shape = (-1, *action_space.shape)
+            episodes = [replace(one, act=act.reshape(shape)) for one, act in zip(self, actions, strict=True)]
         rows = Batch(_nested(_joined([_transitions(episode) for episode in episodes])))
         require(len(rows), "no episode has a whole transition")
         buffer = ReplayBuffer.from_data(
@@ -157,6 +190,19 @@ class Episodes:
         )
         buffer.last_index[0] = len(rows) - 1  # `from_data` leaves row 0 looking like an episode's end
         return buffer
+
+
+def match_columns(episodes: list[Episode], names: ColumnNames, wanted: ColumnNames) -> list[Episode]:
+    """The episodes with their named columns in the order of `wanted`."""
+    for role in names.keys() & wanted.keys():
+        if names[role] != wanted[role]:
+            require(
+                sorted(names[role]) == sorted(wanted[role]),
+                f"the columns of {role} are {', '.join(names[role])}, not {', '.join(wanted[role])}",
+            )
+            order = [names[role].index(name) for name in wanted[role]]
+            episodes = [replace(one, **{role: getattr(one, role)[:, order]}) for one in episodes]
+    return episodes
 
 
 def _joined(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
@@ -184,17 +230,30 @@ def _layout(episode: Episode) -> dict[str, tuple[int, ...]]:
     return {name: np.shape(column)[1:] for name, column in episode.columns().items()}
 
 
-def _check(episode: Episode, number: int) -> None:
-    columns = {name: np.asarray(column) for name, column in episode.columns().items()}
-    require(all(column.ndim for column in columns.values()), f"episode {number} needs one row a step")
-    rows = {name: len(column) for name, column in columns.items()}
-    observations = {count for name, count in rows.items() if name.startswith("obs")}
-    steps = {count for name, count in rows.items() if not name.startswith("obs")}
+def _check_all(episodes: list[Episode], names: Sequence[str]) -> None:
+    require(episodes, "the data holds no episodes")
+    first = _layout(episodes[0])
+    names = names or [f"episode {number}" for number in range(len(episodes))]
+    for name, episode in zip(names, episodes, strict=True):
+        columns = {role: np.asarray(column) for role, column in episode.columns().items()}
+        if (layout := {role: column.shape[1:] for role, column in columns.items()}) != first:
+            raise InputError(f"{name} has {layout}, but {names[0]} has {first}")
+        _check(columns, name)
+
+
+def _check(columns: dict[str, np.ndarray], episode: str) -> None:
+    observations: set[int] = set()
+    steps: set[int] = set()
+    for name, column in columns.items():
+        kind = column.dtype.kind
+        if not column.ndim:
+            raise InputError(f"{episode} needs one row a step")
+        if kind not in "biuf" and not name.startswith("obs/"):
+            raise InputError(f"{name} must hold numbers")
+        if kind == "f" and np.count_nonzero(finite := np.isfinite(column)) < column.size:
+            raise InputError(f"{name} holds NaN or infinity in {episode}, row {np.argwhere(~finite)[0, 0]}")
+        (steps if name in ("act", "rew") else observations).add(len(column))
     longest = max(observations)
     if not longest or len(observations) > 1 or len(steps) > 1 or not steps <= {longest, longest - 1}:
-        raise InputError(f"episode {number} has rows {rows}: T steps need T or T + 1 observations")
-    for name, column in columns.items():
-        require(column.dtype.kind in "biuf" or name.startswith("obs/"), f"{name} must hold numbers")
-        if column.dtype.kind == "f" and not np.isfinite(column).all():
-            row = np.argwhere(~np.isfinite(column))[0, 0]
-            raise InputError(f"{name} holds NaN or infinity in episode {number}, row {row}")
+        rows = {name: len(column) for name, column in columns.items()}
+        raise InputError(f"{episode} has rows {rows}: T steps need T or T + 1 observations")

@@ -1,21 +1,30 @@
 """`load_episodes`: from whatever holds the data to `Episodes`."""
 
 import os
+import warnings
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from copy import copy
+from numbers import Real
+from typing import Any, get_args
 
+import h5py
+import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer as StableBaselinesBuffer
-from tianshou.data import Batch, ReplayBuffer
+from tianshou.data import ReplayBuffer
 
-from tianshou_ext.data.arrays import listed_episode
+from tianshou_ext.data.actions import OutOfBounds
+from tianshou_ext.data.arrays import Autoreset, Recording
 from tianshou_ext.data.buffers import read_stable_baselines, read_tianshou
 from tianshou_ext.data.columns import Keys, check_keys
 from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes
-from tianshou_ext.data.formats import read_path
+from tianshou_ext.data.formats import read_hdf5, read_paths
 from tianshou_ext.data.formats.flat import read_arrays
-from tianshou_ext.data.reading import Reading
+from tianshou_ext.data.formats.mappings import by_path, is_mapping
+from tianshou_ext.data.joining import join
+from tianshou_ext.data.reading import Layout, Reading
 from tianshou_ext.errors import InputError, require
+
+MOST_WARNINGS = 3  # a folder of a thousand files may give the same one for each
 
 
 def load_episodes(
@@ -23,51 +32,101 @@ def load_episodes(
     *,
     keys: Keys | None = None,
     episode_length: int | None = None,
+    layout: Layout | None = None,
+    autoreset: Autoreset | None = None,
     action_units: ActionUnits | None = None,
+    out_of_bounds: OutOfBounds | None = None,
     max_gb: float = 8.0,
 ) -> Episodes:
-    """Read a file, a dataset's folder, a Minari id, a dict of arrays, a list of episodes or a replay buffer.
+    """Read files (a path, folder, pattern or list), a Minari id, arrays, episodes or a replay buffer.
 
     The format is recognised from the layout, and nothing is unpickled.
 
     Args:
         keys: the arrays' names by role, such as {"obs": "qpos", "done": "last"}. They replace the names that
-            would be found. A list chooses several observations or CSV columns, and None leaves a role out.
+            would be found. A list chooses several arrays or CSV columns, and None leaves a role out.
         episode_length: the step limit, for data that does not mark every ending.
+        layout: "stacked" for [episodes, steps, ...], "vector" for [steps, environments, ...] or "flat" for a
+            row a step, where the arrays do not show which.
+        autoreset: how the vector environment of a log reset itself, where the rows do not show it.
         action_units: "env", or "unit" for [-1, 1], in place of what the format says. Where it does not say,
             as in a Tianshou buffer, training asks for this unless both are the same.
-        max_gb: a file whose wanted arrays are larger is refused before they are read.
+        out_of_bounds: what to do with actions outside the environment's bounds: "clip" them, or "rescale"
+            their dimension's range to the bounds. By default a few are clipped, and many refused.
+        max_gb: files whose wanted arrays are larger are refused before they are read.
     """
     check_keys(keys := keys or {})
-    require(episode_length is None or episode_length > 0, "episode_length must be positive")
-    require(max_gb > 0, f"max_gb must be positive, not {max_gb}")
-    if isinstance(source, str | os.PathLike):
-        try:
-            episodes = read_path(Path(source).expanduser(), Reading(keys, episode_length, max_gb))
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
-    else:
-        episodes = _read_object(source, Reading(keys, episode_length))
-    if action_units in (None, episodes.action_units):
-        return episodes
-    return Episodes(episodes, action_units, episodes.env)
-
-
-def _read_object(source: Any, reading: Reading) -> Episodes:
+    require(
+        episode_length is None
+        or (isinstance(episode_length, Real) and episode_length > 0 == episode_length % 1),
+        f"episode_length must be a positive, whole number, not {episode_length!r}",
+    )
+    require(isinstance(max_gb, Real) and max_gb > 0, f"max_gb must be positive, not {max_gb!r}")
+    for name, value, kind in (
+        ("layout", layout, Layout),
+        ("autoreset", autoreset, Autoreset),
+        ("action_units", action_units, ActionUnits),
+        ("out_of_bounds", out_of_bounds, OutOfBounds),
+    ):
+        require(value in (None, *get_args(kind)), f"{name} must be one of {get_args(kind)}, not {value!r}")
+    reading = Reading(keys, episode_length and int(episode_length), layout, autoreset)
     if isinstance(source, Episodes):
-        return source
+        require(reading == Reading(), "these episodes are already read: give such options where they were")
+        if not (action_units or out_of_bounds):
+            return source
+        episodes = copy(source)
+        episodes.action_units = action_units or source.action_units
+    else:
+        episodes = _read(source, reading, action_units, max_gb)
+    episodes.out_of_bounds = out_of_bounds or episodes.out_of_bounds
+    for warning in reading.warnings[:MOST_WARNINGS]:
+        warnings.warn(warning, stacklevel=2)
+    return episodes
+
+
+def _read(source: Any, reading: Reading, units: ActionUnits | None, max_gb: float) -> Episodes:
+    is_path = isinstance(source, str | os.PathLike)
+    paths = source if isinstance(source, list | tuple) else [source]
+    try:
+        with reading.within(str(source) if is_path else ""):
+            if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+                reading.max_gb = max_gb
+                recordings = read_paths(source, reading)
+            else:
+                recordings = _read_object(source, reading)
+            episodes = join(recordings, reading, units)
+    except MemoryError:
+        raise InputError(
+            f"memory ran out while reading {reading.n_bytes / 1e9:.3g} GB of data, which max_gb={max_gb:g} "
+            "allows: choose fewer files, or fewer arrays with keys"
+        ) from None
+    episodes.notes = list(dict.fromkeys(reading.notes))
+    return episodes
+
+
+def _read_object(source: Any, reading: Reading) -> list[Recording]:
     if isinstance(source, ReplayBuffer):
-        return read_tianshou(source, reading)
+        return [read_tianshou(source, reading)]
     if isinstance(source, StableBaselinesBuffer):
-        return read_stable_baselines(source, reading)
-    if isinstance(source, Mapping | Batch):
-        return Episodes(read_arrays(dict(source.items()), reading))
+        return [read_stable_baselines(source, reading)]
+    if isinstance(source, h5py.Group):
+        return read_hdf5(source, reading)
+    if is_mapping(source):
+        return read_arrays(by_path(source), reading)
     if isinstance(source, list | tuple) and all(isinstance(one, Episode | Mapping) for one in source):
-        return Episodes(
-            one if isinstance(one, Episode) else listed_episode(reading.columns(one), reading.episode_length)
-            for one in source
-        )
+        return [_listed(one, f"episode {number}", reading) for number, one in enumerate(source)]
     raise InputError(
-        f"cannot read episodes from {type(source).__name__}: give a path, a dict of arrays, "
+        f"cannot read episodes from {type(source).__name__}: give a path or several, a dict of arrays, "
         "a list with one dict an episode, or a replay buffer of Tianshou or Stable-Baselines3"
     )
+
+
+def _listed(entry: Episode | Mapping[str, Any], name: str, reading: Reading) -> Recording:
+    if isinstance(entry, Episode):
+        return Recording({}, episodes=[entry])
+    require(
+        not any(isinstance(entry.get(rew), Real) for rew in ("rew", "reward"))
+        or np.ndim(entry.get("obs", entry.get("observation", entry.get("state")))) != 1,
+        f"{name} looks like one step: a list holds an episode an entry, so stack the steps into arrays",
+    )
+    return Recording(reading.read_all({name: by_path(entry)}, reading.keys)[0], "one", name)

@@ -1,52 +1,129 @@
-"""What the user said about a source, and arrays that are measured before they are read."""
+"""What the user said about a source, what is to be told back, and arrays measured before they are read."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
-from tianshou_ext.data.arrays import Columns, map_parts
+from tianshou_ext.data.arrays import Autoreset, Columns, first_part, map_parts
 from tianshou_ext.data.columns import Keys, find_columns
-from tianshou_ext.errors import require
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
+
+Layout = Literal["flat", "stacked", "vector"]
+Source = Mapping[str, Any]
+
+LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass
 class Stored:
-    """An array that is still in its file. An HDF5 dataset serves as one too."""
+    """An array that is still in its file."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[], np.ndarray]
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return self.read()
+        return np.asarray(self.read())
+
+
+class Members(Mapping[str, Any]):
+    """Arrays by name, each opened only when it is looked up, so that an unused one can do no harm."""
+
+    def __init__(self, names: Iterable[str] | Mapping[str, str], open_member: Callable[[str], Any]) -> None:
+        """`names` may map each name to the one that `open_member` knows it by."""
+        self.names = names if isinstance(names, Mapping) else {name: name for name in names}
+        self.open_member = open_member
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __getitem__(self, name: str) -> Any:
+        return self.open_member(self.names[name])
+
+
+class Measured(Exception):
+    """Ends a reading whose only purpose was to count bytes."""
 
 
 @dataclass
 class Reading:
-    """The options of `load_episodes` that every reader takes."""
+    """The options of one call of `load_episodes`, and what it has found so far."""
 
     keys: Keys = field(default_factory=dict)
     episode_length: int | None = None
+    layout: Layout | None = None
+    autoreset: Autoreset | None = None
     max_gb: float = math.inf
+    only_measure: bool = False
+    n_bytes: int = 0
+    warnings: list[str] = field(default_factory=list)
+    """Signs that the episodes may be wrong."""
+    notes: list[str] = field(default_factory=list)
+    """What is worth knowing of episodes that are right."""
 
-    def check_size(self, n_bytes: int) -> None:
+    @contextmanager
+    def within(self, name: str) -> Iterator[None]:
+        """Put the name of a file or group before the errors and warnings that arise in it."""
+        prefix, earlier = f"{name}: " if name else "", len(self.warnings)
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{prefix}{error}") from None
+        self.warnings[earlier:] = [prefix + warning for warning in self.warnings[earlier:]]
+
+    def add_size(self, n_bytes: int) -> None:
+        self.n_bytes += n_bytes
         require(
-            n_bytes <= self.max_gb * 1e9,
-            f"the data would take {n_bytes / 1e9:.3g} GB, over the limit of {self.max_gb:g}: "
+            self.n_bytes <= self.max_gb * 1e9,
+            f"the data would take at least {self.n_bytes / 1e9:.3g} GB, over the limit of {self.max_gb:g}: "
             "raise max_gb, or choose fewer arrays with keys",
         )
+        if self.only_measure:
+            raise Measured
 
-    def columns(self, source: Mapping[str, Any], **defaults: Any) -> Columns:
-        return self.read_all([source], **defaults)[0]
+    def columns(self, source: Source, **defaults: Any) -> Columns:
+        """The arrays by role. `defaults` are a format's own keys, and the user's replace them."""
+        return self.read_all({"": source}, defaults | dict(self.keys))[0]
 
-    def read_all(self, sources: Sequence[Mapping[str, Any]], **defaults: Any) -> list[Columns]:
-        """Each source's arrays by role. `defaults` are a format's own keys, and the user's replace them."""
-        found = [find_columns(source, defaults | dict(self.keys)) for source in sources]
+    def read_all(self, sources: Mapping[str, Source], keys: Keys) -> list[Columns]:
+        """Each named source's arrays by role. All are measured before any is read."""
+        found = {}
+        for name, source in sources.items():
+            with self.within(name):
+                found[name] = find_columns(source, keys)
         if self.max_gb < math.inf:
-            parts = (part for columns in found for part in leaves(columns).values())
-            self.check_size(sum(math.prod(part.shape) * part.dtype.itemsize for part in parts))
-        return [{role: map_parts(column, np.asarray) for role, column in one.items()} for one in found]
+            parts = (part for one in found.values() for part in leaves(one).values())
+            self.add_size(sum(math.prod(part.shape) * part.dtype.itemsize for part in parts))
+        for name, columns in found.items():
+            with self.within(name):
+                columns |= {role: map_parts(column, np.asarray) for role, column in columns.items()}
+                if isinstance(columns.get("act"), dict):
+                    columns["act"] = _side_by_side(columns["act"])
+        return list(found.values())
+
+
+def _side_by_side(parts: dict[str, np.ndarray]) -> np.ndarray:
+    """An action's parts as one [rows, A], or [episodes, steps, A]."""
+    axes = max(part.ndim for part in parts.values()) - 1 or 1
+    leading = first_part(parts).shape[:axes]
+    alike = all(part.shape[:axes] == leading for part in parts.values())
+    require(alike, f"the parts of the action differ in length: {map_parts(parts, np.shape)}")
+    return np.concatenate([part if part.ndim > axes else part[..., None] for part in parts.values()], -1)
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        is_pointer = file.read(len(LFS_POINTER)) == LFS_POINTER
+    require(not is_pointer, f"{path.name} is a Git LFS pointer, not the data: fetch it with `git lfs pull`")

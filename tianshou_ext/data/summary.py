@@ -21,7 +21,7 @@ SHORT = 10  # the steps of a default skill
 
 
 def summarize(episodes: Episodes) -> dict[str, Any]:
-    lengths, notes = np.array([one.n_steps for one in episodes]), []
+    lengths, notes = np.array([one.n_steps for one in episodes]), list(episodes.notes)
     arrays: dict[str, dict[str, Any]] = {}
     for name, first in episodes[0].columns().items():
         parts = [part for one in episodes if len(part := np.asarray(one.columns()[name]))]
@@ -56,6 +56,8 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
     }
     if "rew" in arrays:
         summary["mean_return"] = float(np.mean([np.sum(one.rew) for one in episodes]))  # type: ignore[arg-type]
+    if episodes.column_names:
+        summary["columns"] = episodes.column_names
     if episodes.env:
         summary["recorded_in"] = episodes.env._asdict()
     return summary | {"warnings": notes}

@@ -10,6 +10,8 @@ from tianshou_ext.data.episodes import Episode, Episodes
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
+MOST_CHOICES = 32  # integers with more values than this are positions or counts, and not choices
+
 
 def infer_observation_space(episodes: Episodes) -> gym.Space:
     """For data without an environment."""
@@ -24,8 +26,12 @@ def infer_observation_space(episodes: Episodes) -> gym.Space:
 
 def infer_action_space(episodes: Episodes) -> gym.spaces.Box:
     """For data without an environment: unbounded, so that a model takes the data's range."""
-    act = _actions(episodes)[0]
-    require(act.dtype.kind == "f", "the data's actions are integers: discrete actions are not supported")
+    act = np.concatenate(_actions(episodes))
+    require(
+        act.dtype.kind == "f" or len(np.unique(act)) > MOST_CHOICES,
+        "the data's actions are a few integers, and discrete actions are not supported: "
+        "if they are continuous, pass --env or store them as floats",
+    )
     bound = 1.0 if episodes.action_units == "unit" else np.inf
     return gym.spaces.Box(-bound, bound, act.shape[1:] or (1,))
 
@@ -79,7 +85,7 @@ def select_observations(episodes: Episodes, observations: ObservationPreprocesso
                 f"{part.shape[1:]}, not {space.dtype} of shape {space.shape}",
             )
         selected.append(replace(episode, obs=parts.get("", parts)))
-    return Episodes(selected, episodes.action_units)
+    return episodes.with_episodes(selected)
 
 
 def check_action_shape(episodes: Episodes, space: gym.spaces.Box) -> None:
@@ -100,7 +106,7 @@ def bounds_of_data(space: gym.spaces.Box, episodes: Episodes) -> gym.spaces.Box:
 
 def with_unit_actions(episodes: Episodes, space: gym.spaces.Box) -> list[Episode]:
     """The episodes with flat float32 actions, scaled from the bounds of `space` to [-1, 1] and clipped."""
-    actions = scale_to_unit(_actions(episodes), episodes.action_units, space)
+    actions = scale_to_unit(_actions(episodes), episodes.action_units, space, episodes.out_of_bounds)
     return [replace(one, act=act) for one, act in zip(episodes, actions, strict=True)]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.data.reading import Stored
+from tianshou_ext.data.reading import Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, import_extra, require
 
 
@@ -17,27 +17,31 @@ from tianshou_ext.errors import InputError, import_extra, require
 def arrow_errors() -> Iterator[None]:
     try:
         yield
+    except MemoryError:  # Arrow's own is an ArrowException too
+        raise
     except (import_extra("pyarrow", "data").ArrowException, OSError) as error:
         raise InputError(f"a table is damaged or was cut short ({error})") from None
 
 
 def table_arrays(path: Path) -> dict[str, Stored]:
     """Lists become axes, structs become names such as "a/b", and bytes stay bytes. Text is left out."""
-    pa = import_extra("pyarrow", "data")
+    refuse_lfs_pointer(path)
     if path.suffix == ".parquet":
         parquet = import_extra("pyarrow.parquet", "data")
         with parquet.ParquetFile(path) as file:
             schema, rows, widths = file.schema_arrow, file.metadata.num_rows, _parquet_widths(file.metadata)
-        columns = partial(parquet.read_table, path, partitioning=None)
+
+        def column_of(name: str) -> Any:
+            with parquet.ParquetFile(path) as file:
+                return file.read([name], use_threads=False)[name]
+
     else:
-        mapped = pa.memory_map(str(path))  # so that no column is read before it is used
-        is_file = mapped.read_at(6, 0) == b"ARROW1"
-        table = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(mapped).read_all()
-        schema, rows, columns = table.schema, table.num_rows, table.select
-        widths = {name: _values(table[name]) // max(rows, 1) for name in schema.names}
+        table = _mapped_table(path)
+        schema, rows, column_of = table.schema, table.num_rows, table.column
+        widths = {name: _values(table[name].chunks) // max(rows, 1) for name in schema.names}
 
     def read(names: tuple[str, ...]) -> np.ndarray:
-        column = columns(columns=[names[0]])[0].combine_chunks()
+        column = column_of(names[0]).combine_chunks()
         for name in names[1:]:
             column = column.field(name)
         return _as_array(column, "/".join(names))
@@ -47,6 +51,33 @@ def table_arrays(path: Path) -> dict[str, Stored]:
         for field in schema
         for names, size, dtype in _leaves(field, ())
     }
+
+
+def episode_rows(path: Path) -> dict[str, dict[str, Stored]]:
+    """The arrays of each row of `imitation`'s table, which has a row an episode. Empty for any other table.
+
+    Its `terminal` is set at time limits too, so it is left out.
+    """
+    refuse_lfs_pointer(path)
+    table = _mapped_table(path)
+    if not {"obs", "acts", "infos", "terminal"} <= set(table.schema.names):
+        return {}
+    rows: dict[str, dict[str, Stored]] = {f"episode {row}": {} for row in range(table.num_rows)}
+    for name in {"obs", "acts", "rews"} & set(table.schema.names):
+        require(_is_list(table[name].type), f"{name!r} should hold a list for each episode")
+        dtype = next(_leaves(table.schema.field(name), ()))[2]
+        for (episode, arrays), cell in zip(rows.items(), table[name], strict=True):
+            require(cell.is_valid, f"{episode} has no {name!r}")
+            size = _values([cell.values]) // max(len(cell), 1)
+            arrays[name] = Stored((len(cell), size), dtype, partial(_as_array, cell.values, name))
+    return rows
+
+
+def _mapped_table(path: Path) -> Any:
+    pa = import_extra("pyarrow", "data")
+    mapped = pa.memory_map(str(path))  # so that no column is read before it is used
+    is_file = mapped.read_at(6, 0) == b"ARROW1"
+    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(mapped).read_all()
 
 
 def _is_list(kind: Any) -> bool:
@@ -73,9 +104,9 @@ def _parquet_widths(metadata: Any) -> dict[str, int]:
     return {one.path_in_schema.split(".list.")[0]: one.num_values // group.num_rows for one in chunks}  # type: ignore[union-attr]
 
 
-def _values(column: Any) -> int:
+def _values(chunks: list[Any]) -> int:
     total = 0
-    for chunk in column.chunks:
+    for chunk in chunks:
         while _is_list(chunk.type):
             chunk = chunk.flatten()
         total += len(chunk)
@@ -85,8 +116,10 @@ def _values(column: Any) -> int:
 def _as_array(column: Any, name: str) -> np.ndarray:
     shape = [len(column)]
     while _is_list(column.type):
-        lengths = np.unique(np.asarray(column.value_lengths()))
-        require(len(lengths) == 1 and not column.null_count, f"the rows of {name!r} differ in length")
+        lengths = np.asarray(column.value_lengths())  # NaN for a missing row
+        if not len(lengths) or (odd := lengths != lengths[0]).any():
+            row = odd.argmax() // math.prod(shape[1:]) if len(lengths) else 0
+            raise InputError(f"the rows of {name!r} differ in length, or one is empty: see row {row}")
         shape.append(int(lengths[0]))
         column = column.flatten()
     return column.to_numpy(zero_copy_only=False, writable=True).reshape(shape)

@@ -1,129 +1,175 @@
 """A CSV file with a row for each step, as a logger or a spreadsheet writes it."""
 
+import csv
+import io
 import warnings
-from collections import deque
-from csv import Error as HeaderError
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tianshou_ext.data.arrays import FLAGS, Columns, split_episodes
-from tianshou_ext.data.episodes import Episode, Episodes
-from tianshou_ext.data.formats.csv_header import VECTOR_ROLES, columns_by_role, find_header
+from tianshou_ext.data.arrays import EMPTY_LINE, EMPTY_ROW, FLAGS, Columns, Recording
+from tianshou_ext.data.episodes import ColumnNames
+from tianshou_ext.data.formats.csv_cells import as_numbers, with_decimal_points
+from tianshou_ext.data.formats.csv_header import VECTOR_ROLES, columns_by_role, find_header, part_names
+from tianshou_ext.data.formats.flat import Holds
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import InputError, require
 
 HEADER_LINES = 30
-THOUSANDS = r"-?[1-9]\d{0,2},\d{3}"
+IDS = ("episode", "env")
 
 
-def read(path: Path, reading: Reading) -> Episodes:
-    reading.check_size(path.stat().st_size)
+class _File:
+    """The header, and the text below it."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        try:
+            head = path.read_text(encoding="utf-8-sig").split("\n", HEADER_LINES)
+        except UnicodeDecodeError:
+            raise InputError("the text is not UTF-8: if this is a CSV file, save it as UTF-8") from None
+        header = find_header(head[:HEADER_LINES], reading.keys)
+        self.names, self.separator, self.first_line = header.names, header.separator, header.line + 2
+        self.body = "\n".join(head[header.line + 1 :]).encode()
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.body.decode().removesuffix("\n").split("\n")
+
+    @cached_property
+    def records(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's line number and count of cells. This is slow, and only for what pandas cannot tell."""
+        reader = csv.reader(self.lines, delimiter=self.separator, skipinitialspace=True)
+        ends, counts = np.array([(0, 0), *((reader.line_num, len(cells)) for cells in reader)]).T
+        return ends[:-1] + self.first_line, counts[1:]
+
+    def parse(self, **options: Any) -> pd.DataFrame:
+        """Indexed by line number, with columns by position."""
+        require(self.body.strip(), "there are no rows below the header")
+        try:
+            with warnings.catch_warnings(action="error"):
+                table = pd.read_csv(
+                    io.BytesIO(self.body),
+                    sep=self.separator,
+                    names=range(len(self.names)),
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    index_col=False,
+                    low_memory=False,
+                    **options,
+                )
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
+            lines, counts = self.records
+            long = counts > len(self.names)
+            problem = "more cells than the header" if long.any() else "a quote that is never closed"
+            raise InputError(f"line {lines[long.argmax() if long.any() else -1]} has {problem}") from None
+        # A quoted cell may span lines, as NumPy prints a long array.
+        spans = b'"' in self.body and self.body.count(b"\n", 0, -1) >= len(table)
+        table.index = self.records[0] if spans else table.index + self.first_line
+        return table
+
+
+def read(path: Path, reading: Reading, holds: Holds) -> Recording:
+    reading.add_size(path.stat().st_size)
     try:
-        with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings(action="error"):
-            header = find_header(list(islice(file, HEADER_LINES)), reading.keys)
-            roles = columns_by_role(header.names, reading.keys)
-            file.seek(0)
-            for _ in range(header.line + 1):
-                file.readline()
-            options = {
-                "skipinitialspace": True,
-                "skip_blank_lines": False,
-                "index_col": False,
-                "low_memory": False,
-            }
-            table = pd.read_csv(file, sep=header.separator, names=range(len(header.names)), **options)
-            file.seek(0)
-            (last,) = deque(file, maxlen=1)
-    except UnicodeDecodeError:
-        raise InputError("not an npz or HDF5 file, and not a CSV file saved as UTF-8") from None
-    except (pd.errors.ParserError, pd.errors.ParserWarning, HeaderError) as error:
-        raise InputError(f"a row has more cells than the header, or an open quote ({error})") from None
-    whole_line = (
-        last.endswith("\n") or last.isspace() or last.count(header.separator) >= len(header.names) - 1
+        return _read(_File(path, reading), reading, holds)
+    except csv.Error as error:
+        raise InputError(
+            f"this does not look like a CSV file, or a quote is never closed ({error})"
+        ) from None
+
+
+def _read(file: _File, reading: Reading, holds: Holds) -> Recording:
+    names = file.names
+    roles = columns_by_role(names, reading.keys)
+    parsed = file.parse()
+    last = file.body[file.body.rfind(b"\n") + 1 :].strip(b" ")
+    require(
+        not last or last.count(file.separator.encode()) >= len(names) - 1 or b'"' in last,
+        "the last line has too few cells and no line break: was it cut short?",
     )
-    require(whole_line, "the last line has too few cells and no line break: was it cut short?")
-    table.index += header.line + 2  # the file's line numbers, for messages
-    table = table[sorted({column for columns in roles.values() for column in columns})]
-    whole = table.notna().all()  # a column of integers with an empty cell is read as floats
-    table = table.dropna(how="all")
-    require(len(table), "there are no rows below the header")
-    ids = {"episode": _episode_ids(table.pop(roles.pop("episode")[0]))} if "episode" in roles else {}
-    table = _with_decimal_points(table, header.names, whole)
-    columns = {
-        role: _array(table, chosen, header.names, role in VECTOR_ROLES) for role, chosen in roles.items()
+    table = parsed[sorted({column for chosen in roles.values() for column in chosen})]
+    present = table.notna()
+    filled = present.to_numpy().any(1)
+    require(filled.any(), "there are no rows below the header")
+    columns: Columns = {"row": table.index.to_numpy()[filled]}
+    if not filled.all():
+        table = table[filled]
+        if (gaps := _gaps(file, parsed.index.to_numpy(), filled)).any():
+            columns["gap"] = gaps
+    if "act" in roles and (final := ~present[roles["act"]].to_numpy().any(1)[filled]).any():
+        columns["final"] = final
+    is_step = ~columns.get("final", np.zeros(len(table), bool))
+    _refuse_short_rows(file, parsed, columns["row"][is_step])
+
+    numeric = sorted({column for role in roles if role not in IDS for column in roles[role]})
+    cells = with_decimal_points(table[numeric], names, present.all(), file.separator)
+    widths = {}
+    for role, chosen in roles.items():
+        if role in IDS:
+            columns[role] = _ids(table[chosen[0]], role)
+            continue
+        parts = [as_numbers(cells[column], names[column]) for column in chosen]
+        for column, part in zip(chosen, parts, strict=True):
+            may_lack = role in ("act", "rew", "obs_next", *FLAGS)
+            _refuse_blanks(part, columns["row"], names[column], is_step if may_lack else True)
+        columns[role], widths[role] = np.hstack(parts), [part.shape[1] for part in parts]
+        require(
+            role in VECTOR_ROLES or sum(widths[role]) == 1, f"{names[chosen[0]]!r} must hold one number a row"
+        )
+    if "act" in roles and not present[roles["act"]].to_numpy().all():
+        _restore_integers(file, columns, roles["act"], is_step)
+    column_names: ColumnNames = {
+        role: [
+            f"{name}[{i}]" if n > 1 else name
+            for name, n in zip(found, widths[role], strict=True)
+            for i in range(n)
+        ]
+        for role in ("obs", "act")
+        if role in roles and (found := part_names(names, roles[role], reading.keys.get(role)))
     }
-    return Episodes(_split(columns | ids, reading.episode_length))
+    return Recording(columns, holds, column_names=column_names, row_word="line")
 
 
-def _episode_ids(cells: pd.Series) -> np.ndarray:
-    for line in cells.index[cells.isna()][:1]:
-        raise InputError(f"line {line} has no episode id")
-    return pd.factorize(cells)[0]
+def _gaps(file: _File, lines: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """For each filled row, what kind of empty row comes before it. Those before the first say nothing."""
+    kinds = np.zeros(len(filled), int)
+    is_line = np.array([not file.lines[line - file.first_line].strip() for line in lines[~filled]])
+    if len(file.names) == 1:
+        is_line[:] = False  # there an empty line is an empty cell
+    double_spaced = is_line.sum() >= filled.sum() - 1
+    kinds[~filled] = np.where(is_line, 0 if double_spaced else EMPTY_LINE, EMPTY_ROW)
+    rows = np.flatnonzero(filled)
+    return np.append(0, np.maximum.reduceat(kinds, rows)[:-1])
 
 
-def _with_decimal_points(table: pd.DataFrame, names: list[str], whole: pd.Series) -> pd.DataFrame:
-    """A comma within a number is taken as decimal only if it cannot be separating thousands."""
-    text = table.select_dtypes(exclude=["number", "bool"]).astype("string")
-    cells = text.stack().dropna().astype("string")
-    commas = cells[cells.str.fullmatch(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")]
-    if len(commas):
-        require(not commas.str.fullmatch(THOUSANDS).all(), f"{commas.iloc[0]} may be a decimal or thousands")
-        floats = table.select_dtypes("floating")
-        dotted = [*floats.columns[(floats % 1 > 0).any() | whole[floats.columns]]]
-        dotted += [column for _, column in cells.index[cells.str.fullmatch(r"[-+\d,]*\.[\d.,]*")]]
-        for column in dotted[:1]:
-            raise InputError(
-                f"the file has decimal commas, but {names[column]!r} has points: which is decimal?"
-            )
-    lists = cells[cells.str.contains(r"\[.*\d,\d")]
-    for cell in (lists if len(commas) else lists[lists.str.contains(r"\d\s+[-+\d]")])[:1]:
-        raise InputError(f"in {cell[:40]!r}, a comma may be a decimal or part two numbers: write points")
-    for column in text:
-        bracketed = text[column].str.contains("[", regex=False).any()
-        table[column] = text[column] if bracketed else text[column].str.replace(",", ".")
-    return table
+def _refuse_short_rows(file: _File, parsed: pd.DataFrame, steps: np.ndarray) -> None:
+    """In a row that has lost a cell, the rest have moved into the wrong columns."""
+    lacking = parsed[len(file.names) - 1].loc[steps].isna().to_numpy()
+    if 0 < 2 * lacking.sum() < len(steps):  # a last column that is mostly empty says nothing
+        lines, counts = file.records
+        short = np.isin(lines, steps[lacking]) & (counts < len(file.names))
+        require(not short.any(), f"line {lines[short.argmax()]} has fewer cells than the header")
 
 
-def _array(table: pd.DataFrame, columns: list[int], names: list[str], vector: bool) -> np.ndarray:
-    """[rows], or [rows, D] for observations and for actions that are not whole numbers."""
-    values = np.column_stack([_numbers(table[column], names[column]) for column in columns])
-    require(vector or values.shape[1] == 1, f"{names[columns[0]]!r} must hold one number a row")
-    return values if vector else values[:, 0]
-
-
-def _numbers(cells: pd.Series, name: str) -> np.ndarray:
-    """From numbers, True and False, or lists such as "[0.1 0.2]". An empty cell is NaN."""
+def _ids(cells: pd.Series, role: str) -> np.ndarray:
+    require(cells.notna().all(), f"line {cells.isna().idxmax()} has no {role} id")
     if cells.dtype.kind in "biuf":
         return cells.to_numpy()
-    words = cells.str.lower().str.replace(r"[\[\],\s]+", " ", regex=True).str.strip()
-    parts = words.str.split(" ", expand=True).replace({"true": "1", "false": "0", "": None})
-    numbers = parts.apply(pd.to_numeric, errors="coerce")
-    bad = (numbers.isna() & parts.notna() & (parts != "nan")).any(axis=1)
-    bad |= ~cells.str.contains("[", regex=False).fillna(True) & (parts.notna().sum(axis=1) > 1)
-    for line in cells.index[bad][:1]:
-        raise InputError(f"line {line} has {cells[line][:40]!r} in {name!r}, which is not a number")
-    return numbers.to_numpy(float, na_value=np.nan)
+    codes, words = pd.factorize(cells)
+    return np.array([str(word).strip() for word in words])[codes]
 
 
-def _split(columns: Columns, episode_length: int | None) -> list[Episode]:
-    """A row with no action is an episode's final observation: the flags of the row before move onto it."""
-    final = np.isnan(columns["act"]).all(1) if "act" in columns else np.zeros(1, bool)
-    if not final.any():
-        return split_episodes(columns, episode_length)
-    require(
-        not np.nan_to_num(columns.get("rew", 0) * final).any(),
-        "a row with no action has a reward: put each reward on the row of the action that earned it",
-    )
-    order = np.argsort(ids := columns.get("episode", 0 * final), kind="stable")
-    after = np.flatnonzero(final[order][1:] & (np.diff(ids[order]) == 0)) + 1
-    for role in set(FLAGS[1:]) & columns.keys():
-        flags = columns[role] = np.where(final, np.nan_to_num(columns[role]), columns[role])
-        flags[order[after]] = np.maximum(flags[order[after]], flags[order[after - 1]])
-        flags[order[after - 1]] = 0
-    if not columns.keys() & {"episode", "starts", "step", "truncated", "done"}:
-        columns["done"] = final
-    episodes = split_episodes(columns, episode_length and episode_length + 1)
-    return [one.first(one.n_observations - 1) if np.isnan(one.act[-1]).all() else one for one in episodes]  # type: ignore[index]
+def _refuse_blanks(values: np.ndarray, lines: np.ndarray, name: str, needed: Any) -> None:
+    if values.dtype.kind == "f" and (blank := ~np.isfinite(values).all(1) & needed).any():
+        raise InputError(f"line {lines[blank.argmax()]} has an empty cell, NaN or infinity in {name!r}")
+
+
+def _restore_integers(file: _File, columns: Columns, chosen: list[int], is_step: np.ndarray) -> None:
+    """pandas reads integers as floats in a column with an empty cell, and discrete actions must stay so."""
+    if not (columns["act"][is_step] % 1).any():
+        text = "".join(file.parse(usecols=chosen, dtype=str).fillna("").to_numpy().ravel())
+        if "." not in text and "[" not in text:
+            columns["act"] = np.nan_to_num(columns["act"]).astype(np.int64)

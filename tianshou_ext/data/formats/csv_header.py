@@ -62,7 +62,7 @@ def find_header(lines: list[str], keys: Keys) -> Header:
 
 def columns_by_role(names: list[str], keys: Keys) -> dict[str, list[int]]:
     """The positions of each role's columns. In `keys`, a name is a column or the stem of several."""
-    chosen = {role: _chosen(names, given) for role, given in keys.items() if given}
+    chosen = {role: _chosen(names, given) for role, given in keys.items() if given and role != "mask"}
     taken = {column for columns in chosen.values() for column in columns}
     stems = {
         column: next((stem for stem in STEMS if _suffix(name, stem) is not None), name)
@@ -74,7 +74,36 @@ def columns_by_role(names: list[str], keys: Keys) -> dict[str, list[int]]:
     require("obs" in chosen, f"no observations among: {', '.join(names)}. Name them with keys")
     for role, columns in chosen.items():
         require(role in VECTOR_ROLES or len(columns) == 1, f"{role} must be one column, not {len(columns)}")
+    if "obs_next" in chosen and not isinstance(keys.get("obs_next"), list | tuple):
+        chosen["obs_next"] = _like_observations(names, chosen, keys)
     return chosen
+
+
+def part_names(names: list[str], columns: list[int], given: str | Sequence[str] | None) -> list[str]:
+    """What follows the stem in each column's name. Empty if the user listed them, in an order."""
+    if not isinstance(given, str | None):
+        return []
+    return [_part_name(names[column], given) for column in columns] if len(columns) > 1 else []
+
+
+def _part_name(name: str, given: str | Sequence[str] | None) -> str:
+    stems = [plain(given)] if isinstance(given, str) else STEMS
+    return next((suffix for stem in stems if (suffix := _suffix(name, stem)) is not None), name)
+
+
+def _like_observations(names: list[str], chosen: dict[str, list[int]], keys: Keys) -> list[int]:
+    """The columns of the next observations, matched by name to those of the observations."""
+    wanted, found = (
+        [_part_name(names[column], keys.get(role)) for column in chosen[role]] for role in ("obs", "obs_next")
+    )
+    if set(wanted) <= set(found):
+        return [chosen["obs_next"][found.index(name)] for name in wanted]
+    require(
+        len(wanted) == 1 or len(found) == 1 or all(name.isdigit() for name in found),
+        f"the next observations have {', '.join(found)}, but the observations {', '.join(wanted)}: "
+        "list both with keys",
+    )
+    return chosen["obs_next"]
 
 
 def _chosen(names: list[str], given: str | Sequence[str]) -> list[int]:

@@ -1,76 +1,76 @@
-"""Episodes back to back in named arrays: D4RL's HDF5 files, OGBench's npz files, and people's own."""
+"""Arrays by name, in any container: D4RL's, OGBench's, ALOHA's, Diffusion Policy's and people's own."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any
+from typing import Literal
 
-import h5py
 import numpy as np
 
-from tianshou_ext.data.arrays import Columns, map_parts, split_episodes, take
+from tianshou_ext.data.arrays import Recording
 from tianshou_ext.data.columns import find_columns
-from tianshou_ext.data.episodes import Episode, Episodes
-from tianshou_ext.data.formats.hdf5 import datasets
-from tianshou_ext.data.reading import Reading
-from tianshou_ext.errors import require
-from tianshou_ext.nn.observations import differ
+from tianshou_ext.data.groups import find_groups, read_groups
+from tianshou_ext.data.reading import Members, Reading, Source
+from tianshou_ext.errors import InputError
 
-SHARED_NAMES = {"observations", "actions", "terminals"}
+SHARED_NAMES = {"observations", "actions", "terminals"}  # of D4RL and OGBench
+Holds = Literal["many", "either"]
 
 
-def read_arrays(arrays: Mapping[str, Any], reading: Reading) -> list[Episode]:
-    """OGBench has D4RL's names, but no time limits, and no rewards or else masks."""
-    if not arrays.keys() >= SHARED_NAMES:
-        return split_episodes(reading.columns(arrays), reading.episode_length)
+def read_arrays(arrays: Source, reading: Reading, holds: Holds = "many") -> list[Recording]:
+    if "meta/episode_ends" in arrays:  # Diffusion Policy keeps its steps under data/
+        short = {name.partition("/")[2]: name for name in arrays if name.startswith(("data/", "meta/"))}
+        arrays = Members({name: name for name in arrays} | short, arrays.__getitem__)
+    if groups := find_groups(arrays, reading.keys):
+        return read_groups(groups, reading, reading.keys)
+    if "observations/qpos" in arrays and "action" in arrays:
+        return [_read_aloha(arrays, reading)]
+    if not all(name in arrays for name in SHARED_NAMES):
+        return [Recording(reading.columns(arrays), holds)]
+    # OGBench has D4RL's names, but no time limits, and no rewards or else masks.
     roles = find_columns(arrays, reading.keys).keys()
     limits_or_keys = roles & {"truncated", "done"} or reading.keys.keys() - {"obs", "act", "rew"}
     is_d4rl = limits_or_keys or ("rew" in roles and "masks" not in arrays)
-    return (_read_d4rl if is_d4rl else _read_ogbench)(arrays, reading)
+    return [(_read_d4rl if is_d4rl else _read_ogbench)(arrays, reading, holds)]
 
 
-def read_hdf5(file: h5py.File, reading: Reading) -> Episodes:
-    episodes = read_arrays(arrays := datasets(file), reading)
-    # D4RL's own actions are in [-1, 1], but its layout is used for other environments too.
-    unsure = arrays.keys() >= SHARED_NAMES | {"rewards"} and all(
-        one.act is not None and np.abs(one.act).max(initial=0) <= 1 for one in episodes
+def with_d4rl_units(recordings: list[Recording], arrays: Source) -> list[Recording]:
+    """In HDF5, D4RL's own actions are in [-1, 1], but its layout is used for other environments too."""
+    if not all(name in arrays for name in (*SHARED_NAMES, "rewards")):
+        return recordings
+    act = recordings[0].columns.get("act")
+    unsure = (
+        act is not None and act.dtype.kind in "biuf" and -1 <= act.min(initial=0) <= act.max(initial=0) <= 1
     )
-    return Episodes(episodes, None if unsure else "env")
+    return [replace(recordings[0], action_units=None)] if unsure else recordings
 
 
-def _read_ogbench(arrays: Mapping[str, Any], reading: Reading) -> list[Episode]:
-    """Its `terminals` only end a recording."""
+def _read_aloha(arrays: Source, reading: Reading) -> Recording:
+    """A file an episode. Its images, which may be rows of JPEG bytes, are read only if `keys` names them."""
+    if "obs" not in reading.keys and (images := [name for name in arrays if "/images/" in name]):
+        reading.notes.append(f"the images are left out: to read them, list {images} as 'obs' with keys")
+        arrays = Members([name for name in arrays if name not in images], arrays.__getitem__)
+    return Recording(reading.columns(arrays), "either")
+
+
+def _read_ogbench(arrays: Source, reading: Reading, holds: Holds) -> Recording:
+    """Its `terminals` only end a recording, on the row of the final observation."""
     compact = "valids" in arrays  # there `terminals` marks the last two rows
     columns = reading.columns(arrays, terminated=None, done="valids" if compact else "terminals")
     if compact:
-        columns["done"] = columns["done"] == 0
-    episodes = split_episodes(columns, reading.episode_length)
-    # The row of the final observation has an action, but it leads nowhere.
-    return episodes if "obs_next" in columns else [one.first(one.n_observations - 1) for one in episodes]
+        columns["done"] = 1 - columns["done"].astype(float)
+    return Recording(columns, holds, ends_with_final_row=True, autoreset="disabled")
 
 
-def _read_d4rl(arrays: Mapping[str, Any], reading: Reading) -> list[Episode]:
+def _read_d4rl(arrays: Source, reading: Reading, holds: Holds) -> Recording:
     columns = reading.columns(arrays)
-    require("terminated" in reading.keys or not _terminals_linger(columns), _ANT_MAZE)
-    episodes = split_episodes(columns, reading.episode_length)
-    if "obs_next" in columns and "truncated" not in columns:
-        return [_without_reset(one, after) for one, after in pairwise(episodes)] + episodes[-1:]
-    return episodes
-
-
-_ANT_MAZE = (
-    "`terminals` is set on consecutive rows. If it marks success without a reset, as in AntMaze, pass "
-    "keys={'terminated': None}; if those are episodes of one step, keys={'terminated': 'terminals'}"
-)
-
-
-def _terminals_linger(columns: Columns) -> bool:
-    flags = np.ravel(columns.get("terminated", [])) != 0
-    return bool((flags[1:] & flags[:-1]).any())
-
-
-def _without_reset(episode: Episode, following: Episode) -> Episode:
-    """In the output of D4RL's `qlearning_dataset`, a terminal row leads to the next episode's start."""
-    if episode.terminated and not differ(take(episode.obs, [-1]), take(following.obs, [0]), leading=1)[0]:
-        return replace(episode, obs=map_parts(episode.obs, lambda part: part[:-1]))
-    return episode
+    flags = columns.get("terminated", np.empty(0))
+    if holds == "many" and "terminated" not in reading.keys and flags.shape[1:] in ((), (1,)):
+        flags = flags.ravel() == 1
+        if (twice := flags[1:] & flags[:-1]).any():
+            raise InputError(
+                f"`terminals` is set on row {twice.argmax()} and the next. If it marks success without a "
+                "reset, as in AntMaze, pass keys={'terminated': None}; if those are episodes of one step, "
+                "keys={'terminated': 'terminals'}"
+            )
+    # In the output of D4RL's `qlearning_dataset`, a terminal row leads to the next episode's start.
+    is_qlearning = "obs_next" in columns and "truncated" not in columns
+    return Recording(columns, holds, autoreset="same-step" if is_qlearning else None)

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import h5py
+import numpy as np
 
-from tianshou_ext.errors import InputError
+from tianshou_ext.data.reading import Members, Stored, refuse_lfs_pointer
+from tianshou_ext.errors import InputError, require
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[h5py.File]:
+    refuse_lfs_pointer(path)
     try:
         with h5py.File(path) as file:
             yield file
@@ -20,13 +24,61 @@ def opened(path: Path) -> Iterator[h5py.File]:
         raise InputError(f"the HDF5 file is damaged, incomplete or was cut short ({error})") from None
 
 
-def datasets(group: h5py.Group) -> dict[str, Any]:
-    """By path. Links, which may lead to other files, are not followed."""
-    found: dict[str, Any] = {}
-    group.visititems(
-        lambda path, item: found.update({path: item}) if isinstance(item, h5py.Dataset) else None
-    )
-    return found
+def datasets(group: h5py.Group) -> Members:
+    """By path, through every link within the file. A link that leads out of it fails when it is read."""
+    found = dict(_walk(group.id, "", ()))
+
+    def open_member(path: str) -> Stored:
+        if (dataset := found[path]) is None:
+            return Stored((0,), np.dtype(float), partial(_refuse_link, path))
+        shape, dtype = dataset.shape or (), dataset.dtype
+        return Stored(shape, dtype, partial(_read, dataset, shape, dtype, path))
+
+    return Members(list(found), open_member)
+
+
+def _walk(group: Any, path: str, above: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    """With h5py's low-level objects: `visititems` is slower, and skips all but one name of an object."""
+    for name in group:
+        member = path + name.decode(errors="replace")
+        kind = group.links.get_info(name).type
+        if kind == h5py.h5l.TYPE_EXTERNAL or (kind == h5py.h5l.TYPE_SOFT and not _exists(group, name)):
+            yield member, None
+        elif isinstance(item := h5py.h5o.open(group, name), h5py.h5d.DatasetID):
+            yield member, item
+        elif isinstance(item, h5py.h5g.GroupID) and item not in (*above, group):
+            yield from _walk(item, f"{member}/", (*above, group))
+
+
+def _exists(group: Any, name: bytes) -> bool:
+    return h5py.Group(group).get(name) is not None
+
+
+def _refuse_link(path: str) -> NoReturn:
+    raise InputError(f"{path!r} is a link to another file or to nothing, and is not followed: give that file")
+
+
+def _read(identifier: Any, shape: tuple[int, ...], dtype: np.dtype, path: str) -> np.ndarray:
+    if identifier.get_offset() is None and identifier.get_create_plist().get_layout() == h5py.h5d.VIRTUAL:
+        _check_sources(h5py.Dataset(identifier), path)
+    if dtype.kind not in "biuf" or not shape:
+        return h5py.Dataset(identifier)[()]
+    values = np.zeros(shape, dtype)
+    identifier.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+    return values
+
+
+def _check_sources(dataset: h5py.Dataset, path: str) -> None:
+    """HDF5 reads zeros in place of a virtual dataset's missing parts."""
+    own = Path(dataset.file.filename)
+    for source in dataset.virtual_sources():
+        file = own if source.file_name == "." else own.parent / source.file_name
+        missing = (
+            f"{path!r} is a virtual dataset, and its part {source.dset_name!r} in {file.name} is missing"
+        )
+        require(file.is_file(), missing)
+        with h5py.File(file) as other:
+            require(source.dset_name in other, missing)
 
 
 def numbered(group: Any, prefix: str) -> list[str]:

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,31 +11,35 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tianshou_ext.data.arrays import one_episode
-from tianshou_ext.data.episodes import Episodes, RecordedEnv
+from tianshou_ext.data.arrays import Recording
+from tianshou_ext.data.episodes import RecordedEnv
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
 from tianshou_ext.data.formats.hdf5 import datasets, numbered, opened
+from tianshou_ext.data.groups import read_groups
 from tianshou_ext.data.reading import Reading, Stored
 from tianshou_ext.errors import InputError, require
 
 HDF5_FILE = "main_data.hdf5"
 
 
-def read(folder: Path, reading: Reading) -> Episodes:
+def read(folder: Path, reading: Reading) -> list[Recording]:
     if (folder / HDF5_FILE).exists():
         with opened(folder / HDF5_FILE) as file:
             spaces, env = _metadata(folder, file.attrs)
-            sources = [
-                _decoded(datasets(file[name]), spaces, padding=0) for name in numbered(file, "episode_")
-            ]
-            return Episodes(map(one_episode, reading.read_all(sources)), env=env)
-    with arrow_errors():
-        (spaces, env), sources = _metadata(folder, {}), []
-        for name in numbered([entry.name for entry in folder.iterdir()], ""):
-            tables = list((folder / name).glob("part-*"))
-            require(len(tables) == 1, f"episode {name} should be one table, not {len(tables)}")
-            sources.append(_decoded(table_arrays(tables[0]), spaces, padding=1))
-        return Episodes(map(one_episode, reading.read_all(sources)), env=env)
+            names = numbered(file, "episode_")
+            groups = {
+                name.replace("_", " "): _decoded(datasets(file[name]), spaces, padding=0) for name in names
+            }
+            recordings = read_groups(groups, reading, reading.keys)
+    else:
+        with arrow_errors():
+            (spaces, env), groups = _metadata(folder, {}), {}
+            for name in numbered([entry.name for entry in folder.iterdir()], ""):
+                tables = list((folder / name).glob("part-*"))
+                require(len(tables) == 1, f"episode {name} should be one table, not {len(tables)}")
+                groups[f"episode {name}"] = _decoded(table_arrays(tables[0]), spaces, padding=1)
+            recordings = read_groups(groups, reading, reading.keys)
+    return [replace(recording, env=env) for recording in recordings]
 
 
 def _metadata(
@@ -71,13 +76,18 @@ def _environment(spec: dict[str, Any]) -> RecordedEnv | None:
 def _leaves(space: Any, path: str) -> list[tuple[str, dict[str, Any]]]:
     space = json.loads(space) if isinstance(space, str) else space
     if "subspaces" not in space:
-        return [(path, {"type": space["type"], "shape": space.get("shape")})]
+        shape = space.get("shape")
+        if space["type"] == "MultiBinary":
+            shape = np.ravel(space["n"]).tolist()
+        elif space["type"] == "MultiDiscrete":
+            shape = list(np.shape(space["nvec"]))
+        return [(path, {"type": space["type"], "shape": shape})]
     parts = space["subspaces"]
     named = parts.items() if isinstance(parts, dict) else enumerate(parts)
     return [leaf for key, part in named for leaf in _leaves(part, f"{path}/{key}")]
 
 
-def _decoded(arrays: dict[str, Any], spaces: dict[str, dict[str, Any]], padding: int) -> dict[str, Any]:
+def _decoded(arrays: Mapping[str, Any], spaces: dict[str, dict[str, Any]], padding: int) -> dict[str, Any]:
     """With the spaces' shapes, and no text. In a table, every column but the observations ends in padding."""
     decoded = {}
     for name, array in arrays.items():

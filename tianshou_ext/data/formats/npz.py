@@ -1,73 +1,113 @@
-"""NumPy's npz files, among them those that `Episodes.save` writes."""
+"""NumPy's npy and npz files, among them those that `Episodes.save` writes."""
 
 import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from tianshou_ext.data.arrays import take
-from tianshou_ext.data.episodes import SAVED_MARK, SAVED_VERSION, Episode, Episodes, RecordedEnv
-from tianshou_ext.data.formats.flat import read_arrays
-from tianshou_ext.data.reading import Reading, Stored
+from tianshou_ext.data.arrays import Recording, count_rows, take
+from tianshou_ext.data.episodes import SAVED_MARK, SAVED_VERSION, Episode, RecordedEnv
+from tianshou_ext.data.formats.flat import Holds, read_arrays
+from tianshou_ext.data.reading import Members, Reading, Source, Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, require
 
 
-def read(path: Path, reading: Reading) -> Episodes:
+def read(path: Path, reading: Reading, holds: Holds) -> list[Recording]:
+    with numpy_errors():
+        file = np.load(path, allow_pickle=False)
+    with file:
+        arrays = members(file)
+        return _read_saved(arrays, reading) if SAVED_MARK in arrays else read_arrays(arrays, reading, holds)
+
+
+def members(file: Any) -> Members:
+    """Looking a member of an open npz file up reads its header alone."""
+
+    def open_member(name: str) -> Stored:
+        with numpy_errors(), file.zip.open(f"{name}.npy") as member:
+            return _stored(member, partial(file.__getitem__, name))
+
+    names = [name.removesuffix(".npy") for name in file.zip.namelist() if name.endswith(".npy")]
+    return Members(names, open_member)
+
+
+def npy_members(files: Mapping[str, Path]) -> Members:
+    """An array for each file, by the name given."""
+    return Members(list(files), lambda name: _open_npy(files[name]))
+
+
+def read_npy(path: Path, reading: Reading, holds: Holds) -> list[Recording]:
+    """A plain array is observations, and a structured one has a field for each role."""
+    array = _open_npy(path)
+    if not array.dtype.names:
+        return [Recording(reading.columns({"obs": array}), holds)]
+    fields = {
+        name: Stored(array.shape + kind.shape, kind.base, partial(_field, array, name))
+        for name in array.dtype.names
+        for kind in [array.dtype[name]]
+    }
+    return read_arrays(fields, reading, holds)
+
+
+def _field(array: Stored, name: str) -> np.ndarray:
+    return np.asarray(array)[name].copy()
+
+
+def _open_npy(path: Path) -> Stored:
+    refuse_lfs_pointer(path)
+    with numpy_errors(), path.open("rb") as file:
+        array = _stored(file, partial(np.load, path, allow_pickle=False))
+    require(
+        not array.dtype.hasobject,
+        f"{path.name} holds a pickle, which can run code and is never loaded: load it yourself",
+    )
+    return array
+
+
+def _stored(file: IO[bytes], read: Any) -> Stored:
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    return Stored(shape, dtype, numpy_errors()(read))
+
+
+@contextmanager
+def numpy_errors() -> Iterator[None]:
     try:
-        with np.load(path, allow_pickle=False) as file:
-            arrays = _Members(file)
-            return (
-                _read_saved(arrays, reading)
-                if SAVED_MARK in arrays
-                else Episodes(read_arrays(arrays, reading))
-            )
-    except InputError:
-        raise
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"an array is damaged or pickled, and pickles are never loaded ({error})") from None
+        yield
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"an array is damaged, cut short or pickled, and pickles are never loaded ({error})"
+        ) from None
 
 
-class _Members(Mapping[str, Stored]):
-    """Looking a member up reads its header alone."""
-
-    def __init__(self, file: Any) -> None:
-        self.file = file
-
-    def __iter__(self) -> Iterator[str]:
-        return (name.removesuffix(".npy") for name in self.file.zip.namelist() if name.endswith(".npy"))
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-    def __getitem__(self, name: str) -> Stored:
-        with self.file.zip.open(f"{name}.npy") as member:
-            read_header = (
-                npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-            )
-            shape, _, dtype = read_header(member)
-        return Stored(shape, dtype, partial(self.file.__getitem__, name))
-
-
-def _read_saved(arrays: _Members, reading: Reading) -> Episodes:
+def _read_saved(arrays: Source, reading: Reading) -> list[Recording]:
     require(np.asarray(arrays[SAVED_MARK]) <= SAVED_VERSION, "a newer tianshou-ext wrote this: upgrade it")
     require("action_units" in arrays, "a part of these saved episodes is missing")
     columns = reading.columns(arrays, ends="obs_ends", splits="step_ends", terminated="is_terminated")
-    episodes, first_obs, first_step = [], 0, 0
-    for obs_end, step_end, terminated in zip(
-        columns["ends"], columns["splits"], columns["terminated"], strict=True
-    ):
-        act, rew = (
-            columns[role][first_step:step_end] if role in columns else None for role in ("act", "rew")
-        )
-        episodes.append(Episode(take(columns["obs"], slice(first_obs, obs_end)), act, rew, bool(terminated)))
-        first_obs, first_step = obs_end, step_end
-    env = None
-    if "recorded_env" in list(arrays):
-        env = RecordedEnv(*json.loads(np.asarray(arrays["recorded_env"]).item()))
-    return Episodes(episodes, np.asarray(arrays["action_units"]).item() or None, env)
+    rows = {role: count_rows(columns[role]) for role in ("obs", "act", "rew") if role in columns}
+    require(
+        all(count == columns["ends" if role == "obs" else "splits"][-1] for role, count in rows.items()),
+        f"the rows of these saved episodes, {rows}, are not those that were saved",
+    )
+    notes = ("action_units", "recorded_env", "column_names")
+    text = {name: np.asarray(arrays[name]).item() for name in notes if name in arrays}
+    try:
+        env = RecordedEnv(*json.loads(text["recorded_env"])) if "recorded_env" in text else None
+        column_names = json.loads(text.get("column_names", "{}")) if not reading.keys else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the notes of these saved episodes are damaged ({error})") from None
+    episodes = []
+    spans = (pairwise([0, *columns[role].tolist()]) for role in ("ends", "splits"))
+    for observed, stepped, terminated in zip(*spans, columns["terminated"].tolist(), strict=True):
+        act, rew = (columns[role][slice(*stepped)] if role in columns else None for role in ("act", "rew"))
+        episodes.append(Episode(take(columns["obs"], slice(*observed)), act, rew, bool(terminated)))
+    units = text["action_units"] or None
+    return [Recording({}, action_units=units, env=env, column_names=column_names, episodes=episodes)]

@@ -1,30 +1,61 @@
 """robomimic's HDF5 files: a group for each demonstration."""
 
-import h5py
+from dataclasses import replace
 
-from tianshou_ext.data.arrays import one_episode
-from tianshou_ext.data.episodes import Episodes
+import h5py
+import numpy as np
+
+from tianshou_ext.data.arrays import Recording
+from tianshou_ext.data.columns import listed
 from tianshou_ext.data.formats.hdf5 import datasets, numbered
+from tianshou_ext.data.groups import read_groups
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import require
 
 
-def demos(file: h5py.File) -> list[str]:
+def demos(file: h5py.Group) -> list[str]:
     return numbered(file["data"], "demo_") if isinstance(file.get("data"), h5py.Group) else []
 
 
-def read(file: h5py.File, reading: Reading) -> Episodes:
+def read(file: h5py.Group, reading: Reading) -> list[Recording]:
     """Images are read only if `keys` names them. `dones` marks success in some exports, so it is not used."""
-    sources = [datasets(file["data"][name]) for name in demos(file)]
-    seen = [name for name in sources[0] if name.startswith("obs/")]
+    groups = {name: datasets(file["data"][name]) for name in _chosen_demos(file, reading)}
+    first = next(iter(groups.values()))
+    seen = [name for name in first if name.startswith("obs/")]
     require(
         seen or "obs" in reading.keys,
         "this raw robomimic recording has no observations: run robomimic's dataset_states_to_obs.py first",
     )
-    small = [name for name in seen if sources[0][name].ndim <= 2]
+    small = [name for name in seen if len(first[name].shape) <= 2]
     require(small or "obs" in reading.keys, f"all observations are images: choose among {seen} with keys")
     chosen = reading.keys.get("obs") or small
     following = f"next_{chosen}" if isinstance(chosen, str) else [f"next_{name}" for name in chosen]
-    extracted = any(name.startswith("next_obs/") for name in sources[0]) and "obs" in str(chosen)
-    found = reading.read_all(sources, obs=chosen, obs_next=following if extracted else None, done=None)
-    return Episodes(map(one_episode, found), "unit")
+    extracted = any(name.startswith("next_obs/") for name in first) and "obs" in str(chosen)
+    defaults = {"obs": chosen, "obs_next": following if extracted else None, "done": None}
+    recordings = read_groups(groups, reading, {**defaults, **reading.keys, "mask": None})
+    # Its controllers take changes scaled to [-1, 1], but absolute targets in metres and radians.
+    is_scaled = "abs" not in str(reading.keys.get("act")) and all(
+        np.abs(one.columns.get("act", 0)).max(initial=0) <= 1.001 for one in recordings
+    )
+    return [replace(one, action_units="unit") for one in recordings] if is_scaled else recordings
+
+
+def _chosen_demos(file: h5py.Group, reading: Reading) -> list[str]:
+    """All, or those that any of the chosen masks lists."""
+    names = demos(file)
+    masks = datasets(file["mask"]) if isinstance(file.get("mask"), h5py.Group) else {}
+    if not reading.keys.get("mask"):
+        if masks:
+            reading.notes.append(
+                f"all demonstrations are read: to choose by a mask ({', '.join(masks)}), "
+                f"pass keys={{'mask': {next(iter(masks))!r}}}"
+            )
+        return names
+    chosen: set[str] = set()
+    for given in listed(reading.keys["mask"]):
+        mask = given.removeprefix("mask/")
+        require(mask in masks, f"there is no mask {mask!r}; found: {', '.join(masks) or 'none'}")
+        chosen.update(np.asarray(masks[mask]).astype(str).ravel().tolist())
+    require(chosen, "the mask lists no demonstrations")
+    require(chosen <= set(names), f"the mask lists {sorted(chosen - set(names))[:5]}, which the file lacks")
+    return [name for name in names if name in chosen]

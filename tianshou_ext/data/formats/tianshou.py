@@ -6,14 +6,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tianshou_ext.data.buffers import ring_episodes
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.arrays import Recording
+from tianshou_ext.data.buffers import from_rings
 from tianshou_ext.data.formats.hdf5 import datasets
 from tianshou_ext.data.reading import Reading, Stored
 from tianshou_ext.errors import require
 
 
-def read(file: h5py.File, reading: Reading) -> Episodes:
+def read(file: h5py.File, reading: Reading) -> list[Recording]:
     if "_offset" in file:
         rings = zip(file["_offset"][()], file["_lengths"][()], file["last_index"][()] + 1, strict=True)
     else:
@@ -29,12 +29,13 @@ def read(file: h5py.File, reading: Reading) -> Episodes:
             spans += [slice(oldest, start + length), slice(start, oldest)]
             lengths.append(int(length))
     require(lengths, "the buffer is empty")
+    stored = {name: file["_meta"][name] for name in datasets(file["_meta"])}
     arrays = {
         name: Stored((sum(lengths), *rows.shape[1:]), rows.dtype, partial(_joined, rows, spans))
-        for name, rows in datasets(file["_meta"]).items()
+        for name, rows in stored.items()
         if rows.attrs.get("__data_type__") in ("ndarray", "Tensor")  # the others are pickles
     }
-    return Episodes(ring_episodes(reading.columns(arrays), lengths, reading.episode_length), None)
+    return [from_rings(reading.columns(arrays), lengths, None)]
 
 
 def _joined(rows: Any, spans: list[slice]) -> np.ndarray:
