@@ -13,6 +13,7 @@ import torch
 from tianshou_ext import registry
 from tianshou_ext.core.summary import summary_of
 from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.errors import require
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
@@ -32,7 +33,7 @@ def train(
     *,
     out: str | os.PathLike[str],
     env: str | Callable[..., gym.Env] | None = None,
-    data: str | os.PathLike[str] | Episodes | None = None,
+    data: Paths | Episodes | None = None,
     preset: str | None = None,
     callback: loop.Callback | None = None,
     **options: Any,
@@ -44,7 +45,7 @@ def train(
 
     Args:
         env: a Gymnasium id, "module:factory", or a function that makes an environment.
-        data: a file, a dataset's folder, a Minari id, or `Episodes`.
+        data: a file, folder or pattern, a list of them, a Minari id, or `Episodes`.
         preset: a named set of defaults, such as "paper".
         callback: is given the `Result` of each evaluation during training. If it returns True, training ends.
         options: those of `tianshou-ext train RECIPE --help`, with a dict for a group such as `policy`, and

@@ -89,13 +89,20 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
 
     inspect = commands.add_parser("inspect", help="describe a data set", allow_abbrev=False)
-    inspect.add_argument("data", help="a file, a dataset's folder or a Minari id")
+    inspect.add_argument("data", nargs="+", help="files, folders or patterns, or a Minari id")
     inspect.add_argument("--env", help="say whether the data fits this environment")
     inspect.add_argument("--env-kwargs", type=json.loads, default={}, help="its arguments, as JSON")
     inspect.add_argument(
         "--data-keys", type=json.loads, default={}, help="the arrays' names by role, as JSON"
     )
     inspect.add_argument("--episode-length", type=int, help="the step limit, if endings are not all marked")
+    inspect.add_argument(
+        "--layout", choices=["flat", "stacked", "vector"], help="[steps], [episodes, steps] or [steps, envs]"
+    )
+    inspect.add_argument(
+        "--autoreset", choices=["next-step", "same-step", "disabled"], help="of a vector environment's log"
+    )
+    inspect.add_argument("--out-of-bounds", choices=["clip", "rescale"], help="for actions; needs --env")
     inspect.add_argument("--action-units", choices=["env", "unit"], help="default: as the format says")
     inspect.add_argument("--max-gb", type=float, default=DataConfig.max_gb, help="larger data is refused")
     inspect.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -136,6 +143,7 @@ def _export(args: argparse.Namespace) -> str:
 
 def _inspect(args: argparse.Namespace) -> str:
     inspection = import_module("tianshou_ext.commands.inspect")
+    args.data = args.data if len(args.data) > 1 else args.data[0]
     data = DataConfig(**{name: getattr(args, name) for name in vars(DataConfig())})
     summary = inspection.inspect_data(data, args.env, args.env_kwargs)
     return json.dumps(summary) if args.json else inspection.describe_data(summary)
@@ -169,6 +177,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 print(OTHERS[command](parser.parse_args(arguments)))
     except (InputError, OSError, FloatingPointError) as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    except MemoryError as error:
+        hint = ": a smaller --buffer-size or --batch-size needs less" if command == "train" else ""
+        print(f"error: memory ran out ({error}){hint}", file=sys.stderr)
         return 2
     except Interrupted as stop:
         message = str(stop)

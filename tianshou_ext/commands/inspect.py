@@ -1,19 +1,24 @@
 """`tianshou-ext inspect`."""
 
 import json
+import warnings
 from contextlib import closing
 from typing import Any
 
 from tianshou_ext.data.summary import misfits, summarize
 from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.envs.make import make_env, step_limit
+from tianshou_ext.errors import require
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.task import read_data
 
 
 def inspect_data(config: DataConfig, env_name: str | None, env_kwargs: dict[str, Any]) -> dict[str, Any]:
-    episodes = read_data(config)
+    require(env_name or not config.out_of_bounds, "--out-of-bounds needs --env")
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        episodes = read_data(config)
     summary = summarize(episodes)
+    summary["warnings"][:0] = [str(warning.message) for warning in caught]
     if env_name:
         with closing(make_env(env_name, env_kwargs)) as env:
             (problems, notes), limit = misfits(episodes, env), step_limit(env)
@@ -37,6 +42,7 @@ def describe_data(summary: dict[str, Any]) -> str:
             f"{name}: {array['dtype']} {tuple(array['shape'])}, from {array['min']:.4g} to {array['max']:.4g}"
             for name, array in summary["arrays"].items()
         ],
+        *[f"columns of {role}: {', '.join(names)}" for role, names in summary.get("columns", {}).items()],
         f"action units: {units[summary['action_units']]}" if "act" in summary["arrays"] else "no actions",
         f"mean return: {summary['mean_return']:.6g}" if "mean_return" in summary else "no rewards",
         *[f"warning: {note}" for note in summary["warnings"]],

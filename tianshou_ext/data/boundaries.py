@@ -224,8 +224,9 @@ def refuse_repeats(recording: Recording, ending: np.ndarray) -> None:
         return
     for role in (role for role in (*reversed(PER_STEP), "obs") if role in columns):
         rows = rows[~differ(take(columns[role], rows), take(columns[role], rows + 1), leading=1)]
+    obs = first_part(columns["obs"])
     for row in rows:
-        if (first_part(columns["obs"])[row] % 1).any():  # whole numbers recur by chance
+        if obs.dtype.kind == "f" and (obs[row] % 1).any():  # whole numbers recur by chance
             raise InputError(f"{recording.place(row + 1)} repeats the row before: remove it")
 
 

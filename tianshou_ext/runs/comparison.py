@@ -111,16 +111,17 @@ def _without_seeds(runs: list[Run]) -> list[dict[str, str]]:
     ]
     for name in input_options():
         seeds = defaultdict(set)
-        for run in runs:
-            seeds[run.options.get(name)].add(run.options.get("seed"))
+        inputs = [str(run.options.get(name)) for run in runs]  # as text, since data may be a list
+        for run, given in zip(runs, inputs, strict=True):
+            seeds[given].add(run.options.get("seed"))
         alone = {
-            run.options.get(name): pattern(run, name)
-            for run in runs
-            if len(seeds[run.options.get(name)]) == 1
+            given: pattern(run, name)
+            for run, given in zip(runs, inputs, strict=True)
+            if len(seeds[given]) == 1
         }
         counts = Counter[str | None](alone.values())
-        for run, config in zip(runs, configs, strict=True):
-            if counts[shared := alone.get(run.options.get(name))] > 1:
+        for given, config in zip(inputs, configs, strict=True):
+            if counts[shared := alone.get(given)] > 1:
                 config[name] = str(shared)
     return configs
 

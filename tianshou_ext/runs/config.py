@@ -96,14 +96,20 @@ class RunConfig:
 class DataConfig:
     """Recorded episodes, and how to read them."""
 
-    data: str | None = None
-    """The episodes: a file, a dataset's folder or a Minari id."""
+    data: str | list[str] | None = None
+    """The episodes: files, folders or patterns, or a Minari id."""
     data_keys: dict[str, str | list[str] | None] = field(default_factory=dict)
     """The arrays' names by role, where they are unusual, such as '{"obs": "qpos"}'."""
     episode_length: int | None = None
     """The step limit of the recorded episodes, if the file does not mark every ending."""
+    layout: Literal["flat", "stacked", "vector"] | None = None
+    """Whether arrays are [steps], [episodes, steps] or [steps, environments], if they do not show it."""
+    autoreset: Literal["next-step", "same-step", "disabled"] | None = None
+    """How the vector environment of a log reset itself, if the rows do not show it."""
     action_units: Literal["env", "unit"] | None = None
     """Whether recorded actions are in the environment's units or in [-1, 1]. Default: as the format says."""
+    out_of_bounds: Literal["clip", "rescale"] | None = None
+    """What to do with recorded actions outside the bounds. Default: clip a few, and refuse many."""
     max_gb: float = 8.0
     """Larger data is refused before it is read."""
 

@@ -1,11 +1,13 @@
 """From flags or keywords to a recipe's config. Nothing here imports torch, so an error answers at once."""
 
 import argparse
+import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, asdict, fields, is_dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -47,7 +49,7 @@ def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
     jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
     parser = _parser(recipe, command_line=True)
     with _one_line_errors(recipe):
-        options = parser.parse_args([_underscored(flag) for flag in flags], defaults=False).as_dict()
+        options = parser.parse_args([*map(_underscored, _with_data_list(flags))], defaults=False).as_dict()
     files = [file for file in options.pop("config", None) or [] if file]  # the flag also takes YAML itself
     for file in files:
         _read(file)  # jsonargparse drops the first of a repeated section
@@ -140,6 +142,8 @@ def _plain(value: Any) -> Any:
     """Paths as text, and NumPy's numbers and arrays as Python's."""
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value
@@ -150,6 +154,15 @@ def _instantiate(kind: type, options: dict[str, Any]) -> Any:
     hints = get_type_hints(kind)
     groups = {name: _instantiate(hints[name], options[name]) for name in options if is_dataclass(hints[name])}
     return kind(**options | groups)
+
+
+def _with_data_list(flags: Sequence[str]) -> list[str]:
+    """`--data a b`, as a shell expands a pattern, with its paths as one list."""
+    for at, flag in enumerate(flags):
+        paths = list(takewhile(lambda word: not word.startswith("-"), flags[at + 1 :]))
+        if flag == "--data" and len(paths) > 1:
+            return [*flags[: at + 1], json.dumps(paths), *_with_data_list(flags[at + 1 + len(paths) :])]
+    return list(flags)
 
 
 def _underscored(flag: str) -> str:

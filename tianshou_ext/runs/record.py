@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.formats import located
+from tianshou_ext.data.formats.paths import matches
+from tianshou_ext.errors import InputError
 from tianshou_ext.runs.folder import checkpoint_of
 from tianshou_ext.runs.options import input_options
 from tianshou_ext.version import __version__
@@ -21,8 +23,12 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
     versions = {"tianshou-ext": __version__, "python": platform.python_version()}
     hashes = {}
     for name in input_options():
-        if config.get(name) and (path := located(Path(str(config[name])).expanduser())).exists():
-            hashes[name] = digest(path if name == "data" else checkpoint_of(path))
+        if name == "data" and config.get(name):
+            with suppress(InputError):  # a label of episodes, or a wrong path that reading will report
+                parts = [digest(path) for path in matches(config[name])]
+                hashes[name] = parts[0] if len(parts) == 1 else _combined(parts)
+        elif config.get(name) and (path := Path(str(config[name])).expanduser()).exists():
+            hashes[name] = digest(checkpoint_of(path))
     return {
         "versions": versions | {name: version(name) for name in PACKAGES},
         "platform": platform.platform(),
@@ -37,7 +43,11 @@ def digest(path: Path) -> str:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     parts = [digest(one) for one in sorted(path.iterdir()) if one.name[0] != "." and one.name != "videos"]
-    return hashlib.sha256("".join(parts).encode()).hexdigest()
+    return _combined(parts)
+
+
+def _combined(digests: list[str]) -> str:
+    return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
 def label(option: Any) -> str:
@@ -45,7 +55,7 @@ def label(option: Any) -> str:
     if not isinstance(option, Episodes):
         option = getattr(option, "func", option)  # of a partial
         return f"<{getattr(option, '__name__', type(option).__name__)}>"
-    checksum = hashlib.sha256(str(option.action_units).encode())
+    checksum = hashlib.sha256(f"{option.action_units}{option.out_of_bounds or ''}".encode())
     for episode in option:
         for name, column in episode.columns().items():
             array = np.asarray(column)

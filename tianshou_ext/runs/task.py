@@ -1,5 +1,6 @@
 """A run's environment, data and input runs, each opened once."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -43,6 +44,7 @@ class Task:
 
         self.env_name, saved_kwargs = self._default_env()
         require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")
+        require(self.env_name or not getattr(config, "out_of_bounds", None), "--out-of-bounds needs --env")
         self.env_kwargs = config.default_env_kwargs(self.env_name) | saved_kwargs | config.env_kwargs
         self.make_env = env_factory(objects.get("env", self.env_name), self.env_kwargs)
 
@@ -147,18 +149,23 @@ def _make_env(env: Any, env_kwargs: dict[str, Any], **more: Any) -> gym.Env:
 def read_data(config: DataConfig, episodes: Episodes | None = None) -> Episodes:
     """The data that `config` names, unless its `episodes` are at hand."""
     require(
-        episodes is None or not (config.data_keys or config.episode_length),
-        "data_keys and episode_length are for reading a file: give them to load_episodes",
+        episodes is None
+        or not (config.data_keys or config.episode_length or config.layout or config.autoreset),
+        "data_keys, episode_length, layout and autoreset are for reading a file: give them to load_episodes",
     )
     try:
         return load_episodes(
             config.data if episodes is None else episodes,
             keys=config.data_keys,
             episode_length=config.episode_length,
+            layout=config.layout,
+            autoreset=config.autoreset,
             action_units=config.action_units,
+            out_of_bounds=config.out_of_bounds,
             max_gb=config.max_gb,
         )
     except InputError as error:
-        if " keys" not in str(error):
-            raise
-        raise InputError(f"""{error} (here, keys is --data-keys, as in '{{"obs": ["a", "b"]}}')""") from None
+        message = re.sub(r"\b(layout|autoreset)='([\w-]+)'", r"--\1 \2", str(error))
+        if " keys" in message:
+            message += """ (here, keys is --data-keys, as in '{"obs": ["a", "b"]}')"""
+        raise InputError(message) from None

@@ -30,7 +30,7 @@ class SkillRunConfig(OffPolicyConfig, ShapingOptions, PretrainConfig):
 
     skills: str | None = field(default=None, metadata=input_run("SkillVAEPolicy", "skills", gives_env=True))
     """The run folder or checkpoint of the skills. Its environment is the default."""
-    data: str | None = None
+    data: str | list[str] | None = None
     """Demonstrations to learn the skills from. With --skills: ones with rewards, to start the replay with."""
     steps: int = 300_000
     """The budget, in environment steps, warm-up included."""

@@ -13,8 +13,7 @@ from tianshou_ext.data.formats import csv, flat, lerobot, minari, npz, robomimic
 from tianshou_ext.data.formats.arrow import arrow_errors, episode_rows, table_arrays
 from tianshou_ext.data.formats.flat import Holds
 from tianshou_ext.data.formats.hdf5 import datasets, opened
-from tianshou_ext.data.formats.paths import Paths, contents, is_data_set, matches, minari_folder
-from tianshou_ext.data.formats.paths import located as located
+from tianshou_ext.data.formats.paths import Paths, contents, is_data_set, located, matches, minari_folder
 from tianshou_ext.data.groups import find_groups, has_observations, read_groups, without_numbers
 from tianshou_ext.data.reading import Measured, Reading, refuse_lfs_pointer
 from tianshou_ext.errors import require

@@ -86,8 +86,9 @@ def _read(file: _File, reading: Reading, holds: Holds) -> Recording:
     roles = columns_by_role(names, reading.keys)
     parsed = file.parse()
     last = file.body[file.body.rfind(b"\n") + 1 :].strip(b" ")
+    ends_a_cell = last.count(b'"') % 2  # that began on an earlier line
     require(
-        not last or last.count(file.separator.encode()) >= len(names) - 1 or b'"' in last,
+        not last or last.count(file.separator.encode()) >= len(names) - 1 or ends_a_cell,
         "the last line has too few cells and no line break: was it cut short?",
     )
     table = parsed[sorted({column for chosen in roles.values() for column in chosen})]
