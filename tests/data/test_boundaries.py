@@ -77,6 +77,11 @@ def test_each_environment_may_number_its_own_episodes():
     assert [one.obs.tolist() for one in load_episodes(log)] == [[0, 2], [1, 3, 5], [4, 6], [7]]
 
 
+@pytest.mark.parametrize("note", [{"env": "Line-v0"}, {"env": {"g": [1.0]}}, {"env_id": [0, 1, 0, 1]}])
+def test_a_note_on_the_environment_is_no_id(note):
+    assert lengths(load_episodes(arrays(ROWS, STEP + FLAGS) | note)) == [6] * 4
+
+
 # Two leading axes
 
 

@@ -127,8 +127,9 @@ def test_what_is_wrong_or_ambiguous_is_named(load, text, message):
 
 
 def test_another_encoding_and_too_large_a_file(load):
-    with pytest.raises(InputError, match="UTF-8"):
-        load(CLEAN, encoding="utf-16")
+    for encoding in ("utf-16", "utf-16-le"):
+        with pytest.raises(InputError, match="UTF-8"):
+            load(CLEAN, encoding=encoding)
     with pytest.raises(InputError, match="over the limit"):
         load(CLEAN, max_gb=1e-8)
 

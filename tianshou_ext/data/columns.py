@@ -91,8 +91,8 @@ def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
             found = _parts(source, name, path)
             require(found, f"there is no array {name!r}; found: {names}")
             parts |= found
-        if role == "env" and role not in keys and ("" not in parts or parts[""].shape in ((), (1,))):
-            continue  # the environment's name or settings
+        if role == "env" and role not in keys and "" not in parts:
+            continue  # the environment's settings
         if not all(part.shape for part in parts.values()) and role != "terminated":
             require(role not in keys, f"{given!r} must be an array, not a single value")
             continue  # a note such as steps=1000
@@ -105,6 +105,10 @@ def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
             )
         columns[role] = parts.get("", parts)
     require("obs" in columns, f"no observations among: {names}. Name them with keys={{'obs': NAME}}")
+    if "env" in columns and "env" not in keys:
+        n_obs = next(iter(leaves(columns["obs"]).values())).shape[0]
+        if columns["env"].shape[0] not in (n_obs, *getattr(columns.get("act"), "shape", ())[:1]):
+            del columns["env"]  # a name, or an id for each episode
     return columns
 
 

@@ -19,6 +19,7 @@ from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import InputError, require
 
 HEADER_LINES = 30
+NOT_UTF8 = "the text is not UTF-8: if this is a CSV file, save it as UTF-8"
 IDS = ("episode", "env")
 
 
@@ -29,7 +30,8 @@ class _File:
         try:
             head = path.read_text(encoding="utf-8-sig").split("\n", HEADER_LINES)
         except UnicodeDecodeError:
-            raise InputError("the text is not UTF-8: if this is a CSV file, save it as UTF-8") from None
+            raise InputError(NOT_UTF8) from None
+        require("\0" not in head[0], NOT_UTF8)
         header = find_header(head[:HEADER_LINES], reading.keys)
         self.names, self.separator, self.first_line = header.names, header.separator, header.line + 2
         self.body = "\n".join(head[header.line + 1 :]).encode()
