@@ -5,7 +5,7 @@ HOST ?= tianshou
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test lint bench results
+.PHONY: install demo test mutations lint bench results
 
 install: $(VENV)/installed
 
@@ -20,6 +20,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --quiet --numprocesses 2
+
+mutations: install
+	$(BIN)/python -m tests.mutations
 
 lint: install
 	$(BIN)/ruff check .

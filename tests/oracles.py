@@ -12,9 +12,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 from tianshou.data import Batch, ReplayBuffer
 from tianshou.utils.torch_utils import policy_within_training_step
+from torch.nn import Module
 from torch.nn import functional as F
 
 OBSERVATIONS = Box(-np.inf, np.inf, (4,))
@@ -142,15 +143,16 @@ class Oracle:
 # Preparing a comparison
 
 
-def scrambled(policy):
+def scrambled(policy, gradient=0.01):
     """`policy` as if in mid-training: no two networks are equal, no bias is 0, and the optimisers have run.
 
-    Adam's first step is the sign of the gradient, which would hide its size and magnify its rounding.
+    Adam's first step is the sign of the gradient, which would hide its size and magnify its rounding. So each
+    optimiser is first given a `gradient` that is small beside the real ones and large beside their rounding.
     """
     before = copy.deepcopy(policy.state_dict())
     for optim in policy.optimizers().values():
         for weight in optim.param_groups[0]["params"]:
-            weight.grad = torch.full_like(weight, 0.01)
+            weight.grad = torch.full_like(weight, gradient)
         optim.step()
     policy.load_state_dict(before)
     for name, weight in policy.named_parameters():
@@ -224,7 +226,9 @@ def optimizer_state(policy):
 
 def assert_close(actual, expected, what, rtol=1e-4, atol=1e-6):
     """To within `rtol` of the largest entry, as a sum's rounding follows its largest term."""
-    actual, expected = (np.float64(x.detach() if torch.is_tensor(x) else x) for x in (actual, expected))
+    actual, expected = (
+        np.asarray(x.detach() if torch.is_tensor(x) else x, float) for x in (actual, expected)
+    )
     assert actual.shape == expected.shape, what
     if not np.array_equal(actual, expected):
         assert np.abs(actual - expected).max() <= atol + rtol * np.abs(expected).max(), what
@@ -298,7 +302,7 @@ def check(compare, options, small=None):
 
 def each_case(*cases):
     def name(options):
-        shown = {key: type(x).__name__ if callable(x) else x for key, x in options.items()}
+        shown = {key: type(x).__name__ if isinstance(x, Module | Space) else x for key, x in options.items()}
         return ",".join(f"{key}={value}" for key, value in shown.items()) or "defaults"
 
     return pytest.mark.parametrize("options", cases, ids=name)

@@ -20,7 +20,7 @@ def new_pair(options, known):
     if "encoder" in options:
         options["encoder"].reset_parameters()  # under the test's seed
     episodes = [oracles.random_observations(OBSERVATIONS, length) for length in (14, 8)]
-    policy = scrambled(ext.ICVFPolicy(observation_space=OBSERVATIONS, **options))
+    policy = scrambled(ext.ICVFPolicy(observation_space=OBSERVATIONS, **options), gradient=0.3)
     oracle = ICVF(policy, episodes, **known)
     return policy, oracle, policy.process_buffer(ext.load_episodes([{"obs": obs} for obs in episodes]))
 

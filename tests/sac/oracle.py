@@ -154,7 +154,8 @@ class ActorCritic(Oracle):
         """A task's reward, and whether it terminated."""
         if task == self.main:
             return step.rew, step.terminated
-        return step.info.sub_reward[task], step.info.sub_terminated[task]
+        has_own = "sub_terminated" in step.info
+        return step.info.sub_reward[task], step.info.sub_terminated[task] if has_own else step.terminated
 
     def update(self, steps, rows, weight):
         o, batch, stats = self.options, [steps[row] for row in rows], [{} for _ in self.tasks]

@@ -1,9 +1,11 @@
 """SAC, DDPG and their HIU forms against their oracles."""
 
 import copy
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
+import pytest
 import torch
 from tianshou.data import Batch
 from torch import nn
@@ -101,6 +103,34 @@ def test_sac_updates(options):
 @each_case(*SHARED_CASES, {"critics.count": 2}, TWO | {"critics.count": 2})
 def test_ddpg_updates(options):
     check(partial(compare_updates, DDPG), options, SMALL)
+
+
+@pytest.mark.parametrize("kind", [SAC, DDPG])
+def test_the_oracle_knows_every_option_that_has_no_test_of_its_own(kind):
+    paths = set()
+    for name, value in asdict(new_pair(kind, SMALL | TWO, TWO)[0].config).items():
+        paths |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
+    keys = {"obs_keys", "subtasks.reward_key", "subtasks.terminated_key"}
+    assert paths - kind.defaults.keys() == keys | {"compile", "networks.init"}
+
+
+def test_subtasks_without_terminations_of_their_own_take_the_environments():
+    policy, oracle, steps = new_pair(DDPG, SMALL | TWO, SMALL | TWO)
+    for step in steps:
+        step.info.pop("sub_terminated")
+    oracles.assert_same_replay_updates(policy, oracle, steps)
+
+
+@pytest.mark.parametrize("init", ["torch", "xavier"])
+def test_first_weights(init):
+    """Uniform within ±1/√inputs, or for Xavier within ±√(6/(inputs + outputs)) and with no bias."""
+    policy = ext.SACPolicy(observation_space=OBSERVATIONS, action_space=ACTIONS, networks={"init": init})
+    oracle = SAC(policy)
+    for network in ("actor.network", "critics.main.heads", "critics_target.main.heads"):
+        square = oracle.layers(network)[1]
+        bound = 128**-0.5 if init == "torch" else (6 / 256) ** 0.5
+        assert_close(oracle.state[f"{square}.weight"].abs().max(), bound, square, rtol=0.01)
+        assert oracle.state[f"{square}.bias"].any() == (init == "torch")
 
 
 def compare_actions(oracle_kind, options, known):

@@ -30,7 +30,7 @@ def demonstrations(lengths, space=OBSERVATIONS):
 def skill_model(options, lengths=(11, 14, 12)):
     """A scrambled model, and its windows of random demonstrations."""
     options = {"observation_space": OBSERVATIONS, "action_space": ACTIONS} | options
-    skills = scrambled(ext.SkillVAEPolicy(**options))
+    skills = scrambled(ext.SkillVAEPolicy(**options), gradient=0.05)
     episodes = demonstrations(lengths, options["observation_space"])
     return skills, skills.process_buffer(ext.load_episodes(episodes)), episodes
 
@@ -39,7 +39,7 @@ def compare_vae_updates(options, known):
     skills, windows, _ = skill_model(options)
     oracle = SkillVAE(skills, **known)
     for _ in range(3):
-        batch, rows = windows.sample(5)
+        batch, rows = windows.sample(7)
         batch = skills.process_fn(batch, windows, rows)
         oracles.assert_same_update(
             skills, oracle, partial(skills.learn, batch), partial(oracle.update, batch)
@@ -79,6 +79,14 @@ def test_validation_is_the_loss_on_the_held_out_episode_at_the_posteriors_mean()
         assert_close(found[name], value, name)
 
 
+def test_a_window_is_encoded_as_the_posteriors_mean_within_the_range():
+    options = SMALL_VAE | {"norm": "batch", "skill_range": 0.5}
+    skills, windows, _ = skill_model(options)
+    oracle, batch = SkillVAE(skills, **options), windows.sample(5)[0]
+    mean, _ = oracle.posterior(oracle.normalize(tensor(batch.obs)), tensor(batch.act))
+    assert_close(skills.train().encode(batch.obs, batch.act), mean.clamp(-0.5, 0.5), "skills")
+
+
 def compare_windows(options, known):
     lengths, known = (12, 3, 17, 10), VAE_DEFAULTS | known
     skills, windows, episodes = skill_model(options | {"validation": 0.0}, lengths)
@@ -100,6 +108,7 @@ def compare_windows(options, known):
         seen[index] = np.concatenate([previous, one.obs][-known["frames"] :], -1)
         drawn, window = obs[:, 0, -1] == one.obs[start, -1], slice(start, start + horizon)
         counts[index, start] = drawn.sum()
+        assert drawn.any()
         assert_close(obs[drawn][0], seen[index][window], "observations")
         assert_close(batch.act[drawn][0], 2 * (one.act[window] - low) / (high - low) - 1, "actions")
     assert (counts.sum(), len(seen)) == (len(obs), len(usable))

@@ -101,6 +101,15 @@ def test_mixed_precision_gives_the_same_losses_to_its_own_rounding(new):
     assert abs(stats.consistency_loss / expected["consistency_loss"] - 1) > 1e-5
 
 
+@pytest.mark.parametrize("gain", [0.0, 0.3])
+def test_the_last_layers_of_the_reward_and_the_critics_start_at_head_gain(gain):
+    policy = ext.TDMPCPolicy(observation_space=OBSERVATIONS, action_space=ACTIONS, head_gain=gain)
+    oracle = TDMPC(policy)
+    for network, members in (("model.reward", 1), ("model.critics", 2), ("critics_target", 2)):
+        weights = oracle.state[f"{oracle.layers(network)[-1]}.weight"]
+        assert_close(weights.reshape(members, -1).norm(dim=1), [gain] * members, network)
+
+
 def compare_actions(new, options, known):
     """Before the first update and after it, in and out of training, across a reset and a longer horizon."""
     policy, oracle = new(options, known)

@@ -1,0 +1,41 @@
+"""Slips that the oracle tests must catch. `make mutations` plants them."""
+
+from tests.mutations import Slip
+
+SLIPS = [
+    Slip("bootstraps from the online critic", "self.critic_target(obs_next,", "self.critic(obs_next,"),
+    Slip(
+        "leaves α·KL out of the target",
+        "q_next, kl_next, alpha, self.gamma",
+        "q_next, kl_next, 0.0, self.gamma",
+    ),
+    Slip("reverses the KL", "(prior, actor) if self.config", "(prior, actor) if not self.config"),
+    Slip(
+        "uses the first β, not the tuned one",
+        "beta=self.beta.value,\n            rec",
+        "beta=self.config.beta,\n            rec",
+    ),
+    Slip("fits the prior at a window's last state", "self.prior(obs[:, 0])", "self.prior(obs[:, -1])"),
+    Slip("lets the prior's loss train the posterior", "posterior.detach().kl(prior)", "posterior.kl(prior)"),
+    Slip(
+        "decodes the posterior's mean", "posterior.sample() if sample else posterior.mean", "posterior.mean"
+    ),
+    Slip(
+        "trains the critics at the actor's skill",
+        "self.critic(obs, self.tensor(batch.act))",
+        "self.critic(obs, skill.detach())",
+    ),
+    Slip("stops bootstrapping at a time limit", "self.tensor(batch.terminated)", "self.tensor(batch.done)"),
+    Slip(
+        "never samples an episode's last window",
+        "len(act) - length + 1 for",
+        "max(len(act) - length, 1) for",
+        "tianshou_ext/data",
+    ),
+    Slip(
+        "takes a new skill when any environment does",
+        "plan[running] = state.plan[running]",
+        "pass",
+        "tianshou_ext/core",
+    ),
+]

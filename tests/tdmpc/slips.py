@@ -1,0 +1,21 @@
+"""Slips that the oracle tests must catch. `make mutations` plants them."""
+
+from tests.mutations import Slip
+
+SLIPS = [
+    Slip("bootstraps from the online critics", "q_next = self.critics_target(", "q_next = model.critics("),
+    Slip(
+        "takes the latent target from the online encoder",
+        "self.encoder_target(obs[size:])",
+        "model.encoder(obs[size:])",
+    ),
+    Slip("trains the actor past a termination", "valid * (1 - terminated)])", "valid])"),
+    Slip("does not divide the gradient by the horizon", "model_loss / len(valid)", "model_loss"),
+    Slip(
+        "cuts the gradient between unrolled steps", "[latents[-1], act[t]]", "[latents[-1].detach(), act[t]]"
+    ),
+    Slip("takes the KL at imagined latents", "(flat, encoded, ongoing)", "(flat, imagined, ongoing)"),
+    Slip("reverses the KL to the prior", "actor.kl(prior)", "prior.kl(actor)"),
+    Slip("warm-starts from a plan that was not moved on", "state.plan[warm, 1:]", "state.plan[warm, :-1]"),
+    Slip("plans with the higher critic", "q.amin(0, keepdim=True)", "q.amax(0, keepdim=True)"),
+]
