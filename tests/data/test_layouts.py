@@ -41,7 +41,7 @@ def test_episodes_come_back_exactly(layout, episodes):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 @settings(max_examples=12)
-@given(episodes=any_episodes(shortest=4), damage=st.sampled_from(list(DAMAGES)), data=st.data())
+@given(episodes=any_episodes(shortest=3), damage=st.sampled_from(list(DAMAGES)), data=st.data())
 def test_a_damaged_row_gives_the_right_episodes_or_is_named(layout, episodes, damage, data):
     rows = layout.rows(episodes)
     check_damage(layout, episodes, damage, data.draw(st.integers(0, len(rows) - 1)))

@@ -208,7 +208,8 @@ def _check_counter(recording: Recording, inside: np.ndarray) -> None:
     """A counter, unlike a clock, is whole and mostly goes up by one. Then it must always."""
     if "step" in recording.columns and not (recording.columns["step"] % 1).any():
         rises = np.diff(recording.columns["step"].astype(np.int64))
-        if 2 * (inside & (rises == 1)).sum() >= inside.sum():
+        lost_its_middle = inside.sum() == 1 and rises[inside][0] == 2  # of three rows
+        if 2 * (inside & (rises == 1)).sum() >= inside.sum() or lost_its_middle:
             recording.refuse(
                 inside & (rises != 1),
                 "does not follow the step of the row before: a row is missing or repeated there. "
