@@ -1,5 +1,6 @@
 """The manual: its code blocks run, at a small size, and its links lead somewhere."""
 
+import importlib
 import re
 import shlex
 from functools import partial
@@ -20,8 +21,10 @@ from tianshou.utils.net import discrete
 import encoders
 import tianshou_ext
 from tests import host_training
-from tianshou_ext import cli
+from tianshou_ext import api, cli, registry
+from tianshou_ext.commands import sweep
 from tianshou_ext.envs.maze_demos import save_demonstrations
+from tianshou_ext.runs.options import parse_flags
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,6 +60,11 @@ def run_command(line):
         small = SMALL.get(words[1], ONLINE) if words[0] in ("train", "sweep") else ""
         assert program == "tianshou-ext"
         assert cli.main(words + (small or "--episodes 1" * (words[0] == "eval")).split()) == 0
+
+
+def train_briefly(recipe, **options):
+    small = parse_flags(recipe, [*SMALL.get(recipe, ONLINE).split(), f"--out={options['out']}"])
+    return api.train(recipe, **options | small)
 
 
 def make_the_readers_files(text):
@@ -110,21 +118,21 @@ def test_the_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.setattr(
         tianshou_ext, "discover_objects", partial(tianshou_ext.discover_objects, steps=30, updates=2)
     )
-    # Without Ray, which has tests of its own.
+    monkeypatch.setattr(tianshou_ext, "train", train_briefly)
+    monkeypatch.setattr(registry, "FAMILIES", list(registry.FAMILIES))
+    # In this process: the workers have tests of their own.
     monkeypatch.setattr(
-        cli,
-        "run_sweep",
-        lambda runs, *_: [
-            (folder.path, "done", tianshou_ext.train(config.recipe, out=folder.path, **options))
-            for options, config, folder in runs
-        ],
+        sweep, "_on_processes", lambda runs, _: [(run.folder.path, "done", sweep._work(run)) for run in runs]
     )
     make_the_readers_files(text := page.read_text())
     names = the_readers_script(TASKS.get(page.stem, "Pendulum-v1")) | {"__name__": __name__}
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", text, re.M | re.S)
     assert {language for language, _ in blocks} <= {"python", "sh", "text"}
     for language, code in blocks:
-        if language == "python":
+        if file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+            importlib.invalidate_caches()
+        elif language == "python":
             exec(compile(code, page.name, "exec"), names)
         for line in code.splitlines() if language == "sh" else ():
             run_command(line)

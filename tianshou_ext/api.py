@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ def train(
         options: those of `tianshou-ext train RECIPE --help`, with a dict for a group such as `policy`, and
             `config` for a YAML file of them. Networks of your own go under the constructor's names.
     """
+    require(callback is None or callable(callback), "callback must be a function of one evaluation's result")
     options |= {name: x for name, x in {"env": env, "data": data, "preset": preset}.items() if x is not None}
     # A file cannot hold functions, networks or episodes, so the run's config holds labels in their place.
     objects = {name: x for name, x in options.items() if callable(x) or isinstance(x, Episodes)}
@@ -60,9 +62,10 @@ def train(
 
     with folder.opened(asdict(requested) | labels, describe) as finished:
         if not finished:
+            loop.check_machine(requested)
             with closing(Task(requested, objects, folder)) as task:
                 _pretrain(requested, objects, task, folder)
-                loop.prepare_process(requested)
+                loop.seed_process(requested)
                 config = task.complete(requested)
                 if hasattr(family, "resolve"):
                     config = family.resolve(config, task)
@@ -71,18 +74,18 @@ def train(
                     start_from(setup.policy, config.init)
                 folder.finish(loop.run(setup, config, task, folder, callback))
 
-    def load_agent() -> Agent:
-        needed = custom_networks(out)
-        return Agent.load(out, **{name: x for name, x in objects.items() if name in needed})
-
     result = folder.read(folder.result)
-    return Result(result, load_agent, summary_of(result))
+    return Result(result, partial(_load_agent, folder.path.resolve(), objects), summary_of(result))
+
+
+def _load_agent(run: Path, objects: dict[str, Any]) -> Agent:
+    return Agent.load(run, **{name: objects[name] for name in custom_networks(run) & objects.keys()})
 
 
 def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolder) -> None:
     """Train, on the run's data and inside its folder, each input run that it needs and was not given."""
     for option, recipe in task.missing_runs().items():
-        shared = ["env", "env_kwargs", "seed", "device", "threads", "progress"]
+        shared = ["env", "env_kwargs", "seed", "device", "threads", "progress", "logger"]
         shared += [field.name for field in fields(DataConfig)]
         options = {name: objects.get(name, getattr(config, name)) for name in shared}
         if config.preset in registry.presets(recipe):

@@ -51,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sweep = commands.add_parser(
         "sweep",
-        help="train a recipe for several seeds and options, on Ray",
+        help="train a recipe for several seeds and options, in parallel",
         epilog="Other options are the recipe's, and go to every run. In them, {seed} stands for its seed.",
         allow_abbrev=False,
     )
@@ -61,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     sweep.add_argument(
         "--grid", action="append", default=[], metavar="OPTION=A,B", help="values to try; may be repeated"
     )
+    sweep.add_argument("--ray", action="store_true", help="run on Ray, in place of plain processes")
     where = sweep.add_mutually_exclusive_group()
     where.add_argument("--workers", type=int, help="cores to use on this machine (default: all)")
     where.add_argument("--address", help="a running Ray cluster, whose nodes share this folder")
@@ -68,6 +69,9 @@ def _parser() -> argparse.ArgumentParser:
     plot = commands.add_parser("plot", help="draw and tabulate runs by configuration", allow_abbrev=False)
     plot.add_argument("runs", nargs="+", metavar="RUN", help="run folders, or folders that hold them")
     plot.add_argument("--out", required=True, nargs="+", metavar="FILE", help=".png, .pdf, .csv or .md")
+    plot.add_argument(
+        "--labels", nargs="+", metavar="LABEL", help="one for each RUN (default: their options)"
+    )
     plot.add_argument("--metric", help="a column of progress.csv (default: eval/return, or the loss)")
 
     export = commands.add_parser("export", help="write a trained policy as ONNX", allow_abbrev=False)
@@ -122,7 +126,7 @@ def _train(args: argparse.Namespace, flags: list[str]) -> str:
 def _sweep(args: argparse.Namespace, options: list[str]) -> str:
     runs = plan_sweep(args.recipe, args.out, args.seeds, args.grid, options)
     failed = 0
-    for path, state, outcome in run_sweep(runs, args.address, args.workers):
+    for path, state, outcome in run_sweep(runs, args.workers, args.ray, args.address):
         failed += state == "failed"
         print(f"{path} {state}: {outcome if state == 'failed' else summary_of(outcome)[0]}", flush=True)
     require(not failed, f"{failed} of {len(runs)} runs failed: the same command tries those again")
@@ -134,7 +138,7 @@ def _demo(args: argparse.Namespace) -> str:
 
 
 def _plot(args: argparse.Namespace) -> str:
-    return resolve_name("tianshou_ext.runs.plot:plot_runs")(args.runs, args.out, args.metric)
+    return resolve_name("tianshou_ext.runs.plot:plot_runs")(args.runs, args.out, args.metric, args.labels)
 
 
 def _export(args: argparse.Namespace) -> str:

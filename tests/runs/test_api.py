@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from dataclasses import FrozenInstanceError
 from functools import partial
 from pathlib import Path
@@ -212,6 +213,25 @@ def test_a_recipe_may_bring_its_own_evaluation_result_and_summary(monkeypatch):
     assert result["eval_steps"] == 12 * (3 * 2 + 4 + 4)
 
 
+def test_weights_and_biases_gets_the_log_and_changes_nothing(monkeypatch, tmp_path):
+    settings = {"MODE": "offline", "ERROR_REPORTING": "false", "CONSOLE": "off", "SILENT": "true"}
+    for name, value in (settings | dict.fromkeys(["CONFIG_DIR", "CACHE_DIR", "DATA_DIR"], tmp_path)).items():
+        monkeypatch.setenv(f"WANDB_{name}", str(value))
+    wandb = pytest.importorskip("wandb")
+    logged = ext.train("sac", out="logged", logger="wandb", **SAC)
+    wandb.teardown()
+    (record,) = Path("logged/wandb").glob("offline-run-*/*.wandb")
+    assert all(name in record.read_bytes() for name in (b"eval/return", b"update/critic_loss", b"n_envs"))
+    assert same(weights(logged.agent.policy), weights(ext.train("sac", out="alone", **SAC).agent.policy))
+
+
+def test_a_missing_logger_is_named_before_any_work(monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    with pytest.raises(ext.InputError, match=r"pip install 'tianshou-ext\[wandb\]'"):
+        ext.train("sac", out="new", logger="wandb", **SAC)
+    assert not Path("new").exists()
+
+
 class PaysItsStart(Line):
     """An episode's length follows from its start and from the first action."""
 
@@ -245,6 +265,7 @@ def test_an_episode_has_its_own_start_whatever_the_policy_does():
         ("sac", {"config": "missing.yaml"}, "cannot read the config file"),
         ("sac", {"env": Line()}, "env"),
         ("sac", {"env": lambda: 3}, "not a Gymnasium environment"),
+        ("sac", {"callback": [print]}, "callback must be a function"),
         ("sac", {"init": "ddpg"}, "holds a DDPGPolicy, not a SACPolicy"),
         ("sac", {"init": "sac", "policy.networks.width": 8}, "other sizes"),
         ("sac", {"init": "nowhere"}, "no such run"),

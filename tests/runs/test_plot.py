@@ -88,6 +88,20 @@ def test_data_sets_whose_names_hold_a_seeds_number_stay_apart():
     assert list(group(find_runs(["runs"]))) == ["sac data=v1.npz", "sac data=v2.npz"]
 
 
+def test_labels_name_the_paths_and_keep_other_configurations_apart():
+    for path, final, options in [("a0", 1, {"seed": 0}), ("a1", 3, {"seed": 1}), ("b", 9, {"seed": 0})]:
+        made_up(path, final, **options)
+    for tau in (1, 2):
+        made_up(f"c/{tau}", tau, seed=0, tau=tau)
+    assert run("plot a0 b a1 c --labels ours theirs ours grid --out a.csv a.png") == 0
+    assert pd.read_csv("a.csv").iloc[:, [0, 1, 3]].to_numpy().tolist() == [
+        ["ours", 2, 2],
+        ["theirs", 1, 9],
+        ["grid: sac tau=1", 1, 1],
+        ["grid: sac tau=2", 1, 2],
+    ]
+
+
 def test_a_label_stays_text():
     made_up("runs/a", 0, recipe="=1+1 | <b> $\\nope$")
     assert run("plot runs --out a.png a.csv a.md") == 0
@@ -109,6 +123,7 @@ def test_real_runs_of_every_recipe(trained, capsys):
         ("nowhere --out a.png", "is not a run folder"),
         ("runs --out a.png a.jpg", "use .png"),
         ("runs --out runs/a/progress.csv", "a run's log"),
+        ("runs --out a.png --labels a b", "one label for each"),
         ("runs --out a.png --metric return", "only: eval/return"),
     ],
 )

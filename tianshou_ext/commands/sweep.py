@@ -1,11 +1,16 @@
-"""`tianshou-ext sweep`: one recipe for several seeds and options, each run a task on Ray."""
+"""`tianshou-ext sweep`: one recipe for several seeds and options, each run in a process of its own."""
 
 import math
+import multiprocessing
 import os
 import re
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import product
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -13,6 +18,7 @@ from urllib.parse import quote
 
 import yaml
 
+from tianshou_ext import registry
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import GRACE, Interrupted
 from tianshou_ext.runs.cluster import ray_cluster
@@ -27,6 +33,12 @@ class Run(NamedTuple):
     options: dict[str, Any]  # the keywords of `train`
     config: Any
     folder: RunFolder
+    family: registry.Family
+    directory: Path  # from which its paths count
+
+
+Ending = tuple[Path, str, Any]
+"""A run's folder, then "skipped" or "done" and its result, or "failed" and the reason."""
 
 
 def plan_sweep(
@@ -49,8 +61,10 @@ def plan_sweep(
         flags = ["--progress=false", *own, f"--seed={seed}", f"--out={path}"]
         keywords = parse_flags(recipe, flags)
         del keywords["out"]
-        runs.append(Run(keywords, merge(recipe, keywords), RunFolder(path)))
-    require(len({folder.path for *_, folder in runs}) == count, "a seed or a value of --grid is given twice")
+        runs.append(
+            Run(keywords, merge(recipe, keywords), RunFolder(path), registry.family_of(recipe), Path.cwd())
+        )
+    require(len({run.folder.path for run in runs}) == count, "a seed or a value of --grid is given twice")
     return runs
 
 
@@ -73,34 +87,89 @@ def _axis(text: str) -> tuple[str, list[str]]:
     return name.lstrip("-").replace("-", "_"), [part.replace("<seed>", "{seed}") for part in parts]
 
 
-def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterator[tuple[Path, str, Any]]:
-    """As each run ends: its folder, then "skipped" or "done" and its result, or "failed" and the reason."""
-    threads = max(config.threads for _, config, _ in runs)
+def run_sweep(runs: list[Run], cpus: int | None, on_ray: bool, address: str | None) -> Iterator[Ending]:
+    """Train the unfinished runs, on `cpus` cores of this machine or on the cluster at `address`."""
+    threads = max(run.config.threads for run in runs)
     require(cpus is None or cpus >= threads, f"--workers must be at least {threads}, the threads of a run")
-    finished = [folder.check(asdict(config)) for _, config, folder in runs]
-    for _, config, folder in runs:
-        folder.check_inputs(asdict(config), resolve_name("tianshou_ext.runs.record:describe"))
-    for (*_, folder), skip in zip(runs, finished, strict=True):
-        if skip:
-            yield folder.path, "skipped", folder.read(folder.result)
-    if all(finished):
-        return
+    finished = [run.folder.check(asdict(run.config)) for run in runs]
+    for run in runs:
+        run.folder.check_inputs(asdict(run.config), resolve_name("tianshou_ext.runs.record:describe"))
+    unfinished = []
+    for run, is_finished in zip(runs, finished, strict=True):
+        if is_finished:
+            yield run.folder.path, "skipped", run.folder.read(run.folder.result)
+        else:
+            unfinished.append(run)
+    if unfinished and (on_ray or address):
+        yield from _on_ray(unfinished, cpus, address)
+    elif unfinished:
+        yield from _on_processes(unfinished, max((cpus or os.cpu_count() or 1) // threads, 1))
+
+
+def _on_processes(runs: list[Run], workers: int) -> Iterator[Ending]:
+    context = multiprocessing.get_context("spawn")
+    waiting = deque((run, 0) for run in runs)
+    running: dict[Any, tuple[Any, Run, int]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < workers:
+                run, restarts = waiting.popleft()
+                receiver, sender = context.Pipe(duplex=False)
+                process = context.Process(target=_work_and_send, args=(run, sender))
+                process.start()
+                sender.close()  # so that the pipe ends when the process does
+                running[receiver] = process, run, restarts
+            for ready in wait(list(running)):
+                process, run, restarts = running[ready]
+                ending = _receive(ready)
+                process.join()
+                del running[ready]
+                if ending:
+                    yield ending
+                elif restarts < RESTARTS:
+                    waiting.appendleft((run, restarts + 1))
+                else:
+                    yield run.folder.path, "failed", f"its process ended with status {process.exitcode}"
+    finally:
+        _stop([process for process, *_ in running.values()])
+
+
+def _receive(receiver: Any) -> Ending | None:
+    """None if the process died without a word."""
+    with receiver, suppress(EOFError):
+        return receiver.recv()
+    return None
+
+
+def _stop(processes: list[Any]) -> None:
+    """Let the runs save. They may have had the signal too, and a second one would cut the saving short."""
+    if processes:
+        time.sleep(1)
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.join()
+
+
+def _on_ray(runs: list[Run], cpus: int | None, address: str | None) -> Iterator[Ending]:
     with ray_cluster(address, cpus) as ray:
         # One call each, so that every run has a fresh process.
         task = ray.remote(max_calls=1, max_retries=RESTARTS, retry_exceptions=[InterruptedError])(_work)
         pending = {}
-        for (options, config, folder), skip in zip(runs, finished, strict=True):
-            needs = {"CPU": config.threads, "GPU": int(config.device.startswith("cuda"))}
-            for name, count in needs.items() if address is None else ():  # a cluster may yet grow
-                require(
-                    count <= ray.cluster_resources().get(name, 0),
-                    f"a run needs {count} {name}: Ray has fewer",
-                )
-            if not skip:
-                sized = task.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"])
-                pending[sized.remote(config.recipe, options, str(folder.path), str(Path.cwd()))] = folder.path
+        for run in runs:
+            needs = {"CPU": run.config.threads, "GPU": int(run.config.device.startswith("cuda"))}
+            for name, count in needs.items():
+                enough = address or count <= ray.cluster_resources().get(name, 0)  # a cluster may yet grow
+                require(enough, f"a run needs {count} {name}: Ray has fewer")
+            pending[task.options(num_cpus=needs["CPU"], num_gpus=needs["GPU"]).remote(run)] = run.folder.path
         try:
-            yield from _as_they_end(ray, pending)
+            while pending:
+                for reference in ray.wait(list(pending), timeout=0.5)[0]:
+                    try:
+                        state, outcome = "done", ray.get(reference)
+                    except ray.exceptions.RayError as error:
+                        state, outcome = "failed", _reason(getattr(error, "cause", error))
+                    yield pending.pop(reference), state, outcome
         except KeyboardInterrupt:  # give the runs their time to save
             for reference in pending:
                 ray.cancel(reference)
@@ -108,21 +177,24 @@ def run_sweep(runs: list[Run], address: str | None, cpus: int | None) -> Iterato
             raise
 
 
-def _as_they_end(ray: Any, pending: dict[Any, Path]) -> Iterator[tuple[Path, str, Any]]:
-    while pending:
-        for reference in ray.wait(list(pending), timeout=0.5)[0]:
-            try:
-                state, outcome = "done", ray.get(reference)
-            except ray.exceptions.RayError as error:
-                cause = getattr(error, "cause", error)
-                state, outcome = "failed", cause if isinstance(cause, InputError) else repr(cause)
-            yield pending.pop(reference), state, outcome
-
-
-def _work(recipe: str, options: dict[str, Any], out: str, directory: str) -> dict[str, Any]:
-    os.chdir(directory)
+def _work(run: Run) -> dict[str, Any]:
+    os.chdir(run.directory)
+    registry.register(*run.family)  # a new process does not know a family of the user's own
     try:
-        resolve_name("tianshou_ext.api:train")(recipe, out=out, **options)
-        return RunFolder.read(RunFolder(out).result)
+        resolve_name("tianshou_ext.api:train")(run.config.recipe, out=run.folder.path, **run.options)
     except Interrupted as stop:  # as when a node is taken away; Ray would read it as a cancellation
         raise InterruptedError(str(stop)) from None
+    return run.folder.read(run.folder.result)
+
+
+def _work_and_send(run: Run, sender: Connection) -> None:
+    try:
+        sender.send((run.folder.path, "done", _work(run)))
+    except (InterruptedError, KeyboardInterrupt):
+        pass  # it is started again, unless the sweep has been stopped too
+    except Exception as error:
+        sender.send((run.folder.path, "failed", _reason(error)))
+
+
+def _reason(error: BaseException) -> str:
+    return str(error) if isinstance(error, InputError) else repr(error)

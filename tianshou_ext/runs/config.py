@@ -67,6 +67,8 @@ class RunConfig:
     """Torch threads. Networks of the default sizes gain little from more."""
     progress: bool = True
     """Show a progress bar."""
+    logger: Literal["tensorboard", "wandb"] = "tensorboard"
+    """With wandb, the log goes to Weights & Biases too."""
 
     def __post_init__(self) -> None:
         check_options(

@@ -19,7 +19,7 @@ from tianshou_ext.runs.options import default_options, input_options
 
 EVENTS_SUFFIX = ".tianshou-ext"
 # The options that may change when a run goes on.
-FREE_OPTIONS = ("progress", "checkpoint_every", "env_workers", "threads", "device")
+FREE_OPTIONS = ("progress", "logger", "checkpoint_every", "env_workers", "threads", "device")
 
 
 def flattened(options: dict[str, Any], above: str = "") -> dict[str, Any]:
@@ -76,11 +76,13 @@ class RunFolder:
         for name in sorted(requested.keys() | first.keys(), key=lambda name: (name != "recipe", name)):
             # An option that is newer than the run had its default there.
             value, before = requested.get(name), first.get(name, defaults.get(name))
+            # Resolving may empty a group, such as `pretrain`, and leaves out the labels of networks.
+            after = resolved.get(name, defaults.get(name) if "." in name else before)
             grows = name == "steps" and value and before and value > before
             same_file = name == "env" and _same_env_file(value, before)
             may_differ = name in FREE_OPTIONS or (value and name in record["sha256"]) or same_file
             require(
-                value in (before, resolved.get(name, before)) or grows or may_differ,
+                value in (before, after) or grows or may_differ,
                 f"{self.path} holds another run, with {name} {before} where this has {value}: "
                 "repeat its options to go on with it, or choose a new --out",
             )

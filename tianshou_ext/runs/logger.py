@@ -11,9 +11,10 @@ from stable_baselines3.common.logger import CSVOutputFormat, KVWriter, Logger
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
-from tianshou.utils import LazyLogger
+from tianshou.utils import LazyLogger, WandbLogger
 from tqdm import tqdm
 
+from tianshou_ext.errors import InputError, import_extra
 from tianshou_ext.runs.folder import EVENTS_SUFFIX, RunFolder
 
 
@@ -43,23 +44,49 @@ class _Events(KVWriter):
         self._records.close()
 
 
+class _Wandb(KVWriter):
+    """A run of Weights & Biases, as Tianshou's logger starts it."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        wandb, path = import_extra("wandb", "wandb"), str(folder.path)
+        try:
+            self._logger = WandbLogger(name=path, config=folder.read(folder.config), log_dir=path)
+        except wandb.Error as error:
+            raise InputError(f"Weights & Biases cannot start: {' '.join(str(error).split())}") from None
+
+    def write(self, key_values: dict[str, Any], key_excluded: dict[str, Any], step: int = 0) -> None:
+        self._logger.wandb_run.log(dict(key_values), step=step)
+
+    def close(self) -> None:
+        self._logger.finalize()
+
+
 class RunLogger(LazyLogger):
     """A Tianshou logger in front of Stable-Baselines3's. Losses are averaged from one row to the next.
 
     `unit` names the budget's steps, "env_steps" or "updates", and is the x axis of everything logged.
-    A bar is shown if there is a `total`. The files are written anew from a `saved` state.
+    A bar is shown if there is a `total`. The files are written anew from a `saved` state. With `wandb`, the
+    rows also go to Weights & Biases.
     """
 
     def __init__(
-        self, folder: RunFolder, unit: str, total: int | None = None, saved: dict[str, Any] | None = None
+        self,
+        folder: RunFolder,
+        unit: str,
+        total: int | None = None,
+        saved: dict[str, Any] | None = None,
+        wandb: bool = False,
     ) -> None:
         super().__init__()
         saved = saved or {"rows": [], "values": {}, "counts": {}}
         self._folder, self.unit, self._rows = folder, unit, list[dict[str, float]]()
         for file in folder.events():
             file.unlink()
+        remote = [_Wandb(folder)] if wandb else []
         with self._naming_the_folder():
-            self._log = Logger(str(folder.path), [CSVOutputFormat(str(folder.progress)), _Events(folder)])
+            self._log = Logger(
+                str(folder.path), [CSVOutputFormat(str(folder.progress)), _Events(folder), *remote]
+            )
         self._bar = tqdm(
             desc=folder.path.name,
             total=total,

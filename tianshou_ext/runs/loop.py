@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from tianshou_ext.core.summary import describe_result
+from tianshou_ext.errors import import_extra
 from tianshou_ext.interrupts import GRACE, Interrupted, stoppable
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.runs.agent import Agent
@@ -30,9 +31,15 @@ LOG_ROWS = 100
 Callback = Callable[[Result], bool | None]
 
 
-def prepare_process(config: RunConfig) -> None:
-    """Check the device, and set the threads and the seeds. A run that goes on is built again from these."""
+def check_machine(config: RunConfig) -> None:
+    """Refuse, before any work, a device or a logger that is not there."""
     usable_device(config.device)
+    if config.logger == "wandb":
+        import_extra("wandb", "wandb")
+
+
+def seed_process(config: RunConfig) -> None:
+    """Set the threads and the seeds. A run that goes on is built again from these, and then restored."""
     torch.set_num_threads(config.threads)
     random.seed(config.seed)
     np.random.seed(config.seed)
@@ -51,7 +58,8 @@ def run(
         folder.create(asdict(config))
         if setup.on_start:
             setup.on_start(folder)
-        logger = RunLogger(folder, training.unit, config.steps if config.progress else None, saved.get("log"))
+        total = config.steps if config.progress else None
+        logger = RunLogger(folder, training.unit, total, saved.get("log"), wandb=config.logger == "wandb")
         training.start(logger)
 
         def save() -> None:

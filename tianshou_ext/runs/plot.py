@@ -16,12 +16,18 @@ from tianshou_ext.runs.comparison import Run, aligned_curves, copies, find_runs,
 DEFAULT_METRICS = ("eval/return", "train/return", "validation/loss", "update/loss")
 
 
-def plot_runs(paths: Sequence[str], outs: Sequence[str], metric: str | None = None) -> str:
+def plot_runs(
+    paths: Sequence[str], outs: Sequence[str], metric: str | None = None, labels: Sequence[str] | None = None
+) -> str:
     """Write each of `outs`, a figure or a table by its suffix, and return the table as Markdown."""
     for out in map(Path, outs):
         require(out.suffix.lower() in (".png", ".pdf", ".csv", ".md"), f"{out}: use .png, .pdf, .csv or .md")
         require(out.name != "progress.csv", f"{out} is the name of a run's log: choose another")
-    repeated = copies(runs := find_runs(paths))
+    require(not labels or len(labels) == len(paths), f"give one label for each of the {len(paths)} paths")
+    runs = find_runs(paths)
+    # Under two labels, the same options and seed are two runs, as from before and after a change of the code.
+    sets = list(_by_label(paths, labels).values()) if labels else [runs]
+    repeated = {copy: original for one in sets for copy, original in copies(one).items()}
     runs = [run for run in runs if run.path not in repeated]
     logged = sorted({name for run in runs for name in run.rows if "/" in name and len(run.curve(name))})
     require(logged, "these runs have logged nothing yet")
@@ -29,7 +35,8 @@ def plot_runs(paths: Sequence[str], outs: Sequence[str], metric: str | None = No
     require(metric in logged, f"no run has logged {metric}, only: {', '.join(logged)}")
     # A finished run without the metric is of another kind, as the skills beside a task's runs.
     others = [run for run in runs if run.result and not len(run.curve(metric))]
-    groups = group([run for run in runs if not any(run is other for other in others)])
+    kept = [run for run in runs if not any(run is other for other in others)]
+    groups = _labelled(kept, paths, labels) if labels else group(kept)
     table = _table(groups, metric)
     for out in map(Path, outs):
         suffix = out.suffix.lower()
@@ -44,6 +51,21 @@ def plot_runs(paths: Sequence[str], outs: Sequence[str], metric: str | None = No
         f"left out, as it has the options and seed of {first}: {path}" for path, first in repeated.items()
     ]
     return "\n".join([_markdown(table), *notes]).rstrip()
+
+
+def _by_label(paths: Sequence[str], labels: Sequence[str]) -> dict[str, list[Run]]:
+    pairs = list(zip(paths, labels, strict=True))
+    return {label: find_runs([path for path, other in pairs if other == label]) for label in labels}
+
+
+def _labelled(runs: list[Run], paths: Sequence[str], labels: Sequence[str]) -> dict[str, list[Run]]:
+    """Those of `runs` beneath each path under its label. If their configurations differ, it is extended."""
+    groups: dict[str, list[Run]] = {}
+    for label, beneath in _by_label(paths, labels).items():
+        folders = {run.path.resolve() for run in beneath}
+        found = group([run for run in runs if run.path.resolve() in folders])
+        groups |= {label if len(found) == 1 else f"{label}: {name}": seeds for name, seeds in found.items()}
+    return groups
 
 
 def _table(groups: dict[str, list[Run]], metric: str) -> pd.DataFrame:
@@ -92,7 +114,7 @@ def _figure(groups: dict[str, list[Run]], metric: str) -> Figure:
                 steps, mean, "--" if unfinished else "-", marker="." if len(steps) < 20 else ""
             )
             axes.fill_between(steps, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
-            count = f"n = {len(runs)}" + f", {unfinished} unfinished" * bool(unfinished)
+            count = f"n = {len(runs)}, {unfinished} unfinished" if unfinished else f"n = {len(runs)}"
             labels.append(textwrap.fill(f"{textwrap.shorten(label, 130)} ({count})", 80))
             units.add(begun[0].unit.replace("env_", "environment "))
     axes.set_xlabel(" or ".join(sorted(units)))

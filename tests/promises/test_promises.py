@@ -1,0 +1,100 @@
+"""What release 0.1 offered still works. `names.json` lists it, and `runs.zip` holds runs that it wrote.
+
+Never write those two anew.
+"""
+
+import inspect
+import json
+import zipfile
+from pathlib import Path
+from pkgutil import resolve_name
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tianshou_ext as ext
+from tests import host_training
+from tests.cases import same, weights
+from tests.commands import LINE, run
+from tests.promises.algorithm import GreedyPolicy
+from tests.tasks import Line
+from tianshou_ext import registry
+
+HERE = Path(__file__).parent
+OLD = json.loads((HERE / "names.json").read_text("utf-8"))
+COMMANDS = json.loads(zipfile.ZipFile(HERE / "runs.zip").read("commands.json"))
+
+
+@pytest.fixture
+def old_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    zipfile.ZipFile(HERE / "runs.zip").extractall()
+
+
+def test_every_name_takes_its_arguments_in_their_order():
+    for name, arguments in OLD["names"].items():
+        function = resolve_name(name)
+        parameters = inspect.signature(function).parameters if arguments else {}
+        assert set(arguments) <= set(parameters), name
+        positional = [
+            x.name for x in parameters.values() if x.kind is x.POSITIONAL_OR_KEYWORD and x.name != "self"
+        ]
+        assert positional[: len(arguments)] == arguments[: len(positional)], name
+
+
+def flags_of(command, capsys):
+    with pytest.raises(SystemExit):
+        run(f"{command} --help")
+    return {word.strip(",") for word in capsys.readouterr().out.split()}
+
+
+@pytest.mark.parametrize("command", OLD["flags"])
+def test_every_command_has_its_flags(command, capsys):
+    assert set(OLD["flags"][command]) <= flags_of(command, capsys)
+
+
+@pytest.mark.parametrize("recipe", OLD["options"])
+def test_every_recipe_has_its_options_and_presets(recipe, capsys):
+    assert {f"--{name}" for name in OLD["options"][recipe]} <= flags_of(f"train {recipe}", capsys)
+    assert set(OLD["presets"][recipe]) <= set(registry.presets(recipe))
+
+
+def test_every_example_is_there():
+    assert set(OLD["examples"]) <= {path.name for path in (HERE.parents[1] / "examples").iterdir()}
+
+
+def test_the_old_manuals_algorithm_trains_and_acts():
+    policy = GreedyPolicy(observation_space=Line.observation_space, action_space=Line().action_space)
+    before = weights(policy.actor)
+    host_training.train_off_policy(policy, host_training.collector_for(policy, Line), 8)
+    assert not same(before, weights(policy.actor))
+    obs = np.float32([0.3, 1])
+    np.testing.assert_allclose(ext.Agent(policy).act(obs), 2 + policy.mean_decision(obs).detach(), atol=1e-6)
+
+
+@pytest.mark.usefixtures("old_runs")
+@pytest.mark.filterwarnings("ignore:.*began with other versions")
+@pytest.mark.parametrize("name", COMMANDS)
+def test_an_old_run_goes_on_by_its_command_and_by_its_config(name, capsys):
+    finished, log = Path(name, "result.json").exists(), pd.read_csv(f"{name}/progress.csv")
+    before, recipe = ext.load(name), COMMANDS[name].split()[0]
+    Path("old.yaml").write_bytes(Path(name, "config.yaml").read_bytes())
+
+    assert run(f"train {COMMANDS[name]} --out {name}") == 0
+    assert ("already finished" in capsys.readouterr().out) == finished
+    after = ext.load(name)
+    assert same(weights(before), weights(after)) if finished else after.n_updates > before.n_updates
+    pd.testing.assert_frame_equal(pd.read_csv(f"{name}/progress.csv").loc[: len(log) - 1, log.columns], log)
+
+    result = json.loads(Path(name, "result.json").read_text())
+    steps = 2 * (result["env_steps"] or result["updates"])
+    assert run(f"train {recipe} --config old.yaml --steps {steps} --out {name}") == 0
+    assert ext.load(name).n_updates > after.n_updates
+
+
+@pytest.mark.usefixtures("old_runs")
+def test_old_runs_are_evaluated_and_plotted():
+    assert run(f"eval skill-tdmpc {LINE} --episodes 2") == 0
+    assert run("plot hiu-ddpg sac --out table.csv") == 0
+    assert pd.read_csv("table.csv")[["finished", "unfinished"]].to_numpy().tolist() == [[1, 0], [0, 1]]
