@@ -1,4 +1,4 @@
-"""Reading replay buffers, which are rings: Tianshou's and Stable-Baselines3's."""
+"""Reading replay buffers, which are circular: Tianshou's and Stable-Baselines3's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from tianshou_ext.errors import require
 
 
 def from_rings(columns: Columns, lengths: Sequence[int], units: ActionUnits | None) -> Recording:
-    """From rings of `lengths` rows, one an environment, each in time order."""
+    """From sub-buffers of `lengths` transitions, one for each environment, each in time order."""
     env = np.repeat(np.arange(len(lengths)), lengths)
     return Recording(columns | {"env": env}, action_units=units, is_buffer=True)
 

@@ -75,8 +75,8 @@ class Hunter(gym.Env):
     A cow caught or a zombie shot pays 1, and clearing the grid 5 more. A bite costs 1 and ends the episode.
 
     Args:
-        spawn: "Z4C2" is four zombies and two cows. One of several, joined by "/", is drawn for each episode.
-        noise: the deviation of Gaussian pixel noise, as a share of the range.
+        spawn: "Z4C2" is four zombies and two cows. One of several, joined by "/", is picked for each episode.
+        noise: the standard deviation of Gaussian pixel noise, as a fraction of the range.
         labels: observe a dict of the "image" and the true grid as "labels", for an oracle.
     """
 

@@ -56,7 +56,7 @@ def shaping_bonus(before: np.ndarray, after: np.ndarray, terminated: np.ndarray,
 class ShapedCollector(Collector):
     """A `Collector` that stores r + γ·Φ(s') − Φ(s), and reports the returns of r alone.
 
-    It shapes each row as the learner sees it, so once a skill over a `SkillVectorEnv`, and calls the
+    It shapes each transition, so once per skill on a `SkillVectorEnv`, and calls the
     potential for all environments together. If `discounted`, γ is the policy's `gamma` unless it is given,
     and the best policy provably stays the same. If not, γ is 1, so that standing still earns nothing.
     """

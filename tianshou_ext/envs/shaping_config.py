@@ -17,9 +17,9 @@ class ShapingConfig:
     scale: float = 1.0
     """The potential's rise from out of reach to the goal, in the units of the reward."""
     zero_at: Literal["far", "goal"] = "goal"
-    """Where the potential is 0. It is positive with far, and negative with goal."""
+    """Where the potential is 0. With goal it is negative elsewhere, so any termination earns a bonus."""
     discounted: bool = False
-    """Discount the next potential as the learner does, which provably keeps the best policy as it is."""
+    """Discount the next potential as the learner does, which provably keeps the optimal policy unchanged."""
 
     def __post_init__(self) -> None:
         check_options(self, positive=["scale"])

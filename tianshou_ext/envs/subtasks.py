@@ -13,7 +13,7 @@ from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.subtasks_keys import REWARD_KEY, TERMINATED_KEY
 from tianshou_ext.errors import InputError, require
 
-# A buffer fills a missing entry with zeros. This one says that a row's zeros were really given.
+# A buffer fills a missing entry with zeros. This one says that a step's zeros were really given.
 MARK = "sub_reward_given"
 
 OfStep = Callable[[Any, Any, Any, float, dict[str, Any]], Any]
@@ -111,7 +111,7 @@ def count_subtasks(info: dict[str, Any], key: str) -> int:
 def read_subtasks(
     info: Batch, terminated: np.ndarray, count: int, reward_key: str, terminated_key: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rewards and terminals [B, count] from rows of a buffer, unless the buffer may have made them up."""
+    """Rewards and terminations [B, count] of stored transitions, unless the buffer may have made them up."""
     if reward_key not in info:
         raise InputError(_missing(reward_key))
     rewards = info[reward_key]

@@ -77,9 +77,9 @@ class PrioritizedBuffer(PrioritizedVectorReplayBuffer, _Rings):
 
 
 class UniformVectorReplayBuffer(_Rings, VectorReplayBuffer):
-    """A `VectorReplayBuffer` that draws rows independently and is never scanned for nulls.
+    """A `VectorReplayBuffer` that samples transitions independently and is never scanned for nulls.
 
-    The stock buffer gives every environment's ring a generator with the same seed, so a batch repeats the
+    The stock buffer gives every sub-buffer a generator with the same seed, so a batch repeats the
     same few time offsets; and the online trainers of Tianshou 2.x copy all of it after every collect.
     Without `random_seed`, the seed comes from NumPy's global generator.
 

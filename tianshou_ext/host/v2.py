@@ -138,7 +138,7 @@ def epochs(
     """The epochs of the stock trainer that suits `policy`, without end.
 
     Offline, `source` is a buffer and an epoch is `steps` updates. Online, it is a collector that has been
-    reset, and an epoch is one collect of `steps` rows with its updates. The collector is not reset again:
+    reset, and an epoch is one collect of `steps` steps with its updates. The collector is not reset again:
     that would join each open episode in its buffer to the next one.
     """
     shared = {

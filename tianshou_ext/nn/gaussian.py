@@ -1,4 +1,4 @@
-"""Diagonal Gaussians. Densities and divergences are per dimension: the caller sums or averages."""
+"""Diagonal Gaussians. Densities and KLs are per dimension: the caller sums or averages."""
 
 import math
 from typing import NamedTuple

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class RunningNormalizer(nn.Module):
-    """Removes the mean and divides by the deviation of all rows seen; the identity before the first."""
+    """Removes the mean and divides by the standard deviation of all inputs seen; at first the identity."""
 
     count: Tensor
     mean: Tensor
@@ -38,7 +38,7 @@ class RunningNormalizer(nn.Module):
 class RewardScaler(nn.Module):
     """Multiplies rewards by `scale`; if that is None, so that the largest yet seen has size `peak`.
 
-    The largest, and not the deviation: a sparse reward's deviation shrinks with its rarity.
+    The largest, and not the standard deviation, which shrinks as a sparse reward gets rarer.
     """
 
     largest: Tensor

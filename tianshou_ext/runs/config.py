@@ -103,7 +103,7 @@ class DataConfig:
     data_keys: dict[str, str | list[str] | None] = field(default_factory=dict)
     """The arrays' names by role, where they are unusual, such as '{"obs": "qpos"}'."""
     episode_length: int | None = None
-    """The step limit of the recorded episodes, if the file does not mark every ending."""
+    """The step limit of the recorded episodes, if the file does not mark the end of each one."""
     layout: Literal["flat", "stacked", "vector"] | None = None
     """Whether arrays are [steps], [episodes, steps] or [steps, environments], if they do not show it."""
     autoreset: Literal["next-step", "same-step", "disabled"] | None = None
@@ -121,7 +121,7 @@ class OfflineConfig(DataConfig, RunConfig):
     """A run that learns from recorded episodes."""
 
     decay_lr: bool = True
-    """Lower the learning rate linearly to a fiftieth, which settles the networks."""
+    """Lower the learning rate linearly to a fiftieth of its initial value."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -130,7 +130,7 @@ class OfflineConfig(DataConfig, RunConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainConfig(DataConfig, RunConfig):
-    """A run that stands on another, which it first trains on its data unless it is given."""
+    """A run that builds on another run, which it first trains on its data unless that is given."""
 
     pretrain: dict[str, Any] = field(default_factory=dict)
     """Options for that first run, such as '{"steps": 2000}'."""
@@ -194,13 +194,13 @@ class OffPolicyConfig(OnlineConfig):
     updates_per_decision: float = 1.0
     """Updates for each transition collected: a skill, or an action with its repeats."""
     warmup_steps: int | None = None
-    """Environment steps before the first update. Default: 500 decisions, or a quarter of a small budget."""
+    """Environment steps before the first update. Default: 500 actions or skills, at most steps / 4."""
     warmup_updates: int = 0
     """Updates made at once when the warm-up ends."""
     buffer_size: int = 1_000_000
-    """Transitions of replay, at most."""
+    """Capacity of the replay buffer, in transitions."""
     prioritized: bool = False
-    """Replay transitions by their last error (exponent 0.6, correction 0.4)."""
+    """Prioritised replay, by each transition's last TD error (alpha 0.6, beta 0.4)."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -156,7 +156,7 @@ class Progress:
 
 
 def _call(callback: Callback, measures: dict[str, float], training: Training) -> bool:
-    """Whether the callback asks to stop. What it draws at random does not change the training."""
+    """Whether the callback asks to stop. Random numbers that it uses do not change the training."""
     policy, buffer = training.policy, training.setup.buffer
     generators = generator_states(buffer, policy.n_updates.device)
     measures = {training.unit: training.step, **measures}

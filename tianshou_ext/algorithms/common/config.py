@@ -31,7 +31,7 @@ class SkillRunConfig(OffPolicyConfig, ShapingOptions, PretrainConfig):
     skills: str | None = field(default=None, metadata=input_run("SkillVAEPolicy", "skills", gives_env=True))
     """The run folder or checkpoint of the skills. Its environment is the default."""
     data: str | list[str] | None = None
-    """Demonstrations to learn the skills from. With --skills: ones with rewards, to start the replay with."""
+    """Demonstrations to learn the skills from. With --skills, ones with rewards for the replay buffer."""
     steps: int = 300_000
     """The budget, in environment steps, warm-up included."""
 

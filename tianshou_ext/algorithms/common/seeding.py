@@ -14,10 +14,10 @@ from tianshou_ext.errors import require
 
 
 def seed_replay(policy: Any, buffer: ReplayBuffer, demonstrations: Any) -> int:
-    """Add `demonstrations` to the empty `buffer` of a policy over skills, and count the rows added.
+    """Add `demonstrations` to the empty `buffer` of a policy over skills, and count the transitions.
 
-    A row is H steps, with their summed reward and the skill that the posterior reads in them. An episode is
-    added H times, once for each step that its first skill can start at.
+    A transition is H steps, with their summed reward and the skill that the posterior encodes them as. An
+    episode is added H times, once for each step that its first skill can start at.
     """
     require(not len(buffer), "seed the buffer before anything is collected into it")
     add_segments(buffer, skill_segments(policy, demonstrations))
@@ -25,7 +25,7 @@ def seed_replay(policy: Any, buffer: ReplayBuffer, demonstrations: Any) -> int:
 
 
 def add_segments(buffer: ReplayBuffer, segments: list[Batch]) -> None:
-    """Each run goes, whole, to the emptiest of the buffer's rings."""
+    """Each segment goes, whole, to the emptiest sub-buffer."""
     filled, rings = np.zeros(getattr(buffer, "buffer_num", 1), int), []
     for segment in segments:
         rings.append(filled.argmin())
@@ -37,7 +37,7 @@ def add_segments(buffer: ReplayBuffer, segments: list[Batch]) -> None:
 
 
 def skill_segments(policy: Any, demonstrations: Any) -> list[Batch]:
-    """Each entry is a run of consecutive rows, the last of which ends an episode."""
+    """Each segment holds consecutive transitions, the last of which ends an episode."""
     skills: Any = getattr(policy, "skills", None)
     require(skills is not None, f"only a policy over skills can be seeded, not {type(policy).__name__}")
     data = select_observations(load_episodes(demonstrations), policy.frame_preprocessor)

@@ -15,41 +15,41 @@ class MDGPSConfig:
     """Guided policy search."""
 
     n_conditions: int | None = None
-    """Training conditions, each with a controller. In a recipe: 25, or as many as leave six iterations."""
+    """Initial states, each with a controller. In a recipe: 25, or fewer if needed to allow six iterations."""
     horizon: int | None = None
     """Steps in every episode. A recipe reads it from the time limit."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation that make the state, in order. Default: all."""
     initial_std: float = 0.1
-    """The first controllers' noise, as a share of half the action range (or of 1, if it is unbounded)."""
+    """The initial controllers' standard deviation, in units of half the action range (or 1, if unbounded)."""
     noise_width: float = 2.0
-    """Noise is smoothed over time by a Gaussian of this deviation, in steps. With 0 it is white."""
+    """Noise is smoothed over time by a Gaussian of this standard deviation, in steps. With 0 it is white."""
     renormalize_noise: bool = True
-    """Give each rollout's noise a deviation of 1 after the smoothing."""
+    """Give each rollout's noise a standard deviation of 1 after the smoothing."""
     sample_on_policy: bool = False
     """After the first iteration, collect with the global policy instead of the controllers."""
     convexify: bool = True
     """Raise negative curvature of the cost to 0."""
     window: int = 20
-    """Each condition's latest rollouts, to which the dynamics' prior is fitted."""
+    """The number of each condition's latest rollouts to which the dynamics' prior is fitted."""
     max_clusters: int = 20
     """Clusters of a prior's mixture, at most. There is one for every 40 points."""
     prior_strength: float = 1.0
     """The weight of a mixture prior, in rollouts."""
     policy_prior: Literal["mixture", "mixture-window", "constant"] = "mixture"
-    """For linearising the network: a mixture on the new rollouts or on the window, or a weak ridge."""
+    """Prior for linearising the network: a mixture on the new rollouts or the window, or ridge regression."""
     initial_state_var: float = 1e-6
-    """Floor of the first state's variance."""
+    """Minimum variance of the initial state."""
     reference: Literal["policy", "controller"] = "policy"
     """What a new controller must stay near: the global policy, or the previous controller."""
     kl_step: float = 1.0
-    """How near: the KL for each time step, before the multiplier."""
+    """The limit on the KL to the reference per time step, before an adaptive multiplier."""
     step_rule: Literal["laplace", "mc"] = "laplace"
-    """Adapt the multiplier by the models' costs, or by the rollouts'."""
+    """Adapt the multiplier of kl_step by the predicted costs (laplace), or by the sampled ones (mc)."""
     min_multiplier: float = 0.5
-    """Floor of the multiplier."""
+    """Minimum of the multiplier of kl_step."""
     max_multiplier: float = 3.0
-    """Its ceiling."""
+    """Maximum of the multiplier of kl_step."""
     entropy_weight: float = 0.0
     """A bonus for the controllers' entropy, in units of the cost."""
     width: int = 128
@@ -63,7 +63,7 @@ class MDGPSConfig:
     weight_decay: float = 0.0
     """L2 penalty on the network's weights."""
     deterministic_eval: bool = True
-    """Outside training, act with the network's mean instead of a draw."""
+    """Outside training, act with the network's mean instead of a sample."""
 
     def __post_init__(self) -> None:
         check_options(

@@ -181,7 +181,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         return self.variance.new_tensor(np.array(noise)), Batch(seed=seeds)
 
     def map_action(self, act: np.ndarray) -> np.ndarray:
-        """The buffer keeps the action as drawn, so that saturation counts as part of the dynamics."""
+        """The buffer keeps the unclipped action, so that saturation counts as part of the dynamics."""
         return act.clip(self.action_space.low, self.action_space.high).astype(self.action_space.dtype)
 
     def _mean_action(self, x: Tensor) -> Tensor:

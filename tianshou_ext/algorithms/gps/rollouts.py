@@ -13,21 +13,21 @@ NO_WRAPPER = "MDGPS trains in environments wrapped as Conditions(env, conditions
 
 
 def smooth(white: np.ndarray, width: float, renormalize: bool) -> np.ndarray:
-    """Noise [T, dU] filtered over time by a Gaussian of deviation `width`, then scaled to deviation 1."""
+    """Noise [T, dU] smoothed over time by a Gaussian of standard deviation `width`, at unit variance."""
     noise = gaussian_filter1d(white, width, axis=0) if width else white
     return noise / noise.std(0) if renormalize else noise
 
 
 @lru_cache(maxsize=1024)
 def rollout_noise(seed: int, shape: tuple[int, int], width: float, renormalize: bool) -> np.ndarray:
-    """A rollout's state is this seed, not the noise: a buffer stores the state with every row."""
+    """A rollout's state is this seed, not the noise: a buffer stores the state with every transition."""
     return smooth(np.random.default_rng(seed).standard_normal(shape), width, renormalize)
 
 
 def condition_and_step(
     info: Batch, n_conditions: int, horizon: int, finished: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's condition and step. The `info` of a step that is `finished` counts that step too."""
+    """Each transition's condition and step. The `info` of a step that is `finished` counts that step too."""
     require(CONDITION in info and TIME in info, NO_WRAPPER)
     condition, t = info[CONDITION], info[TIME] - finished
     require(condition.max() < n_conditions, f"the environments have more than {n_conditions} conditions")
@@ -36,7 +36,7 @@ def condition_and_step(
 
 
 def rollout_indices(batch: Batch, n_conditions: int, horizon: int) -> np.ndarray:
-    """The batch's rows as [M, T, N]: by condition, step and rollout. It must hold whole rollouts alone."""
+    """The batch's indices as [M, T, N]: by condition, step and rollout. It must hold whole rollouts alone."""
     condition, t = condition_and_step(batch.info, n_conditions, horizon, finished=1)
     early = batch.done & (t < horizon - 1)
     if early.any():

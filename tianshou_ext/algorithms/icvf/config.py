@@ -15,13 +15,13 @@ class ICVFConfig:
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all."""
     normalize_obs: bool = True
-    """Standardise observations by the data's mean and deviation."""
+    """Standardise observations by the data's mean and standard deviation."""
     network_type: Literal["multilinear", "monolithic"] = "multilinear"
     """Only the multilinear network has features."""
     hidden: list[int] = field(default_factory=lambda: [64, 64])
     """Widths of each MLP's layers. The last is the number of a member's features."""
     activation: Literal["relu", "gelu"] = "relu"
-    """Follows each layer. The original takes gelu with a layer norm, and relu without."""
+    """The activation after each layer. The original uses gelu with a layer norm, and relu without."""
     layer_norm: bool = True
     """Follow each activation with a layer norm."""
     members: int = 2
@@ -32,13 +32,13 @@ class ICVFConfig:
     p_current: float = 0.1
     """Probability that a goal is the state itself."""
     p_future: float = 0.4
-    """Probability that it is a later state of the episode."""
+    """Probability that a goal is a later state of the episode."""
     p_random: float = 0.5
-    """Probability that it is any state of the data."""
+    """Probability that a goal is any state of the data."""
     p_same_goal: float = 0.8
-    """Probability that the outcome is the intent, and not a goal drawn for itself."""
+    """Probability that the outcome is the intent, and not a goal sampled separately."""
     intent_same_episode: bool = False
-    """Draw later states in place of random ones as intents."""
+    """Sample intents from later states of the episode, in place of random states."""
     max_distance: int | None = None
     """A later state is at most this many transitions ahead."""
     final_observations: bool = True
@@ -46,22 +46,22 @@ class ICVFConfig:
     reward_scale: float = 1.0
     """The reward is reward_scale at the goal, 0 elsewhere, plus reward_shift."""
     reward_shift: float = -1.0
-    """See reward_scale."""
+    """A constant that is added to every reward."""
     terminal: bool = True
-    """Stop counting at the goal."""
+    """Treat reaching the goal as a termination."""
 
     gamma: float = 0.98
     """Discount per transition."""
     expectile: float = 0.95
-    """Weight of the transitions that serve the intent; the others get 1 - expectile."""
+    """Weight of transitions whose advantage for the intent is not negative; the others get 1 - expectile."""
     min_q: bool = True
-    """Judge a transition by the ensemble's lowest value of the next state, not the mean."""
+    """Compute the advantage from the ensemble's lowest value of the next state, not its mean."""
     no_intent: bool = False
     """Ignore intents, and so evaluate the data's own policy."""
     clip_values: bool = True
     """Clamp the target network's values to those that the rewards allow."""
     tau: float = 0.05
-    """Share by which the target network moves at each update."""
+    """Soft update coefficient of the target network."""
     periodic_target: bool = False
     """Copy the network to its target every 1 / tau updates instead."""
     lr: float = 3e-3

@@ -1,4 +1,4 @@
-"""Transitions with an outcome and an intent, drawn from episodes of observations."""
+"""Transitions with an outcome and an intent, sampled from episodes of observations."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -19,17 +19,17 @@ class PPOLearnerConfig:
     gamma: float | None = None
     """Discount. Default: from the episode limit in a recipe, else 0.95."""
     gae_lambda: float = 0.8
-    """How far advantages look ahead before they trust the value."""
+    """The lambda of generalised advantage estimation."""
     eps_clip: float = 0.2
-    """The ratio of new to old probability gains nothing beyond 1 ± eps_clip."""
+    """The clip range: the ratio of new to old probability is clipped to 1 ± eps_clip."""
     dual_clip: float | None = None
-    """If set, a bad action's ratio costs nothing more beyond this. It must exceed 1."""
+    """If set, the ratio is also clipped to this where the advantage is negative. It must exceed 1."""
     value_clip: bool = False
-    """A value gains nothing from moving further than eps_clip in one update."""
+    """Clip the change in each value to eps_clip, as for the ratio."""
     advantage_normalization: bool = True
     """Standardise the advantages of each minibatch."""
     return_scaling: bool = True
-    """The critic works in units of the returns' running deviation."""
+    """The critic predicts returns divided by their running standard deviation."""
     recompute_advantage: bool = False
     """Estimate the advantages again, from fresh values, before every pass but the first."""
     vf_coef: float = 0.5
@@ -43,7 +43,7 @@ class PPOLearnerConfig:
     miss_rate: float = 0.0
     """Drop each detected object with this probability, to test robustness. It holds in evaluation too."""
     deterministic_eval: bool = False
-    """Outside training, take the likeliest action instead of a draw."""
+    """Outside training, take the likeliest action instead of a sample."""
 
     def __post_init__(self) -> None:
         check_options(
@@ -62,7 +62,7 @@ class PPOConfig(PPOLearnerConfig):
     """PPO on flat features."""
 
     trunk: Literal["impala", "tile"] = "impala"
-    """What reads images. The tile trunk is far cheaper, for scenes drawn on a grid."""
+    """The network that encodes images. The tile trunk is far cheaper, for scenes drawn on a grid."""
     tile: int = 8
     """Pixels on a side of the tile trunk's cells."""
     width: int = 256
@@ -78,7 +78,7 @@ class OCARLConfig(PPOConfig):
     """PPO with a network for each category of object."""
 
     trunk: Literal["impala", "tile"] = "tile"
-    """What reads images. IMPALA is the paper's, and over ten times the work."""
+    """The network that encodes images. IMPALA is the paper's, and over ten times the work."""
     width: int = 32
     """Width of the attention, and half that of the categories' networks."""
     heads: int = 4
@@ -109,11 +109,11 @@ class SMORLConfig(PPOLearnerConfig):
     queries: int | None = None
     """Learned queries. Default: 4 over detected objects, and none beside a goal."""
     masked: bool = True
-    """Leave empty slots out of the softmax, so that padding has no effect. Always so with a goal."""
+    """Leave empty slots out of the softmax, so that padding has no effect. Always on with a goal."""
     heads: int = 3
     """Heads of the goal's attention."""
     head_size: int = 16
-    """Numbers in each of them."""
+    """Dimensions of each attention head."""
     width: int = 64
     """Width of the hidden layer after the attention."""
 

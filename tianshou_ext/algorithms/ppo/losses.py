@@ -18,7 +18,7 @@ def advantages(
 ) -> np.ndarray:
     """Â_t = δ_t + γλ·(1 − end_t)·Â_t+1, with δ_t = r_t + γ·(1 − terminated_t)·V'_t − V_t. All are [T].
 
-    `end` marks every row that the next one does not follow: terminated, truncated, or cut by the rollout.
+    `end` marks each step that the next one does not follow: terminated, truncated, or cut by the rollout.
     """
     estimates = (rew + gamma * np.where(terminated, 0, value_next) - value).tolist()
     for t in reversed(np.flatnonzero(~end[:-1]).tolist()):

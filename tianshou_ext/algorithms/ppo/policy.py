@@ -142,7 +142,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         result = Batch(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=None)
         if self.is_within_training_step:
             numbers = torch.stack([value, distribution.log_prob(act)], 1).cpu().numpy()
-            # From 1, so that the zeros of a row collected at random match no weights.
+            # From 1, so that the zeros of a transition collected at random match no weights.
             version = np.full(len(act), int(self.n_updates) + 1)
             result.policy = Batch(value_and_logp=numbers, version=version, **objects)
         return result

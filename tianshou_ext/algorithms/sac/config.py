@@ -34,15 +34,15 @@ class Critics:
     """How values are learned."""
 
     count: int = 2
-    """1, or 2 of which the lower is used."""
+    """The number of critics: 1, or 2, of which the lower value is used."""
     loss: Literal["mse", "huber"] = "mse"
-    """The criterion on the temporal difference."""
+    """The loss on the TD error."""
     min_target: float | None = None
-    """Targets are clipped to this, in units of scaled reward."""
+    """TD targets are clipped to at least this, in units of scaled reward."""
     max_target: float | None = None
-    """And to this."""
+    """TD targets are clipped to at most this, in units of scaled reward."""
     residual: float = 0.0
-    """Share of the loss whose gradient also flows into the next value. Biased if transitions are random."""
+    """Fraction of the loss whose gradient also flows into the next value. Biased in stochastic tasks."""
 
     def __post_init__(self) -> None:
         check_options(self, fraction=["residual"])
@@ -57,12 +57,12 @@ class Critics:
 
 @dataclass(kw_only=True)
 class Targets:
-    """How target networks follow. For hard copies, set tau to 1."""
+    """How target networks are updated. For hard updates, set tau to 1."""
 
     tau: float = 0.005
-    """Share by which they move."""
+    """Soft update coefficient of the target networks."""
     interval: int = 1
-    """Updates between moves."""
+    """Updates between soft updates of the target networks."""
 
     def __post_init__(self) -> None:
         check_options(self, positive=["tau", "interval"], fraction=["tau"])
@@ -73,7 +73,7 @@ class Optimizer:
     """The gradient steps."""
 
     name: Literal["adam", "amsgrad", "rmsprop"] = "adam"
-    """The rule."""
+    """The optimiser."""
     actor_lr: float = 1e-3
     """Learning rate of the actor."""
     critic_lr: float = 1e-3
@@ -90,7 +90,7 @@ class Penalties:
     """The actor's regularisers, each per task."""
 
     pre_tanh: float | list[float] = 0.0
-    """On the squared length of the action before tanh."""
+    """Weight of the squared length of the action before tanh."""
 
     def __post_init__(self) -> None:
         check_options(self, non_negative=list(vars(self)))
@@ -101,27 +101,27 @@ class GaussianPenalties(Penalties):
     """The actor's regularisers, each per task."""
 
     mean: float | list[float] = 0.0
-    """On the mean square of the Gaussian's mean."""
+    """Weight of the mean square of the Gaussian's mean."""
     log_std: float | list[float] = 0.0
-    """On the mean square of its log deviation."""
+    """Weight of the mean square of the Gaussian's log standard deviation."""
 
 
 @dataclass(kw_only=True)
 class Entropy:
-    """The temperatures, and what they weigh."""
+    """The entropy bonus and its coefficient, alpha."""
 
     alpha: float | list[float] = 0.2
-    """Per task: the temperature's first value, or its only one."""
+    """Per task: the entropy coefficient; its initial value if it is tuned."""
     tune: bool = True
-    """Move each temperature so that its task's entropy meets the target."""
+    """Tune each alpha so that its task's entropy meets the target."""
     target: float | list[float] | None = None
     """Per task: the entropy to aim at, for actions in [-1, 1]. Default: -1 for each action dimension."""
     lr: float = 1e-3
     """Learning rate of log alpha."""
     min_alpha: float = 1e-6
-    """Floor of a tuned temperature."""
+    """Minimum of a tuned alpha."""
     max_alpha: float = 500.0
-    """Its ceiling."""
+    """Maximum of a tuned alpha."""
     action_prior: Literal["uniform", "normal"] = "uniform"
     """The distribution that the entropy is relative to."""
 
@@ -140,11 +140,11 @@ class Noise:
     theta: float = 0.15
     """The pull back to 0. With 1 the noise is white."""
     sigma: float = 0.3
-    """The deviation of a step, for actions in [-1, 1]."""
+    """The standard deviation of a step of the noise, for actions in [-1, 1]."""
     final_sigma: float | None = None
     """If set, sigma moves linearly to this."""
     anneal_steps: int = 100_000
-    """Environment steps that this move takes."""
+    """Environment steps over which sigma moves to final_sigma."""
 
     def __post_init__(self) -> None:
         check_options(
@@ -157,17 +157,17 @@ class Subtasks:
     """The sub-tasks' entries in `info`, and their networks."""
 
     reward_key: str = REWARD_KEY
-    """The entry with their rewards."""
+    """The entry of info with the sub-tasks' rewards."""
     terminated_key: str = TERMINATED_KEY
-    """The entry with their terminals. Without it, they end when the environment does."""
+    """The entry of info with their terminations. Without it, they terminate when the environment does."""
     head_depth: int = 1
     """Hidden layers of each head and of the mixer, after the shared one."""
     mixing_penalty: float = 0.0
-    """Pulls the mixing weights towards equal shares."""
+    """Weight of a penalty that pulls the mixing weights towards being equal."""
     tau: float | None = None
-    """As targets.tau, for their critics. Default: the same."""
+    """As targets.tau, for the sub-tasks' critics. Default: the same."""
     interval: int | None = None
-    """As targets.interval, for their critics. Default: the same."""
+    """As targets.interval, for the sub-tasks' critics. Default: the same."""
     acting: int | None = None
     """The sub-task whose head acts. Default: the compound policy does."""
 
@@ -189,7 +189,7 @@ class ActorCriticConfig:
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all."""
     normalize: Literal["none", "running", "fixed"] = "running"
-    """Standardise observations by all those collected, or observations and actions by the warm-up's."""
+    """Standardise observations by running statistics, or observations and actions by the warm-up's."""
     reward_scale: float | list[float] = 1.0
     """Per task: a factor on its rewards."""
     gamma: float | None = None
@@ -197,11 +197,11 @@ class ActorCriticConfig:
     final_gamma: float | None = None
     """If set, the discount moves linearly to this."""
     gamma_updates: int = 100_000
-    """Updates that this move takes."""
+    """Updates over which the discount moves to final_gamma."""
     deterministic_eval: bool = True
     """Outside training, act without noise."""
     compile: bool = False
-    """Compile the update. It needs a C++ compiler and half a minute, and pays in runs of many minutes."""
+    """Compile the update. It needs a C++ compiler and half a minute, so it suits long runs."""
     networks: Networks = field(default_factory=Networks)
     critics: Critics = field(default_factory=Critics)
     targets: Targets = field(default_factory=Targets)
@@ -258,7 +258,7 @@ class HIUSACConfig(SACConfig, HIUConfig):
     """SAC on sub-tasks and on their composition."""
 
     composition: Literal["product", "linear"] = "product"
-    """The compound Gaussian is a weighted product of the heads', or the law of a weighted sum of draws."""
+    """Combine the heads as a weighted product of their Gaussians, or as a weighted sum of their samples."""
 
 
 @dataclass(kw_only=True)

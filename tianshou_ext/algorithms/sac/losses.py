@@ -23,7 +23,7 @@ class ActorOutput(NamedTuple):
 
 
 def compose(composition: str, means: Tensor, stds: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and log deviation [B, A] of the compound Gaussian, from the heads' [K, B, A].
+    """The mean and log standard deviation [B, A] of the compound Gaussian, from the heads' [K, B, A].
 
     "linear" is the law of Σ w_k·z_k; "product" is Π N(μ_k, σ_k²)^w_k, normalised.
     """

@@ -15,23 +15,23 @@ class SkillVAEConfig:
     horizon: int = 10
     """Steps in a skill."""
     skill_size: int | None = None
-    """Numbers in a skill. Default: as many as in an action, and at least 2."""
+    """Dimensions of a skill. Default: as many as an action has, and at least 2."""
     skill_range: float = 3.0
-    """Skills lie within this bound."""
+    """Each dimension of a skill lies within ± this bound."""
     bounds_from_data: bool = False
-    """Keep actions within the data's extremes, so that any wider bounds fit. Always so for unbounded ones."""
+    """Use the data's range as the action bounds, so any wider ones fit. Always on for unbounded actions."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all."""
     frames: int | None = None
     """1, or 2 to see the previous observation too. Default: 2 with images, else 1."""
     normalize_obs: bool = True
-    """Standardise observations by the data's mean and deviation."""
+    """Standardise observations by the data's mean and standard deviation."""
     decoding: Literal["closed", "open", "open-conditioned"] = "closed"
-    """Decode each action from its own observation, or all at once from the skill (and the first one)."""
+    """Decode each action from the current observation, or all from the skill (and its first observation)."""
     bound_actions: Literal["clip", "tanh"] = "clip"
     """How decoded actions are bounded. tanh is the original's way, and shrinks what was learned."""
     posterior_type: Literal["mlp", "lstm"] = "mlp"
-    """How the posterior reads a window."""
+    """The network that encodes a sequence of steps as a skill."""
     width: int = 128
     """Width of every hidden layer."""
     decoder_depth: int = 2
@@ -41,13 +41,13 @@ class SkillVAEConfig:
     norm: Literal["layer", "batch", "none"] = "layer"
     """Normalisation in the hidden layers."""
     beta: float = 3e-3
-    """Weight of the posterior's KL to N(0, I); its first value if target_kl is set."""
+    """Weight of the posterior's KL to N(0, I); its initial value if target_kl is set."""
     target_kl: float | None = None
     """Tune beta towards this KL per dimension."""
     reconstruction_weight: float = 1.0
     """Weight of the actions' negative log-likelihood."""
     prior_loss: Literal["kl", "nll"] = "kl"
-    """Fit the prior to the posterior itself, or to draws from it."""
+    """Fit the prior by its KL from the posterior, or by the likelihood of the posterior's samples."""
     optimizer: Literal["adam", "radam"] = "adam"
     """One optimiser trains all three networks."""
     lr: float = 2e-3
@@ -55,9 +55,9 @@ class SkillVAEConfig:
     clipped_updates: int = 0
     """For this many first updates the gradient norm is clipped to 1e-3."""
     validation: float = 0.1
-    """Share of the episodes held out."""
+    """Fraction of the episodes held out for validation."""
     deterministic_eval: bool = False
-    """Act with the prior's mean instead of a draw."""
+    """Act with the prior's mean instead of a sample."""
 
     def __post_init__(self) -> None:
         check_options(
@@ -89,29 +89,29 @@ class SkillPriorSACConfig:
     gamma: float | None = None
     """Discount per skill. Default: from the episode limit in a recipe, else 0.97."""
     reward_scale: float | None = None
-    """Factor on rewards. Default: such that the largest reward of a skill is 10."""
+    """Factor on rewards. Default: the largest reward of a skill sampled so far is scaled to 10."""
     alpha: float = 0.05
-    """Weight of the divergence from the prior: its first value, or its only one."""
+    """Weight of the actor's KL to the prior; its initial value if it is tuned."""
     tune_alpha: bool = True
-    """Move alpha so that the divergence meets target_kl."""
+    """Tune alpha so that the KL meets target_kl."""
     min_alpha: float = 0.0
-    """Floor of a tuned alpha."""
+    """Minimum of a tuned alpha."""
     alpha_lr: float = 3e-3
     """Learning rate of log alpha."""
     target_kl: float = 1.0
-    """The divergence to aim at, in nats."""
+    """The KL to the prior that tuning aims at, in nats for a whole skill."""
     final_target_kl: float | None = None
     """If set, the target moves linearly to this value."""
     target_kl_updates: int = 10_000
-    """Updates that this move takes."""
+    """Updates over which the target moves to final_target_kl."""
     target_kl_delay: int = 0
-    """Updates before it starts."""
+    """Updates before the target starts to move."""
     kl_samples: int = 0
-    """Draws in a Monte-Carlo estimate of the divergence; 0 for the closed form."""
+    """Samples in a Monte-Carlo estimate of the KL; 0 for the closed form."""
     reverse_kl: bool = False
     """Use KL(prior, policy) in place of KL(policy, prior)."""
     max_kl: float = 100.0
-    """Each state's divergence is clamped to this size."""
+    """Each state's KL is clamped to this magnitude."""
     skill_range: float | None = None
     """Skills are kept within this bound. Default: the skill model's."""
     squash: bool = False
@@ -129,9 +129,9 @@ class SkillPriorSACConfig:
     critic_lr: float = 1e-3
     """Learning rate of the critics."""
     tau: float = 0.01
-    """Share by which the target critics move at each update."""
+    """Soft update coefficient of the target critics."""
     deterministic_eval: bool = False
-    """Outside training, act with the actor's mean instead of a draw."""
+    """Outside training, act with the actor's mean instead of a sample."""
 
     def __post_init__(self) -> None:
         check_options(

@@ -26,7 +26,7 @@ def skill_loss(
     reconstruction_weight: float,
     prior_loss: str,
 ) -> SkillLoss:
-    """The skill model's loss, from actions [B, H, A] and the `skill` [B, D] drawn from `posterior`.
+    """The skill model's loss, from actions [B, H, A] and the `skill` [B, D] sampled from `posterior`.
 
     The posterior is pulled towards N(0, I), never towards the prior: the prior's term stops its gradient.
     """

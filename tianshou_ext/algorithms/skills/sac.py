@@ -1,4 +1,4 @@
-"""Phase 2: SAC over frozen skills, with the divergence from their prior in place of the entropy."""
+"""Phase 2: SAC over frozen skills, with the KL to their prior in place of the entropy."""
 
 import copy
 from dataclasses import dataclass
@@ -141,7 +141,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
 
     @property
     def target_kl(self) -> float:
-        """The divergence that α aims at, at this update."""
+        """The KL that α aims at, at this update."""
         c = self.config
         final = c.target_kl if c.final_target_kl is None else c.final_target_kl
         return linear_schedule(
@@ -149,7 +149,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         )
 
     def _sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """A reparameterised skill [B, D], and the divergence [B], taken before the skill is bounded."""
+        """A reparameterised skill [B, D], and the KL [B], taken before the skill is bounded."""
         actor, prior = Gaussian.from_head(self.actor(obs)), Gaussian.from_head(self.skills.prior(obs))
         samples = self.config.kl_samples
         noise = torch.randn(samples, *actor.mean.shape, device=obs.device) if samples else None

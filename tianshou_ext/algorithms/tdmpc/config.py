@@ -19,30 +19,30 @@ class LatentPlannerConfig:
     image_shift: int | None = None
     """Pixels by which images are shifted at random in updates. Default: one for every 21 of their side."""
     latent_size: int = 32
-    """Numbers in a latent state."""
+    """Dimensions of a latent state."""
     width: int = 128
     """Width of the heads' two hidden layers."""
     encoder_width: int = 128
     """Width of the encoder's hidden layer."""
     activation: Literal["relu", "silu", "elu"] = "relu"
-    """Of the hidden layers. With elu, the original's, a layer norm is followed by tanh as it is there."""
+    """Activation of the hidden layers. With elu, each layer norm is followed by tanh, as in the original."""
     reward_norm: bool = False
     """Give the reward head the layer norm that the critics have."""
     head_gain: float = 0.0
-    """Scale of the first weights of the reward head's and the critics' last layers."""
+    """Scale of the initial weights of the reward head's and the critics' last layers."""
     actor_std: float = 0.05
-    """The actor's noise, unless it is learned."""
+    """The actor's standard deviation, unless it is learned."""
 
     horizon: int = 3
     """Steps that the model is unrolled in training."""
     gamma: float | None = None
-    """Discount per decision. Default: from the episode limit in a recipe, else 0.99, or 0.97 over skills."""
+    """Discount per action or skill. Default: from a recipe's time limit, else 0.99, or 0.97 for skills."""
     rho: float = 0.5
     """Step t of the unrolled model is weighted by rho**t."""
     reward_scale: float | None = None
-    """Factor on rewards. Default: such that the largest reward of a decision is reward_peak."""
+    """Factor on rewards. Default: the largest reward sampled so far is scaled to reward_peak."""
     reward_peak: float = 4.0
-    """See reward_scale."""
+    """The size of the largest scaled reward, if reward_scale is not set."""
     consistency_weight: float = 2.0
     """Weight of the next latent's error."""
     reward_weight: float = 0.5
@@ -50,7 +50,7 @@ class LatentPlannerConfig:
     value_weight: float = 0.1
     """Weight of the critics' errors."""
     termination_weight: float = 1.0
-    """Weight of the termination head's loss; with 0 the planner ignores endings."""
+    """Weight of the termination head's loss; with 0 the planner ignores terminations."""
     lr: float = 1e-3
     """Learning rate."""
     adam_eps: float = 1e-8
@@ -58,38 +58,38 @@ class LatentPlannerConfig:
     max_grad_norm: float = 10.0
     """Gradients are clipped to this norm."""
     tau: float = 0.02
-    """Share by which the target networks move."""
+    """Soft update coefficient of the target networks."""
     target_interval: int = 1
-    """Updates between their moves."""
+    """Updates between soft updates of the target networks."""
     mixed_precision: bool = False
-    """Run the networks in bfloat16. It pays only on hardware made for it."""
+    """Run the networks in bfloat16. It is faster only on hardware that supports it."""
 
     act_with: Literal["planner", "actor"] = "planner"
     """What chooses the actions."""
     plan_from: Literal["previous", "actor"] = "previous"
-    """Start the search wide around the previous plan, or from the spread of the actor's sequences."""
+    """Start planning from a wide Gaussian around the last plan, or from one fitted to the actor's samples."""
     plan_horizon: int = 3
     """Steps in a plan."""
     iterations: int = 3
     """Rounds of sampling and refitting in a plan."""
     samples: int = 128
-    """Action sequences drawn in each round."""
+    """Action sequences sampled in each round."""
     actor_samples: int = 6
-    """Sequences from the actor that compete with them."""
+    """Further candidate sequences, sampled from the actor."""
     elites: int = 16
-    """The best sequences, to which the search is refitted."""
+    """The number of best sequences to which the planner refits its Gaussian."""
     temperature: float = 0.5
     """Multiplies the elites' values before their softmax."""
     momentum: float = 0.1
-    """Share of the search's mean that a round keeps."""
+    """Fraction of the planner's mean that is kept from one round to the next."""
     min_std: float = 0.05
-    """Final floor of the search's deviation."""
+    """Minimum of the planner's standard deviation, at the end of the schedule."""
     schedule: int = 5_000
-    """Decisions in which that floor falls from 0.5 and the plan's horizon grows from 1."""
+    """Actions or skills over which that minimum falls from 0.5 and the plan's horizon grows from 1."""
     exploration: float = 1.0
-    """In training, noise of this many times the search's (or actor's) deviation is added to the action."""
+    """Action noise in training, as a multiple of the planner's (or the actor's) standard deviation."""
     deterministic_eval: bool = False
-    """Outside training, take the mean of a search with fixed noise, or the actor's mean."""
+    """Outside training, take the mean of a plan made with fixed noise, or the actor's mean."""
 
     def __post_init__(self) -> None:
         check_options(
@@ -172,25 +172,25 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     skill_range: float | None = None
     """Skills are kept within this bound. Default: the skill model's."""
     learn_std: bool = True
-    """A Gaussian actor with a learned deviation; if not, tanh of one with the deviation actor_std."""
+    """Learn the actor's standard deviation. If false, it is actor_std and the actor is squashed by tanh."""
     kl_samples: int = 100
-    """Draws in the estimate of that second actor's divergence from the prior."""
+    """Samples in the estimate of the KL to the prior, if learn_std is false."""
     prior_samples: int = 8
-    """How many of the actor's sequences begin with a draw from the prior instead."""
+    """How many of the actor's sequences begin with a sample from the prior instead."""
     distill_updates: int = 1_000
-    """Updates that fit the encoder and the actor to the prior, before the first on rewards."""
+    """Updates that fit the encoder and the actor to the prior, before the first RL update."""
     alpha: float = 0.05
-    """Weight of the divergence from the prior: its first value, or its only one."""
+    """Weight of the actor's KL to the prior; its initial value if it is tuned."""
     tune_alpha: bool = True
-    """Move alpha so that the divergence meets target_kl."""
+    """Tune alpha so that the KL meets target_kl."""
     min_alpha: float = 0.01
-    """Floor of a tuned alpha."""
+    """Minimum of a tuned alpha."""
     max_alpha: float = 0.2
-    """Its ceiling. The actor's copy of the prior may miss by more than target_kl whatever alpha is."""
+    """Maximum of a tuned alpha. It needs one, as the actor may be unable to get its KL down to target_kl."""
     alpha_lr: float = 3e-3
     """Learning rate of log alpha."""
     target_kl: float = 1.0
-    """The divergence to aim at, in nats."""
+    """The KL to the prior that tuning aims at, in nats for a whole skill."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -234,7 +234,7 @@ class SkillTDMPCRecipe(SkillRunConfig):
 
     recipe: Literal["skill-tdmpc"] = "skill-tdmpc"
     prioritized: bool = True
-    """Replay rows by their last error, so that a rare reward is seen often."""
+    """Prioritise transitions by their last TD error, so that a rare reward is sampled often."""
     policy: TDMPCPriorConfig = field(default_factory=TDMPCPriorConfig)
 
 

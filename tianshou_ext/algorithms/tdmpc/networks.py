@@ -1,4 +1,4 @@
-"""The latent model and the actors. They take rows: callers fold time and environments into the batch."""
+"""The latent model and the actors. Inputs are 2-D: callers fold time and environments into the batch."""
 
 from functools import partial
 
@@ -54,7 +54,7 @@ class LatentModel(nn.Module):
         self.reward = _scalar_head(n_in, config, config.reward_norm)
         self.critics = _scalar_head(n_in, config, norm=True, members=2)
         self.termination = mlp(config.latent_size, [config.width], 1, activation=config.activation)
-        # It starts training when the first ending is seen, and until it has learned it should predict none.
+        # It starts training at the first termination, and until it has learned it should predict none.
         nn.init.zeros_(self.termination[-1].get_parameter("weight"))
         nn.init.constant_(self.termination[-1].get_parameter("bias"), -3.0)
 
@@ -64,7 +64,7 @@ class LatentModel(nn.Module):
 
 
 class Actor(nn.Module):
-    """tanh μ(z), plus noise of a fixed deviation that is clipped to ±0.3. Actions lie in [-1, 1]."""
+    """tanh μ(z), plus noise of a fixed standard deviation, clipped to ±0.3. Actions lie in [-1, 1]."""
 
     outputs_per_action = 1
 

@@ -27,8 +27,8 @@ class Planner:
         """The last round's elites and Gaussian, from latents [E, L] and a first `mean` [H, E, A].
 
         `prior_actions` [E, n, A] replace the first actions of n of the actor's sequences.
-        The second result [E, A] is the scale for exploration noise: the search's last deviation, or if it
-        starts from the actor, the actor's, which does not collapse once the model prefers something.
+        The second result [E, A] is the scale for exploration noise: the search's last standard deviation, or
+        if it starts from the actor, the actor's, which does not collapse once the model prefers something.
         """
         config, (horizon, n_envs, n_actions) = self.config, mean.shape
         std = torch.full_like(mean, MAX_STD)

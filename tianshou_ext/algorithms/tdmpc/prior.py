@@ -28,7 +28,7 @@ DISTILL_BATCH = 128
 class TDMPCPriorPolicy(LatentPlanner):
     """`TDMPCPolicy` whose actions are skills, and whose actor also minimises α·KL(π(·|h(o)) ‖ p(·|o)).
 
-    Until its first update it draws skills from the prior p. That update begins by fitting the encoder and
+    Until its first update it samples skills from the prior p. That update begins by fitting the encoder and
     the actor to p, so that the planner, which starts from the actor, explores like the demonstrations.
     Its environments must be wrapped in `SkillVectorEnv`.
 

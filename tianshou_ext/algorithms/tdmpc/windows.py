@@ -10,7 +10,7 @@ from tianshou_ext.nn.observations import differ
 
 
 class Windows(NamedTuple):
-    """H steps from each of B rows. All are [H, B, ...] but `obs_next`, which is [H·B, ...]."""
+    """H steps from each of B transitions. All are [H, B, ...] but `obs_next`, which is [H·B, ...]."""
 
     act: np.ndarray
     rew: np.ndarray

@@ -38,7 +38,7 @@ class Collection:
             envs = Rewindable(envs, np.random.randint(2**31))
             setattr(self.layers[-1], "venv" if self.layers[1:] else "env", monitor := Monitor(envs))
             self.layers.append(monitor)
-            for space in collector.action_space:  # what a warm-up with random=True draws from
+            for space in collector.action_space:  # what a warm-up with random=True samples from
                 space.seed(np.random.randint(2**31))
         self.envs, self.monitor = envs, self.layers[-1]
 

@@ -1,4 +1,4 @@
-"""Every random stream that training draws from, other than the environments' own."""
+"""Every random stream that training uses, other than the environments' own."""
 
 import random
 from typing import Any

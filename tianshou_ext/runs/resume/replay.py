@@ -1,4 +1,4 @@
-"""A replay buffer on disk, as one file for the rows that each checkpoint added."""
+"""A replay buffer on disk, as one file for the transitions that each checkpoint added."""
 
 import warnings
 from pathlib import Path
@@ -18,9 +18,9 @@ RING_STATE = ("_insertion_idx", "_size", "_ep_start_idx", "_ep_return", "_ep_len
 
 
 class ReplayFiles:
-    """Mirrors the rings of `buffer`, one for each environment, in `folder`.
+    """Mirrors the sub-buffers of `buffer`, one for each environment, in `folder`.
 
-    A file is named by the steps that it covers, and is deleted once the buffer has overwritten all its rows.
+    A file is named by the steps that it covers, and is deleted once its transitions are all overwritten.
     """
 
     def __init__(self, folder: Path, buffer: ReplayBuffer) -> None:
@@ -31,13 +31,13 @@ class ReplayFiles:
         self.step, self._saved_ends = -1, np.zeros(len(self.rings), int)
 
     def save(self, step: int, added: int) -> dict[str, Any]:
-        """Write the `added` rows since the last save, and return what `load` needs beside the files."""
+        """Write the `added` newest transitions, and return what `load` needs beside the files."""
         for ring in self.rings:
             if isinstance(ring, HERReplayBuffer):
                 ring._restore_cache()  # it holds relabelled goals from one sample to its next call
         ends, sizes = (np.array([getattr(ring, name) for ring in self.rings]) for name in RING_STATE[:2])
         counts = (ends - self._saved_ends) % self.capacity
-        if counts.sum() != added or not self.files:  # a ring went all the way round, or was filled by hand
+        if counts.sum() != added or not self.files:  # a sub-buffer wrapped round, or was filled by hand
             counts = sizes
             if self.files and added >= self.buffer.maxsize:
                 warnings.warn("the replay is overwritten between checkpoints: each saves all", stacklevel=2)
@@ -81,7 +81,7 @@ class ReplayFiles:
             self._read(file)
 
     def load(self, state: dict[str, Any]) -> None:
-        """In a buffer of the same size, each row goes back to its place. A larger one starts oldest first."""
+        """In a buffer of the same size, transitions keep their indices. A larger one starts oldest first."""
         capacity, rings, buffer = state["capacity"], state["rings"], self.buffer
         grown = capacity < self.capacity
         oldest = [ring["_insertion_idx"] if grown and ring["_size"] == capacity else 0 for ring in rings]
@@ -97,7 +97,7 @@ class ReplayFiles:
             alloc_by_keys_diff(buffer._meta, contents["rows"], buffer.maxsize, False)
             buffer._meta[rows_at(contents["places"])] = contents["rows"]
         if state["files"]:
-            buffer.set_batch(buffer._meta)  # so that the rings see it
+            buffer.set_batch(buffer._meta)  # so that the sub-buffers see it
         for ring, saved, first in zip(self.rings, rings, oldest, strict=True):
             vars(ring).update({name: saved[name] for name in RING_STATE})
             ring._ep_start_idx = (ring._ep_start_idx - first) % capacity

@@ -77,7 +77,7 @@ class TrainingState:
         saved, self._saved = self._saved, {}
         if saved and self.collection and self.replay:
             if not self.collection.restore(saved["collection"]):
-                self.replay.files = []  # rows that were saved have changed
+                self.replay.files = []  # transitions that were saved have changed
             self._collected = self.collection.collector.collect_step
         if saved:
             set_generator_states(saved["generators"], self.buffer, self.policy.n_updates.device)
