@@ -35,6 +35,8 @@ OFFLINE = "--steps 2 --final-episodes 1 --progress false"
 ONLINE = f"{OFFLINE} --steps 100 --eval-every 100 --eval-episodes 1 --n-envs 2 --batch-size 8"
 SMALL = {
     "sac": f"{ONLINE} --steps 8 --warmup-steps 4",
+    "bc": OFFLINE,
+    "refine": f"{ONLINE} --eval-episodes 2 --warmup-updates 1 --pretrain.steps 2 --pretrain.final_episodes 1",
     "skills": OFFLINE,
     "icvf": OFFLINE,
     "tdmpc": f"{ONLINE} --steps 20 --warmup-updates 1 --policy.act_with actor",
@@ -58,8 +60,10 @@ def run_command(line):
         assert all(map(find_spec, re.findall(r"-m (\S+)", line)))
     else:
         small = SMALL.get(words[1], ONLINE) if words[0] in ("train", "sweep") else ""
+        if words[0] == "eval" and "--data" not in words:
+            small = "--episodes 1"
         assert program == "tianshou-ext"
-        assert cli.main(words + (small or "--episodes 1" * (words[0] == "eval")).split()) == 0
+        assert cli.main(words + small.split()) == 0
 
 
 def train_briefly(recipe, **options):

@@ -9,6 +9,7 @@ from tianshou_ext.registry import public_names
 from tianshou_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:  # for editors and type checkers
+    from tianshou_ext.algorithms.bc.policy import BCPolicy as BCPolicy
     from tianshou_ext.algorithms.common.seeding import seed_replay as seed_replay
     from tianshou_ext.algorithms.gps.costs import action_cost as action_cost
     from tianshou_ext.algorithms.gps.costs import state_cost as state_cost
@@ -21,6 +22,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy as ObjectCentricPPOPolicy
     from tianshou_ext.algorithms.ppo.variants import OCARLPolicy as OCARLPolicy
     from tianshou_ext.algorithms.ppo.variants import SMORLPolicy as SMORLPolicy
+    from tianshou_ext.algorithms.refine.policy import RefinePolicy as RefinePolicy
     from tianshou_ext.algorithms.sac.ddpg import DDPGPolicy as DDPGPolicy
     from tianshou_ext.algorithms.sac.hiu import HIUDDPGPolicy as HIUDDPGPolicy
     from tianshou_ext.algorithms.sac.hiu import HIUSACPolicy as HIUSACPolicy

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, fields, replace
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,20 @@ import gymnasium as gym
 import torch
 
 from tianshou_ext import registry
-from tianshou_ext.core.summary import summary_of
+from tianshou_ext.core.summary import describe_action_errors, summary_of
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.formats.paths import Paths
+from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import require
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
-from tianshou_ext.runs.config import DataConfig
+from tianshou_ext.runs.config import DataConfig, input_runs
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import custom_networks, load_to_act, start_from
 from tianshou_ext.runs.options import merge
 from tianshou_ext.runs.record import describe, label
+from tianshou_ext.runs.recordings import score_on_recordings
 from tianshou_ext.runs.result import Result
 from tianshou_ext.runs.task import Task, env_factory
 from tianshou_ext.runs.video import film
@@ -64,6 +67,8 @@ def train(
         if not finished:
             loop.check_machine(requested)
             with closing(Task(requested, objects, folder)) as task:
+                if hasattr(family, "check"):
+                    family.check(requested, task)
                 _pretrain(requested, objects, task, folder)
                 loop.seed_process(requested)
                 config = task.complete(requested)
@@ -88,6 +93,8 @@ def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolde
         shared = ["env", "env_kwargs", "seed", "device", "threads", "progress", "logger"]
         shared += [field.name for field in fields(DataConfig)]
         options = {name: objects.get(name, getattr(config, name)) for name in shared}
+        kind = registry.policy_class(str(input_runs(type(config))[option].policy))
+        options |= {name: x for name, x in task.networks.items() if name in signature(kind).parameters}
         if config.preset in registry.presets(recipe):
             options["preset"] = config.preset
         task.runs[option] = str(folder.path / option)
@@ -99,27 +106,38 @@ def evaluate(
     *,
     env: str | Callable[..., gym.Env] | None = None,
     env_kwargs: dict[str, Any] | None = None,
-    episodes: int = 50,
+    episodes: int | None = None,
     seed: int = 0,
     deterministic: bool | None = None,
     video: str | os.PathLike[str] | None = None,
+    data: Paths | Episodes | None = None,
     **networks: torch.nn.Module,
 ) -> Result:
-    """Play `episodes` with the policy of a run folder or checkpoint. Episode i starts from `seed` + i.
+    """Play `episodes` (default: 50) with a run folder's or checkpoint's policy, from `seed` + 0, 1, 2…
 
     Args:
         env: as for `train`. Default: the run's.
         env_kwargs: arguments for the environment, added to the run's.
         deterministic: whether to act without noise. Default: as the run's own evaluation.
         video: an .mp4 or .gif file, for a film of one more episode.
+        data: recordings to score the policy on, in place of playing. The result is its `action_error`,
+            beside that of two simple guesses. It then acts without noise by default.
         networks: your own, as for `load`.
     """
-    require(episodes > 0, f"episodes must be positive, not {episodes}")
+    require(episodes is None or episodes > 0, f"episodes must be positive, not {episodes}")
     require(seed >= 0, f"seed must be 0 or more, not {seed}")
     require(isinstance(env_kwargs or {}, dict), f"env_kwargs must be a JSON object, not {env_kwargs}")
     torch.set_num_threads(1)
     policy = load_to_act(run, **networks)
     require(policy.acts, f"{run} holds a {type(policy).__name__}, which has no actor to evaluate")
+    if data is not None:
+        require(
+            not (env or env_kwargs or episodes or video),
+            "--data plays no episode: drop --env, --env-kwargs, --episodes and --video",
+        )
+        errors = score_on_recordings(policy, load_episodes(data), deterministic is not False, seed)
+        return Result(errors, lambda: Agent(policy), [describe_action_errors(errors)])
+    episodes = episodes or 50
     if deterministic is not None:
         policy.config = replace(policy.config, deterministic_eval=deterministic)
     name, saved_kwargs = environment_for(run, label(env) if callable(env) else env)

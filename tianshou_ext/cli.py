@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
 from pkgutil import resolve_name
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tianshou_ext import registry
 from tianshou_ext.commands.sweep import plan_sweep, run_sweep
@@ -37,10 +37,16 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     demo = commands.add_parser(
-        "demo", help="solve a sparse-reward maze from demonstrations", allow_abbrev=False
+        "demo", help="solve a sparse-reward task from demonstrations", allow_abbrev=False
     )
     demo.add_argument(
         "--out", help="a new folder, or a demo's to go on with (default: runs/demo, numbered if taken)"
+    )
+    demo.add_argument(
+        "--task",
+        choices=["maze", "arm"],
+        default="maze",
+        help="maze: skills from other trips, and a planner; arm: cloning and refining (default: maze)",
     )
     demo.add_argument("--seed", type=int, default=0)
 
@@ -84,33 +90,46 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--env-kwargs", type=json.loads, default={}, help="JSON arguments, added to the environment's"
     )
-    evaluate.add_argument("--episodes", type=int, default=50)
+    evaluate.add_argument("--episodes", type=int, help="default: 50")
     evaluate.add_argument("--seed", type=int, default=0)
     evaluate.add_argument(
         "--deterministic", action=argparse.BooleanOptionalAction, help="default: as the run"
     )
     evaluate.add_argument("--video", metavar="FILE", help="film one episode, as .mp4 or .gif")
+    evaluate.add_argument("--data", nargs="+", help="recordings to score its actions on, instead of playing")
+    _add_reading_flags(evaluate)
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
 
     inspect = commands.add_parser("inspect", help="describe a data set", allow_abbrev=False)
     inspect.add_argument("data", nargs="+", help="files, folders or patterns, or a Minari id")
     inspect.add_argument("--env", help="say whether the data fits this environment")
     inspect.add_argument("--env-kwargs", type=json.loads, default={}, help="its arguments, as JSON")
-    inspect.add_argument(
-        "--data-keys", type=json.loads, default={}, help="the arrays' names by role, as JSON"
-    )
-    inspect.add_argument("--episode-length", type=int, help="the step limit, if endings are not all marked")
-    inspect.add_argument(
-        "--layout", choices=["flat", "stacked", "vector"], help="[steps], [episodes, steps] or [steps, envs]"
-    )
-    inspect.add_argument(
-        "--autoreset", choices=["next-step", "same-step", "disabled"], help="of a vector environment's log"
-    )
     inspect.add_argument("--out-of-bounds", choices=["clip", "rescale"], help="for actions; needs --env")
-    inspect.add_argument("--action-units", choices=["env", "unit"], help="default: as the format says")
-    inspect.add_argument("--max-gb", type=float, default=DataConfig.max_gb, help="larger data is refused")
+    _add_reading_flags(inspect)
     inspect.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
+
+
+def _add_reading_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--data-keys", type=json.loads, default={}, help="the arrays' names by role, as JSON"
+    )
+    command.add_argument("--episode-length", type=int, help="the step limit, if endings are not all marked")
+    command.add_argument(
+        "--layout", choices=["flat", "stacked", "vector"], help="[steps], [episodes, steps] or [steps, envs]"
+    )
+    command.add_argument(
+        "--autoreset", choices=["next-step", "same-step", "disabled"], help="of a vector environment's log"
+    )
+    command.add_argument("--action-units", choices=["env", "unit"], help="default: as the format says")
+    command.add_argument("--max-gb", type=float, default=DataConfig.max_gb, help="larger data is refused")
+
+
+def _take_data_config(flags: dict[str, Any]) -> DataConfig:
+    """Remove the flags on data from `flags`."""
+    given = {name: flags.pop(name) for name in vars(DataConfig()) if name in flags}
+    paths = given.pop("data") or [None]
+    return DataConfig(data=paths if len(paths) > 1 else paths[0], **given)
 
 
 def _train(args: argparse.Namespace, flags: list[str]) -> str:
@@ -134,7 +153,7 @@ def _sweep(args: argparse.Namespace, options: list[str]) -> str:
 
 
 def _demo(args: argparse.Namespace) -> str:
-    return resolve_name("tianshou_ext.commands.demo:run_demo")(args.out, args.seed)
+    return resolve_name("tianshou_ext.commands.demo:run_demo")(args.out, args.seed, args.task)
 
 
 def _plot(args: argparse.Namespace) -> str:
@@ -147,19 +166,23 @@ def _export(args: argparse.Namespace) -> str:
 
 def _inspect(args: argparse.Namespace) -> str:
     inspection = import_module("tianshou_ext.commands.inspect")
-    args.data = args.data if len(args.data) > 1 else args.data[0]
-    data = DataConfig(**{name: getattr(args, name) for name in vars(DataConfig())})
+    data = _take_data_config(vars(args))
     summary = inspection.inspect_data(data, args.env, args.env_kwargs)
     return json.dumps(summary) if args.json else inspection.describe_data(summary)
 
 
 def _eval(args: argparse.Namespace) -> str:
     options = {name: value for name, value in vars(args).items() if name not in ("command", "json")}
+    data = _take_data_config(options)
+    if data.data:
+        options["data"] = resolve_name("tianshou_ext.runs.task:read_data")(data)
+    else:
+        require(data == DataConfig(), "the options for reading data need --data")
     result = resolve_name("tianshou_ext.api:evaluate")(**options)
     if args.json:
         return json.dumps(result)
     lines = result.summary
-    return f"{args.episodes} episodes: {lines[0]}" if len(lines) == 1 else "\n".join(lines)
+    return f"{result['episodes']} episodes: {lines[0]}" if len(lines) == 1 else "\n".join(lines)
 
 
 WITH_RECIPE_OPTIONS = {"train": _train, "sweep": _sweep}

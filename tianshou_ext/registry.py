@@ -30,6 +30,8 @@ def _ours(folder: str, recipes: list[str], *names: str) -> Family:
 
 
 FAMILIES = [
+    _ours("bc", ["bc"], "policy.BCPolicy"),
+    _ours("refine", ["refine"], "policy.RefinePolicy"),
     _ours("skills", ["skills", "skill-sac"], "vae.SkillVAEPolicy", "sac.SkillPriorSACPolicy"),
     _ours("tdmpc", ["tdmpc", "skill-tdmpc"], "policy.TDMPCPolicy", "prior.TDMPCPriorPolicy"),
     _ours("icvf", ["icvf"], "policy.ICVFPolicy", "picture.plot_value"),

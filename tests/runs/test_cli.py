@@ -280,4 +280,4 @@ def test_help_and_typing_errors_do_not_wait_for_torch():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "--setps" in done.stderr
-    assert "Numbers in a latent state" in done.stdout
+    assert "Dimensions of a latent state" in done.stdout

@@ -1,15 +1,18 @@
-"""The demo's picture: paths through the maze and the value map, beside the learning curve."""
+"""The demos' pictures: what the policies do, beside the learning curve."""
 
 import csv
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tianshou_ext.algorithms.icvf.picture import draw_value
+from tianshou_ext.envs.make import make_env
 from tianshou_ext.envs.maze import GOAL, START, Maze
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.folder import RunFolder
@@ -43,6 +46,34 @@ def draw_demo(
     _draw_curve(curve, policy)
     figure.savefig(out, dpi=100)
     maze.close()
+
+
+def draw_arm_demo(env_id: str, policy: RunFolder, out: Path, seed: int) -> None:
+    """How the block nears its goal under the clone and under the refined policy, from the same starts."""
+    figure = Figure(figsize=(11, 2.9), layout="constrained")
+    first, second, curve = figure.subplots(1, 3)
+    second.sharey(first)
+    panels = (first, "Clone", policy.path / "bc", "tab:orange"), (second, "Refined", policy.path, "tab:blue")
+    with closing(make_env(env_id)) as env:
+        for axes, title, run, colour in panels:
+            agent = Agent.load(run)
+            for episode in range(2 * EPISODES):
+                axes.plot(
+                    _distances_to_goal(env, agent, seed + episode), color=colour, alpha=0.6, linewidth=1
+                )
+            axes.set(title=title, xlabel="step of the episode", ylabel="block to goal (m)")
+            axes.spines[["top", "right"]].set_visible(False)
+    _draw_curve(curve, policy)
+    figure.savefig(out, dpi=100)
+
+
+def _distances_to_goal(env: gym.Env, agent: Agent, seed: int) -> list[float]:
+    agent.reset()
+    obs, done, distances = env.reset(seed=seed)[0], False, []
+    while not done:
+        obs, _, _, done, _ = env.step(agent.act(obs))
+        distances.append(float(np.linalg.norm(obs["achieved_goal"] - obs["desired_goal"])))
+    return distances
 
 
 def _path(maze: Maze, act: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -115,6 +115,11 @@ class Learner(nn.Module):
         """The reader of one observation, as the environment gives it."""
         return self.observations
 
+    @property
+    def env_action_space(self) -> gym.Space:
+        """The space of the actions that reach the environment."""
+        return self.action_space
+
     def check_env(self, env: gym.Env) -> None:
         """Raise unless the spaces of `env` are those that this policy was made for."""
         self.frame_preprocessor.check_space(env.observation_space)
@@ -168,7 +173,7 @@ class Learner(nn.Module):
     # Evaluating
 
     def validate(self) -> dict[str, float]:
-        """For an offline policy, measures on held-out data. The lowest `loss` marks the best checkpoint."""
+        """For an offline policy, held-out measures. The best has the lowest `loss` or `action_error`."""
         return {}
 
     def extra_evaluations(self, env: gym.Env) -> dict[str, tuple["Learner", Callable[[gym.Env], gym.Env]]]:

@@ -98,6 +98,10 @@ class SkillLearner(Learner):
     def frame_preprocessor(self) -> ObservationPreprocessor:
         return self.low_level.frame_preprocessor if isinstance(self.low_level, Learner) else self.observations
 
+    @property
+    def env_action_space(self) -> gym.Space:
+        return (self.low_level or self).action_space
+
     def check_env(self, env: gym.Env) -> None:
         self.frame_preprocessor.check_space(env.observation_space)
         acting = self.low_level or self

@@ -17,6 +17,13 @@ def describe_result(result: Mapping[str, Any]) -> str:
     return ", ".join(parts) or "done"
 
 
+def describe_action_errors(errors: Mapping[str, float]) -> str:
+    return (
+        "the action error is {action_error:.3g}; a constant action gives {constant_action_error:.3g}, "
+        "and repeating the previous recorded action {previous_action_error:.3g}"
+    ).format(**errors)
+
+
 def summary_of(result: Mapping[str, Any]) -> list[str]:
     """The lines to print for a `result.json`. Those of release 0.1 do not hold them."""
     return result.get("summary") or [describe_result(result)]

@@ -1,5 +1,6 @@
 """Checking recorded episodes against the spaces of an environment."""
 
+import math
 from dataclasses import replace
 
 import gymnasium as gym
@@ -36,6 +37,15 @@ def infer_action_space(episodes: Episodes) -> gym.spaces.Box:
     return gym.spaces.Box(-bound, bound, act.shape[1:] or (1,))
 
 
+def infer_discrete_space(episodes: Episodes) -> gym.spaces.Discrete | None:
+    """For data without an environment: the range of its actions, if each is one of a few integers."""
+    act = np.concatenate(_actions(episodes))
+    if act.dtype.kind == "f" or math.prod(act.shape[1:]) != 1 or not len(act):
+        return None
+    first, count = int(act.min()), int(act.max()) - int(act.min()) + 1
+    return gym.spaces.Discrete(count, start=first) if count <= MOST_CHOICES else None
+
+
 def matching_keys(episodes: Episodes, observation_space: gym.Space) -> list[str] | None:
     """The `obs_keys` with which the data fits a dict space, or None if there is nothing to choose.
 
@@ -61,7 +71,8 @@ def matching_keys(episodes: Episodes, observation_space: gym.Space) -> list[str]
     require(
         len(fitting) == 1,
         f"the data's observations could be any of {', '.join(fitting)}: "
-        f"say which with obs_keys, as in --policy.obs_keys [{fitting[0]}]",
+        f"say which with obs_keys, as in --policy.obs_keys [{fitting[0]}] "
+        "(--pretrain.policy.obs_keys for a run that is trained first)",
     )
     return fitting
 
@@ -108,6 +119,29 @@ def with_unit_actions(episodes: Episodes, space: gym.spaces.Box) -> list[Episode
     """The episodes with flat float32 actions, scaled from the bounds of `space` to [-1, 1] and clipped."""
     actions = scale_to_unit(_actions(episodes), episodes.action_units, space, episodes.out_of_bounds)
     return [replace(one, act=act) for one, act in zip(episodes, actions, strict=True)]
+
+
+def with_action_indices(episodes: Episodes, space: gym.spaces.Discrete) -> list[Episode]:
+    """The episodes with their discrete actions [T] counted from 0."""
+    actions = _actions(episodes)
+    require(
+        math.prod(actions[0].shape[1:]) == 1
+        and np.isin(np.concatenate(actions), space.start + np.arange(space.n)).all(),
+        f"the data does not fit the environment: some actions are not in {space}",
+    )
+    return [
+        replace(one, act=act.ravel().astype(int) - space.start)
+        for one, act in zip(episodes, actions, strict=True)
+    ]
+
+
+def policy_actions(episodes: Episodes, space: gym.Space) -> list[Episode]:
+    """The episodes with their actions checked against `space`, as a policy gives them before `map_action`."""
+    if isinstance(space, gym.spaces.Discrete):
+        return with_action_indices(episodes, space)
+    assert isinstance(space, gym.spaces.Box)
+    check_action_shape(episodes, space)
+    return with_unit_actions(episodes, space)
 
 
 def _actions(episodes: Episodes) -> list[np.ndarray]:

@@ -1,10 +1,12 @@
 """Buffers over recorded episodes, for Tianshou's offline trainer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from tianshou.data import Batch, ReplayBuffer
+from torch import Tensor
 
 from tianshou_ext.data.episodes import Episode
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
@@ -32,11 +34,16 @@ class EpisodeBuffer(ReplayBuffer):
         """The observations at `rows`, as a policy sees them."""
         return self.observations[rows]
 
+    def flattened(self, observations: ObservationPreprocessor) -> Iterator[Tensor]:
+        """Every row in order, as `observations` flattens it, a few megabytes at a time."""
+        n_parts = min(len(self), len(self) * observations.size // 2**22 + 1)
+        for rows in np.array_split(np.arange(len(self)), n_parts):
+            yield observations.flatten(self.view(rows))
+
     def fit(self, observations: ObservationPreprocessor) -> None:
-        """Fit the standardiser to every row, a few megabytes at a time."""
-        n_chunks = min(len(self), len(self) * observations.size // 2**22 + 1)
-        for rows in np.array_split(np.arange(len(self)), n_chunks):
-            observations.update(observations.flatten(self.view(rows)))
+        """Fit the standardiser to every row."""
+        for flat in self.flattened(observations):
+            observations.update(flat)
 
 
 class WindowBuffer(EpisodeBuffer):
@@ -67,3 +74,36 @@ class WindowBuffer(EpisodeBuffer):
             return self.observations[rows]
         previous = rows - ~np.isin(rows, self.first_rows)
         return Batch(previous=self.observations[previous], current=self.observations[rows])
+
+
+def chunk_rows(steps: int, size: int) -> np.ndarray:
+    """The steps [steps, size] of the chunk that starts at each step. Past the end, the last one repeats."""
+    return np.minimum(np.arange(steps)[:, None] + np.arange(size), steps - 1)
+
+
+class ChunkBuffer(EpisodeBuffer):
+    """Samples steps uniformly: an observation, and the `size` actions that start there.
+
+    `numbers` holds every observation without its pixels, flat and not standardised. `acted` are the rows at
+    which an action was taken, and `actions` has one for each of those.
+    """
+
+    def __init__(self, episodes: Sequence[Episode], size: int, observations: ObservationPreprocessor) -> None:
+        super().__init__(episodes)
+        self.numbers = torch.cat(
+            [flat[:, observations.n_pixels :].clone() for flat in self.flattened(observations)]
+        )
+        self.actions = np.concatenate([np.asarray(episode.act) for episode in episodes])
+        steps = [episode.n_steps for episode in episodes]
+        rows = np.concatenate(
+            [first + chunk_rows(n, size) for first, n in zip(self.first_rows, steps, strict=True)]
+        )
+        self.acted = rows[:, 0]
+        self._chunks = np.searchsorted(self.acted, rows)
+
+    def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]:
+        """`obs` [B, ...], `act` [B, size, A] and `numbers` [B, size, O] at each action; and their steps."""
+        steps = self.rng.integers(len(self.acted), size=batch_size or len(self.acted))
+        chunks = self._chunks[steps]
+        rows = self.acted[chunks]
+        return Batch(obs=self.view(rows[:, 0]), act=self.actions[chunks], numbers=self.numbers[rows]), steps

@@ -1,5 +1,6 @@
 """Counting what really happens in the environments, below skills and shaping."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ class Monitor(VectorEnvWrapper):
         return summarize(self.outcomes)
 
 
-def summarize(outcomes: list[Outcome]) -> dict[str, float]:
+def summarize(outcomes: Sequence[Outcome]) -> dict[str, float]:
     """The means `return` (with `return_std`) and `length`, and `success` and `success_last` if reported."""
     if not outcomes:
         return {}

@@ -14,6 +14,7 @@ class RunningNormalizer(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
+        self.clip: float | None = None
         self.register_buffer("count", torch.zeros((), dtype=torch.long))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.zeros(size))
@@ -32,7 +33,8 @@ class RunningNormalizer(nn.Module):
         self.std.copy_(std.where(std > 1e-6 * (1 + self.mean.abs()), 1.0))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std
+        standardized = (x - self.mean) / self.std
+        return standardized if self.clip is None else standardized.clamp(-self.clip, self.clip)
 
 
 class RewardScaler(nn.Module):

@@ -107,7 +107,8 @@ class OfflineTraining(Training):
 
     def evaluate(self) -> tuple[dict[str, float], float | None]:
         validation = self.policy.validate()
-        return validation, -validation["loss"] if "loss" in validation else None
+        error = validation.get("loss", validation.get("action_error"))
+        return validation, None if error is None else -error
 
     def counts(self) -> dict[str, Any]:
         return {"env_steps": 0, "updates": self.updates, "validation": self.policy.validate()}

@@ -1,0 +1,1 @@
+"""Behaviour cloning with action chunks."""

@@ -1,0 +1,56 @@
+"""The options of `BCPolicy` and of the recipe `bc`. Nothing here imports torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tianshou_ext.errors import check_options, require
+from tianshou_ext.runs.config import OfflineConfig
+
+DEFAULT_CHUNK_SIZE = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class BCConfig:
+    """The clone."""
+
+    chunk_size: int | None = None
+    """Actions predicted from one observation and played in turn. Default: 2, or 1 for discrete actions."""
+    obs_keys: list[str] | None = None
+    """The parts of a dict observation to use, in order. Default: all, or in a run those that the data has."""
+    position_targets: list[int] | None = None
+    """For each action, the index of the position that it commands, or -1. [] means none. Default: found."""
+    input_noise: float = 1.0
+    """Factor on the noise that is added to observations in training, whose size follows from the data."""
+    bounds_from_data: bool = False
+    """Keep actions within the data's extremes, so that any wider bounds fit. Always so for unbounded ones."""
+    validation: float | None = None
+    """Share of the episodes held out. Default: 0.1 in a run without an environment, and otherwise none."""
+    width: int = 256
+    """Width of the hidden layers."""
+    depth: int = 2
+    """Hidden layers."""
+    lr: float = 1.5e-3
+    """Learning rate."""
+    deterministic_eval: bool = True
+    """Act with the prediction itself instead of a sample around it."""
+
+    def __post_init__(self) -> None:
+        check_options(
+            self,
+            positive=["chunk_size", "width", "depth", "lr"],
+            non_negative=["input_noise"],
+            fraction=["validation"],
+        )
+        require(self.validation != 1, "validation must leave some episodes to train on")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BCRecipe(OfflineConfig):
+    """Clone demonstrations of a task. It needs no environment and no rewards."""
+
+    recipe: Literal["bc"] = "bc"
+    steps: int = 4_000
+    """The budget, in updates."""
+    batch_size: int = 256
+    """Samples in an update."""
+    policy: BCConfig = field(default_factory=BCConfig)

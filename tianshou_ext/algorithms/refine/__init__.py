@@ -1,0 +1,1 @@
+"""Refining a clone by reinforcement learning."""

@@ -1,0 +1,101 @@
+"""The options of `RefinePolicy` and of the recipe `refine`. Nothing here imports torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tianshou_ext.errors import check_options, require
+from tianshou_ext.runs.config import OffPolicyConfig, PretrainConfig, input_run
+
+DEFAULT_GAMMA = 0.99
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefineConfig:
+    """The refiner. Edits and noise are in units of the clone's own error on the demonstrations."""
+
+    assume_success: bool = False
+    """Take every demonstration to end in success, and read no recorded rewards."""
+    gamma: float | None = None
+    """Discount for each step. Default: 1 - 3 / the episode limit in a run, and otherwise 0.99."""
+    noise: float = 0.5
+    """Standard deviation of the exploration noise."""
+    max_edit: float = 2.0
+    """Bound on an edit."""
+    n_step: int = 3
+    """Chunks of rewards in a critic's target, before it bootstraps."""
+    elite: float = 0.3
+    """Share of the online episodes, the best ones, that count as demonstrations."""
+    width: int = 128
+    """Width of the hidden layers of the editor and the critics."""
+    depth: int = 2
+    """Their hidden layers."""
+    actor_lr: float = 3e-4
+    """Learning rate of the editor."""
+    critic_lr: float = 1e-3
+    """Learning rate of the critics."""
+    tau: float = 0.02
+    """Share by which the target critics move at each update."""
+    critic_warmup: int = 1_000
+    """Updates of the critics alone, before the editor's first."""
+    actor_interval: int = 2
+    """Updates of the critics for each one of the editor."""
+    average_tau: float = 0.01
+    """Share by which the editor's average, which acts outside training, moves at each of its updates."""
+    clone_interval: int = 1_875
+    """Updates between rounds of cloning the best episodes back."""
+    clone_updates: int = 300
+    """Updates of the clone in each round. With 0, the clone stays as it is."""
+    clone_noise: float = 0.3
+    """Share of its first input noise that the clone keeps there, as online episodes fill the gaps."""
+    clone_lr: float = 3e-4
+    """Learning rate of the clone."""
+    deterministic_eval: bool = True
+    """Outside training, act without exploration noise."""
+
+    def __post_init__(self) -> None:
+        rates = ["actor_lr", "critic_lr", "clone_lr", "tau", "average_tau"]
+        check_options(
+            self,
+            positive=[
+                "gamma",
+                "max_edit",
+                "n_step",
+                "width",
+                "depth",
+                "actor_interval",
+                "clone_interval",
+                *rates,
+            ],
+            non_negative=["noise", "clone_noise", "critic_warmup", "clone_updates"],
+            fraction=["gamma", "elite", "tau", "average_tau"],
+        )
+        require(self.gamma != 1, "gamma must be below 1, so that returns have bounds")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefineRecipe(OffPolicyConfig, PretrainConfig):
+    """Clone demonstrations of a task, then improve on the clone by RL."""
+
+    recipe: Literal["refine"] = "refine"
+    bc: str | None = field(default=None, metadata=input_run("BCPolicy", "bc", gives_env=True))
+    """The run folder or checkpoint of a clone. Its environment and its data are the defaults."""
+    eval_every: int | None = 10_000
+    """Environment steps between evaluations."""
+    eval_episodes: int = 100
+    """Episodes on which a candidate must beat the clone, at each evaluation during training."""
+    final_episodes: int = 100
+    """Episodes in the evaluations of the final policy and of the clone."""
+    updates_per_decision: float = 0.375
+    """Updates for each environment step."""
+    warmup_steps: int | None = None
+    """Environment steps before the first update. Default: 4,000, or a quarter of a small budget."""
+    warmup_updates: int | None = None  # type: ignore[assignment]
+    """Updates made at once when the warm-up ends. Default: the critics' warm-up."""
+    policy: RefineConfig = field(default_factory=RefineConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not self.prioritized, "refine samples the best episodes itself, so it cannot be prioritized")
+        require(
+            self.eval_episodes >= 2, "the gate needs eval_episodes of 2 or more to tell a gain from chance"
+        )

@@ -1,0 +1,69 @@
+"""Whether a candidate may replace the policy that a run would hand back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import t as student_t
+
+from tianshou_ext.envs.monitor import Outcome
+
+SIGNIFICANCE = 0.05
+
+
+def measures(outcomes: Sequence[Outcome], gamma: float) -> np.ndarray:
+    """[3, episodes], in order of importance: success at the last step, the return, and how soon it came."""
+    columns = [
+        (bool(one.success_last), one.total_reward, one.total_reward * gamma**one.length) for one in outcomes
+    ]
+    return np.array(columns, float).T
+
+
+def is_gain(differences: np.ndarray) -> bool:
+    """Whether paired differences are above 0 by more than chance: a one-sided t-test."""
+    count = len(differences)
+    if count < 2:
+        return False
+    standard_error = differences.std(ddof=1) / np.sqrt(count)
+    return bool(differences.mean() > student_t.ppf(1 - SIGNIFICANCE, count - 1) * standard_error)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The episodes of the clone and of the incumbent, at first the same, on the starts of `seed`."""
+
+    seed: int | None = None
+    clone: Sequence[Outcome] = ()
+    incumbent: Sequence[Outcome] = ()
+
+    def rules_out(self, candidate: Sequence[Outcome], gamma: float) -> bool:
+        """Whether a candidate may stop: it is clearly behind, or after 40% of the starts, behind at all."""
+        if not candidate:
+            return False
+        lags = measures(self.incumbent[: len(candidate)], gamma) - measures(candidate, gamma)
+        if len(candidate) >= 0.4 * len(self.incumbent):
+            return tuple(lags.mean(1)) > (0, 0, 0)
+        return is_gain(lags[0]) or (lags[0].mean() >= 0 and is_gain(lags[1]))
+
+    def admits(self, candidate: Sequence[Outcome], gamma: float) -> bool:
+        """Whether `candidate` beats the clone by more than chance would give, and the incumbent too.
+
+        Against the clone, neither success nor the return may be lower, and one measure must be significantly
+        higher. Against the incumbent, the first measure that differs decides.
+        """
+        ours, clone, incumbent = (measures(one, gamma) for one in (candidate, self.clone, self.incumbent))
+        gains = ours - clone
+        beats_clone = (gains[:2].mean(1) >= 0).all() and any(map(is_gain, gains))
+        return bool(beats_clone and tuple(ours.mean(1)) >= tuple(incumbent.mean(1)))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "seed": self.seed,
+            "clone": list(map(list, self.clone)),
+            "incumbent": list(map(list, self.incumbent)),
+        }
+
+    @classmethod
+    def from_state(cls, seed: int | None, clone: list[list], incumbent: list[list]) -> Self:
+        return cls(seed, [Outcome(*one) for one in clone], [Outcome(*one) for one in incumbent])

@@ -1,0 +1,106 @@
+"""The recipe `refine`."""
+
+from dataclasses import asdict, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineRecipe
+from tianshou_ext.algorithms.refine.demonstrations import require_rewards
+from tianshou_ext.algorithms.refine.policy import RefinePolicy
+from tianshou_ext.algorithms.refine.report import comparison, describe_demonstrations, warn_about_rewards
+from tianshou_ext.core.policy import require_box
+from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.envs.make import limited
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.runs.config import DataConfig
+from tianshou_ext.runs.evaluation import Evaluator
+from tianshou_ext.runs.folder import RunFolder, checkpoint_of
+from tianshou_ext.runs.setup import Setup, replay_buffer
+from tianshou_ext.runs.task import Task, read_data
+
+WARMUP_STEPS = 4_000
+MEASURES = ("success", "success_last", "return", "return_std", "length")
+
+
+def check(config: RefineRecipe, task: Task) -> None:
+    """What `build` would refuse, before the clone is trained."""
+    require_box(task.env.action_space)
+    if config.data:
+        require_rewards(task.data, config.policy.assume_success)
+
+
+def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
+    options = config.policy
+    gamma = options.gamma or task.discount(lookaheads=3, low=0.9, high=0.999) or DEFAULT_GAMMA
+    return replace(
+        config,
+        warmup_steps=min(WARMUP_STEPS, config.steps // 4)
+        if config.warmup_steps is None
+        else config.warmup_steps,
+        warmup_updates=options.critic_warmup if config.warmup_updates is None else config.warmup_updates,
+        policy=replace(options, gamma=gamma),
+    )
+
+
+def build(config: RefineRecipe, task: Task) -> Setup:
+    clone = task.load("bc")
+    data = task.data if config.data else _data_of_clone(task.runs["bc"], config)
+    options = asdict(config.policy) | task.networks
+    policy = RefinePolicy(clone=clone, demonstrations=data, device=config.device, **options)
+    policy.close_gate()
+
+    def finish(result: dict[str, Any], evaluator: Evaluator, seed: int) -> dict[str, Any]:
+        if policy.incumbent_updates:
+            cloned = evaluator(config.final_episodes, seed, policy=clone)
+        else:
+            cloned = {name: result[name] for name in MEASURES if name in result}
+        demonstrated = describe_demonstrations(data, config.policy.assume_success)
+        return {
+            "incumbent_updates": int(policy.incumbent_updates),
+            "clone": cloned,
+            "demonstrations": demonstrated,
+        }
+
+    def summary(result: dict[str, Any]) -> list[str]:
+        return comparison(result) + clone.notes()
+
+    return Setup(
+        policy,
+        replay_buffer(config),
+        evaluate=partial(_evaluate, policy),
+        wrap_training_env=limited,
+        finish=finish,
+        summary=summary,
+    )
+
+
+def _evaluate(policy: RefinePolicy, evaluator: Evaluator, episodes: int, seed: int) -> dict[str, float]:
+    """The gate. The first time, the clone plays too, which shows what the environment pays."""
+    steps: list[tuple[np.ndarray, np.ndarray]] = []
+    measures = policy.challenge(
+        evaluator, episodes, seed, lambda _, step: steps.append((step.rew, step.terminated))
+    )
+    if steps:
+        paid, terminated = map(np.concatenate, zip(*steps, strict=True))
+        warn_about_rewards(paid, bool(terminated.any()), policy.demonstrations)
+    return measures
+
+
+def _data_of_clone(path: str, config: RefineRecipe) -> Episodes:
+    """The demonstrations that the clone's run read, in the way that it read them."""
+    names = [field.name for field in fields(DataConfig)]
+    require(
+        all(getattr(config, name) == getattr(DataConfig(), name) for name in names),
+        "the options for reading data need --data",
+    )
+    folder = RunFolder(checkpoint_of(path).parent)
+    saved = folder.read(folder.config) if folder.config.is_file() else {}
+    require(saved.get("data"), f"{path} does not say what its demonstrations are: pass them as --data")
+    try:
+        return read_data(DataConfig(**{name: saved[name] for name in names if name in saved}))
+    except InputError as error:
+        raise InputError(
+            f"cannot read the demonstrations of {path}, so pass them as --data: {error}"
+        ) from None

@@ -1,0 +1,82 @@
+"""What a `refine` run tells its user: warnings about the rewards, and the result beside the clone."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tianshou_ext.algorithms.refine.experience import Trajectory
+from tianshou_ext.data.episodes import Episodes
+
+COLUMNS = {"success": "success", "success_last": "at the end", "return": "return", "length": "length"}
+TOLERANCE = 0.05  # of the recorded rewards' range: how far a paid reward may be from a recorded one
+
+
+def warn_about_rewards(paid: np.ndarray, terminated: bool, demonstrations: list[Trajectory]) -> None:
+    """`paid` are the rewards of every step of the clone's episodes, and `terminated` whether any did."""
+    paid = np.unique(paid)
+    recorded = np.unique(np.concatenate([[] if one.rew is None else one.rew for one in demonstrations]))
+    tolerance = TOLERANCE * (np.ptp(recorded) or abs(recorded[0]) or 1) if len(recorded) else 0
+    is_paid = _distances(recorded, paid) <= tolerance
+    earns_nothing = len(paid) == 1 and not (terminated and paid[0])  # or when an episode ends is the reward
+    if len(recorded) == 1 and (recorded[0] == 0 or paid[-1] > recorded[0] + tolerance):
+        warnings.warn(
+            f"the demonstrations never earn a reward: every step records {recorded[0]:g}. If they succeed "
+            "all the same, say so with --policy.assume_success true",
+            stacklevel=2,
+        )
+    elif earns_nothing and (not len(recorded) or (is_paid.any() and recorded[-1] > paid[0] + tolerance)):
+        warnings.warn(
+            f"the clone never earned a reward: every step paid {paid[0]:g}, so RL has little to go "
+            "on. Check that the demonstrations start as the environment does, record more of them, or pay "
+            "for part of the task",
+            stacklevel=2,
+        )
+    elif len(recorded) and is_paid.mean() <= 0.5:
+        warnings.warn(
+            f"the environment never seems to pay the recorded rewards: they run from {recorded[0]:g} to "
+            f"{recorded[-1]:g}, and it paid the clone {paid[0]:g} to {paid[-1]:g}. Use the environment that "
+            "they were recorded in, or leave them out with --policy.assume_success true",
+            stacklevel=2,
+        )
+
+
+def _distances(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """From each of `values` to the nearest of `ordered`."""
+    above = np.searchsorted(ordered, values).clip(max=len(ordered) - 1)
+    return np.minimum(abs(ordered[above] - values), abs(ordered[(above - 1).clip(min=0)] - values))
+
+
+def describe_demonstrations(data: Episodes, assume_success: bool) -> dict[str, float]:
+    """Recordings carry no success flag, so success is known only where it was declared."""
+    measures = {"episodes": len(data), "length": float(np.mean([one.n_steps for one in data]))}
+    if assume_success:
+        return measures | {"success": 1.0, "success_last": 1.0}
+    returns = [np.sum(np.asarray(one.rew), dtype=float) for one in data]
+    return measures | {"return": float(np.mean(returns)), "return_std": float(np.std(returns))}
+
+
+def comparison(result: dict[str, Any]) -> list[str]:
+    """A line on the outcome, and a table of the demonstrations, the clone and the final policy."""
+    spent = f"{result['env_steps']:,} steps (and {result['eval_steps']:,} to evaluate)"
+    if result["incumbent_updates"]:
+        outcome = (
+            f"return {result['return']:.4g} after {spent}, from the clone's {result['clone']['return']:.4g}"
+        )
+    else:
+        outcome = f"the clone is kept, as nothing beat its return of {result['return']:.4g} in {spent}"
+    shown = [name for name in COLUMNS if name in result]
+    lines = [outcome, f"{'':16}" + "".join(f"{COLUMNS[name]:>12}" for name in shown)]
+    for label, row in {
+        "demonstrations": result["demonstrations"],
+        "clone": result["clone"],
+        "result": result,
+    }.items():
+        lines.append(f"{label:16}" + "".join(f"{_cell(name, row):>12}" for name in shown))
+    return lines
+
+
+def _cell(name: str, row: dict[str, float]) -> str:
+    if name not in row:
+        return "-"
+    return format(row[name], {"return": ".4g", "length": ".0f"}.get(name, ".2f"))

@@ -1,0 +1,75 @@
+"""Policies that choose several actions at once, and the protocol by which a clone is refined."""
+
+import math
+from typing import Any, Protocol, runtime_checkable
+
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch
+from torch import Tensor, nn
+
+from tianshou_ext.core.policy import Learner, require_finite
+from tianshou_ext.nn.actions import ActionNormalizer
+from tianshou_ext.nn.observations import ObservationPreprocessor
+
+
+@runtime_checkable
+class Clone(Protocol):
+    """A policy fitted to demonstrations: `network(features(observations(obs)))` is its next chunk."""
+
+    chunk_size: int
+    observation_space: gym.Space
+    action_space: gym.spaces.Box
+    bounds_from_data: bool
+    observations: ObservationPreprocessor
+    actions: ActionNormalizer
+    features: Any
+    network: nn.Module
+    input_noise: Tensor  # the standard deviation of the noise on each feature in training
+    action_variance: Tensor  # its mean squared error there, for each dimension of a normalised action
+    n_updates: Tensor
+
+    def chunk_action(self, obs: Tensor, planned: Tensor) -> Tensor: ...
+
+    def constructor_spec(self) -> dict[str, Any]: ...
+
+
+class ChunkedLearner(Learner):
+    """Plans `chunk_size` actions from one observation, and plays them in turn before it plans again.
+
+    The running chunk is in the collector's `state`, so a step of the policy is a step of the environment.
+    """
+
+    chunk_size: int
+
+    def plan(self, obs: Tensor, deterministic: bool) -> Tensor:
+        """Chunks [N, H, A] for observations [N, O] from `observations.flatten`."""
+        raise NotImplementedError
+
+    def chunk_action(self, obs: Tensor, planned: Tensor) -> Tensor:
+        """The actions before `map_action`, for one step [N, A] of the chunks and that step's observations."""
+        raise NotImplementedError
+
+    def select_action(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch]:
+        flat = self.eval().observations.flatten(obs)
+        if state is None:
+            state = Batch({name: zeros.repeat(len(flat), 0) for name, zeros in self.initial_state().items()})
+        step, chunk = state.step, self.tensor(state.chunk.copy())
+        if starts := np.flatnonzero(step == 0).tolist():
+            chunk[starts] = self.plan(flat[starts], deterministic)
+            require_finite(chunk)
+        act = self.chunk_action(flat, chunk[torch.arange(len(flat)), torch.as_tensor(step)])
+        return act, Batch(step=(step + 1) % self.chunk_size, chunk=chunk.cpu().numpy())
+
+    def initial_state(self) -> dict[str, np.ndarray]:
+        chunk = np.zeros((1, self.chunk_size, math.prod(self.action_space.shape)), np.float32)
+        return {"step": np.zeros(1, np.int64), "chunk": chunk}
+
+    def traced_step(
+        self, obs: dict[str, Tensor], state: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        flat, step = self.observations.flatten(obs), state["step"]
+        chunk = state["chunk"].where(step > 0, self.plan(flat, deterministic=True))
+        act = self.chunk_action(flat, chunk.index_select(1, step)[:, 0])
+        return self.traced_map_action(act), {"step": (step + 1) % self.chunk_size, "chunk": chunk}

@@ -1,0 +1,52 @@
+"""Standardising the observations of a few demonstrations, so that a network does not fit their noise."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tianshou_ext.nn.normalizers import RunningNormalizer
+
+# Independent samples change by √2 standard deviations from one step to the next, and a signal by far less.
+WHITE_NOISE = 1.2
+MOST_STEPS = 2.0  # of input noise
+GAP_SAMPLES = 201
+
+
+def fit_scales(numbers: Tensor, lengths: np.ndarray, normalizer: RunningNormalizer) -> None:
+    """Fit `normalizer` to `numbers` [N, O], which are episodes of `lengths` rows.
+
+    A column that is constant or white noise, such as an object that nobody touched, is divided by at least
+    the median standard deviation. Its own would make its noise as large as any signal.
+    """
+    normalizer.update(numbers)
+    std = normalizer.variance.sqrt()
+    constant = normalizer.std != std  # it leaves those unscaled
+    if not constant.all():
+        floored = std.clamp(min=std[~constant].quantile(0.5))
+        is_noise = constant | (_step_std(numbers, lengths) > WHITE_NOISE * std)
+        normalizer.std.copy_(floored.where(is_noise, std))
+
+
+def input_noise(standardized: Tensor, lengths: np.ndarray) -> Tensor:
+    """The standard deviation [O] of the noise to train with, for episodes of `lengths` rows.
+
+    It is each column's change in one step, times min(2r, √r, 2). Here r is the median distance from a row to
+    the nearest one of another episode, as a share of a step's length. So a few demonstrations are widened,
+    while many that cover the task stay sharp.
+    """
+    step_std = _step_std(standardized, lengths)
+    sums = torch.stack([one.sum(0) for one in standardized.split(lengths.tolist())]).cpu().numpy()
+    copies = np.unique(sums, axis=0, return_inverse=True)[1].ravel()  # exact copies count as one episode
+    episode = torch.as_tensor(copies.repeat(lengths), device=standardized.device)
+    rows = torch.linspace(0, len(standardized) - 1, min(GAP_SAMPLES, len(standardized))).long().tolist()
+    gaps = [
+        (standardized - standardized[row]).norm(dim=1).masked_fill(episode == episode[row], torch.inf).min()
+        for row in rows
+    ]
+    gap = (torch.stack(gaps).median() / step_std.norm()).nan_to_num()
+    return step_std * torch.minimum(2 * gap, gap.sqrt()).clamp(max=MOST_STEPS)
+
+
+def _step_std(rows: Tensor, lengths: np.ndarray) -> Tensor:
+    steps = torch.cat([episode.diff(dim=0) for episode in rows.split(lengths.tolist())])
+    return steps.std(0, correction=0) if len(steps) else rows.new_zeros(rows.shape[1])
