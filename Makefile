@@ -36,8 +36,8 @@ bench: install
 	$(BIN)/python -m benchmarks.report
 
 results: install
-	$(PIP) --editable '.[robotics,control,arm]'
-	$(BIN)/python -m benchmarks.learning_runs
+	$(PIP) --editable '.[robotics,control,arm]' gym-pusht 'pymunk<7'
+	$(BIN)/python -m benchmarks.learning_runs $(if $(RECORDINGS),--recordings '$(RECORDINGS)')
 	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.pictures

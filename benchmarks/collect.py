@@ -43,9 +43,14 @@ def numbers(result: dict, prefix: str = "") -> dict[str, float]:
 
 
 def measures(run: str, folder: Path) -> dict[str, float]:
+    if run == "cloning/fetch-demos":  # a reward of 0 is a success
+        return {"success": np.mean([episode.rew[-1] == 0 for episode in load_episodes(folder / "data.npz")])}
     if run.endswith("-demos"):
         return {"success": np.mean([episode.terminated for episode in load_episodes(folder / "data.npz")])}
-    found, group = numbers(json.loads((folder / "result.json").read_text())), run.split("/")[0]
+    result, group = json.loads((folder / "result.json").read_text()), run.split("/")[0]
+    found = numbers(result)
+    if run.endswith("-refine"):
+        found |= numbers(result["clone"], "clone_") | numbers(result["demonstrations"], "demonstrations_")
     if group in TRANSFERS and (folder / "policy.pt").exists():
         env, arguments, episodes = TRANSFERS[group]
         found |= numbers(evaluate(folder, env=env, env_kwargs=arguments, episodes=episodes), "transfer_")
@@ -71,7 +76,7 @@ def main() -> None:
         name, _, number = out.relative_to(ROOT).as_posix().rpartition("-")
         seed = int(number)
         run = name.removesuffix("-short")  # the same method on a smaller budget
-        folder = out / "policy" if run == "maze/demo" else out
+        folder = out / "policy" if (out / "policy").is_dir() else out
         if not (folder / ("data.npz" if run.endswith("-demos") else "result.json")).exists():
             continue
         if not (kept := folder / "measures.json").exists():  # some take a while

@@ -1,6 +1,8 @@
 """Every learning run behind the docs. Finished runs are skipped, and others resume.
 
-python -m benchmarks.learning_runs [--workers N] [PATTERN ...]      such as 'maze/*' or 'control/cup-0'
+python -m benchmarks.learning_runs [--workers N] [--recordings DIR] [PATTERN ...]
+
+A pattern is such as 'maze/*' or 'control/cup-0'. DIR holds the files that docs/cloning.md lists.
 """
 
 import argparse
@@ -42,12 +44,49 @@ PRECISE = (
     "--policy.beta 1e-5 --policy.skill_size 64 --policy.width 256 --policy.decoder_depth 1 "
     "--policy.prior_depth 1 --policy.norm none --policy.normalize_obs false"
 )
+KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'"
+# Tasks with demonstrations of their own: the environment and the data, and the budget.
+DEMONSTRATED = {
+    "pusht": ("--env examples.pusht:make --data {recordings}/pusht_human_sparse80.npz", 100_000),
+    "door": ("--env AdroitHandDoorSparse-v1 --data {recordings}/adroit_door_human.npz", 100_000),
+    "kitchen": (
+        f"--env FrankaKitchen-v1 --env-kwargs {KITCHEN} --data {{recordings}}/kitchen_complete_human.npz",
+        50_000,
+    ),
+    "fetch": ("--env FetchPickAndPlace-v4 --data {dir}/fetch-demos-{seed}/data.npz", 50_000),
+    **{
+        task: (
+            f"--env examples.robot_arm:make --env-kwargs 'task: {task}' "
+            f"--data {ROOT}/arm/{task}-demos-{{seed}}/data.npz",
+            100_000,
+        )
+        for task in ARMS
+    },
+    "pendulum": ("--env Pendulum-v1 --data {recordings}/sb_expert_pendulum.npz", 20_000),
+}
+CARTPOLE = "--env CartPole-v1 --data {recordings}/imitation_cartpole.npz"
+# `refine` scores its clone on its own final starts, so the clone's run need not.
+UNSCORED = "--pretrain 'final_episodes: 1'"
+
+
+def refine(task: str) -> str:
+    if task == "fetch":
+        return "tianshou_ext demo --task arm"
+    inputs, steps = DEMONSTRATED[task]
+    return f"{TRAIN} refine {inputs} --steps {steps} {UNSCORED}"
+
+
+def skill_sac(task: str) -> str:
+    inputs, steps = DEMONSTRATED[task]
+    return f"{TRAIN} skill-sac {inputs} --steps {steps} --eval-every {steps} --final-episodes 100 {UNSCORED}"
+
 
 # In each stage, by name: the seeds and the command. {dir} is the folder of the name's group.
 # A stage reads what earlier ones wrote.
 STAGES = [
     {
         "maze/trips": (range(5), "benchmarks.maze_trips"),
+        "cloning/fetch-demos": (range(3), "benchmarks.fetch_demos"),
         "pixels/trips": (range(1), "benchmarks.dot"),
         **{f"arm/{task}-demos": (range(3), f"examples.robot_arm {task}") for task in ARMS},
     },
@@ -71,6 +110,17 @@ STAGES = [
         ),
     },
     {
+        **{f"cloning/{task}-refine": (range(3), refine(task)) for task in DEMONSTRATED},
+        **{
+            f"cloning/{task}-plain": (range(3), f"benchmarks.plain_clone {inputs}")
+            for task, (inputs, _) in (DEMONSTRATED | {"cartpole": (CARTPOLE, 0)}).items()
+        },
+        **{
+            f"cloning/{task}-skill-sac": (range(1), skill_sac(task))
+            for task in DEMONSTRATED
+            if task not in ARMS
+        },
+        "cloning/cartpole-bc": (range(3), f"{TRAIN} bc {CARTPOLE} --final-episodes 100"),
         "maze/skill-tdmpc-icvf": (range(5), f"{TRAIN} skill-tdmpc {SHAPED}"),
         "maze/discounted-negative": (range(5), f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
         "maze/discounted-positive": (
@@ -137,15 +187,18 @@ STAGES = [
 ]
 
 
-def run(name: str, seed: int, command: str) -> None:
+def run(name: str, seed: int, command: str, recordings: str | None) -> None:
     out = ROOT / f"{name}-{seed}"
     if any((out / last).exists() for last in ("result.json", "data.npz", "demo.png")):
         return
     if (group := name.split("/")[0]) in ("pendulum", "g1") and not os.environ.get(f"{group.upper()}_DATA"):
         print(f"{out}: skipped, as {group.upper()}_DATA is not set")
         return
+    if "{recordings}" in command and not recordings:
+        print(f"{out}: skipped, as --recordings is not given")
+        return
     arguments = [
-        *shlex.split(command.format(dir=out.parent, seed=seed)),
+        *shlex.split(command.format(dir=out.parent, seed=seed, recordings=shlex.quote(recordings or ""))),
         "--seed",
         str(seed),
         "--out",
@@ -162,11 +215,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--recordings", metavar="DIR")
     args = parser.parse_args()
     for stage in STAGES:
         with ThreadPoolExecutor(args.workers) as pool:
             jobs = [
-                pool.submit(run, name, seed, command)
+                pool.submit(run, name, seed, command, args.recordings)
                 for name, (seeds, command) in stage.items()
                 for seed in seeds
                 if any(fnmatch(f"{name}-{seed}", pattern) for pattern in args.patterns)

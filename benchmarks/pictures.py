@@ -6,9 +6,12 @@ import gymnasium as gym
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imread
+from PIL import Image, ImageDraw
 
 from benchmarks.learning_runs import ROOT
+from examples import pusht
 from tianshou_ext import Agent, SubtaskEnv, load
+from tianshou_ext.runs.config import RunConfig
 
 
 def draw_discoveries(out: str) -> None:
@@ -40,9 +43,36 @@ def draw_paths(out: str) -> None:
     figure.savefig(out, dpi=100)
 
 
+def film_pusht(out: str, episodes: int = 3, stride: int = 3) -> None:
+    """The clone beside the refined policy, on the run's first final starts, until the refined one is done."""
+    run, env, frames = ROOT / "cloning/pusht-refine-0", pusht.make(render_mode="rgb_array"), []
+    agents = {"clone": Agent.load(run / "bc"), "refined": Agent.load(run)}
+    for episode in range(episodes):
+        films = []
+        for title, agent in agents.items():
+            agent.reset()
+            obs, film, step, done = env.reset(seed=RunConfig().final_seed + episode)[0], [], 0, False
+            while not done:
+                obs, _, terminated, truncated, _ = env.step(agent.act(obs))
+                step, done = step + 1, terminated or truncated
+                if step % stride == 0 or done:
+                    film.append(Image.fromarray(env.render()).resize((260, 260)))
+                    ImageDraw.Draw(film[-1]).text(
+                        (12, 8), title + ": done" * terminated, "black", font_size=17
+                    )
+            films.append(film)
+        for t in range(len(films[1]) + 10):
+            frames.append(
+                Image.fromarray(np.hstack([film[min(t, len(film) - 1)] for film in films])).quantize(24)
+            )
+    frames[0].save(out, save_all=True, append_images=frames[1:], duration=80, loop=0, optimize=True)
+
+
 def main() -> None:
     shutil.copy(ROOT / "maze/demo-0/demo.png", "docs/demo.png")
     draw_discoveries("docs/objects.png")
+    if (ROOT / "cloning/pusht-refine-0").exists():
+        film_pusht("docs/pusht.gif")
     draw_paths("docs/compositional.png")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.cloning_report import cloning_tables, draw_cloning_curves
 from benchmarks.learning_runs import ARMS
 from benchmarks.results import (
     Table,
@@ -238,14 +239,15 @@ def draw_maze_curves(out: Path) -> None:
 def main() -> None:
     made = skill_tables() | object_tables() | compositional_tables() | gps_tables()
 
-    made |= data_tables() | {"speed": speed_table()}
+    made |= cloning_tables() | data_tables() | {"speed": speed_table()}
 
     def rewritten(block: re.Match) -> str:
         return f"<!-- table: {block[1]} -->\n{markdown(made[block[1]])}\n<!-- end -->"
 
-    for page in Path("docs").glob("*.md"):
+    for page in (Path("README.md"), *Path("docs").glob("*.md")):
         text = page.read_text(encoding="utf-8")
         page.write_text(re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", rewritten, text, flags=re.S), "utf-8")
+    draw_cloning_curves("docs/cloning.png")
     draw_maze_curves(Path("docs/maze.png"))
     hunter = {name: f"hunter/{recipe}" for name, recipe in PPO_METHODS.items()}
     draw_returns("docs/hunter.png", hunter, "return on the training task")
