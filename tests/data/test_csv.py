@@ -47,6 +47,7 @@ HABITS = {
     "spaces": lambda text: text.replace(",", ", "),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "blank lines": lambda text: text.replace("\n", "\n\n"),
+    "a Markdown fence": lambda text: f"```csv\n{text}```\n",
     "a title": lambda text: "Observations, 3 May\n\n" + text,
     "carriage returns": lambda text: text.replace("\n", "\r\n"),
     "a byte-order mark": lambda text: "\ufeff" + text,
@@ -90,6 +91,21 @@ def test_other_ways_to_write_it(load, text, keys):
 def test_a_row_without_an_action_is_the_final_observation(load, text):
     found = [(one.obs.ravel().tolist(), one.act.ravel().tolist(), one.terminated) for one in load(text)]
     assert found == [([1, 2, 3], [5, 6], True), ([7, 9], [8], False)]
+
+
+@pytest.mark.parametrize("units", ["-,-,-,-,-,", "#,[m],m/s^2,N m,,bool", ',"m","rad/s2",%,,'])
+def test_a_row_of_units_is_skipped_with_a_warning(load, units):
+    text = CLEAN.replace("\n", f"\n{units}\n", 1)
+    with pytest.warns(UserWarning, match="line 2 has no number"):
+        assert plain(load(text)) == plain(EXPECTED)
+    with pytest.raises(InputError, match="line 5 has '#REF!'"):
+        load(text.replace("2.5", "#REF!"))
+
+
+def test_a_first_row_with_any_value_is_not_taken_for_units(load):
+    assert load("episode,obs\nrun1,True\nrun1,False\n")[0].obs.tolist() == [[1], [0]]
+    with pytest.raises(InputError, match="line 2 has 'm'"):
+        load("episode,obs\n0,m\n0,1\n")
 
 
 def test_next_observations_are_not_taken_for_observations(load):

@@ -13,7 +13,13 @@ import pandas as pd
 from tianshou_ext.data.arrays import EMPTY_LINE, EMPTY_ROW, FLAGS, Columns, Recording
 from tianshou_ext.data.episodes import ColumnNames
 from tianshou_ext.data.formats.csv_cells import as_numbers, with_decimal_points
-from tianshou_ext.data.formats.csv_header import VECTOR_ROLES, columns_by_role, find_header, part_names
+from tianshou_ext.data.formats.csv_header import (
+    VECTOR_ROLES,
+    columns_by_role,
+    find_header,
+    is_units_row,
+    part_names,
+)
 from tianshou_ext.data.formats.flat import Holds
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import InputError, require
@@ -34,7 +40,13 @@ class _File:
         require("\0" not in head[0], NOT_UTF8)
         header = find_header(head[:HEADER_LINES], reading.keys)
         self.names, self.separator, self.first_line = header.names, header.separator, header.line + 2
-        self.body = "\n".join(head[header.line + 1 :]).encode()
+        below = head[header.line + 1 :]
+        if below and is_units_row(below[0], header):
+            reading.warnings.append(f"line {self.first_line} has no number, and is skipped as a row of units")
+            below, self.first_line = below[1:], self.first_line + 1
+        self.body = "\n".join(below).encode()
+        if header.line and head[header.line - 1].startswith("```"):  # copied with its Markdown fence
+            self.body = self.body.rstrip().removesuffix(b"```")
 
     @cached_property
     def lines(self) -> list[str]:

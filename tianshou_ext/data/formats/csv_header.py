@@ -12,6 +12,7 @@ from tianshou_ext.errors import InputError, require
 SEPARATORS = ",;\t| "
 VECTOR_ROLES = ("obs", "act", "obs_next")
 OTHER_MEANING = r"next|(?<![a-z])(prev|log_?p|probs?$)"  # as in obs_x_next and action_logprob
+VALUE = r"(?<![a-z^])\d|true|false|nan|inf"  # the digits of m/s2 and m/s^2 are not values
 # Longest first, so that obs_next_0 is not taken for a part of obs.
 STEMS = sorted([*STATE_ALIASES, *(a for role in VECTOR_ROLES for a in ALIASES[role])], key=len)[::-1]
 
@@ -58,6 +59,13 @@ def find_header(lines: list[str], keys: Keys) -> Header:
     for name, count in Counter(filter(None, header.names)).items():
         require(count == 1, f"{count} columns are named {name!r}")
     return header
+
+
+def is_units_row(line: str, header: Header) -> bool:
+    """Whether `line` has a cell for each column and text but no value, as in "s,m/s^2,-"."""
+    cells = next(csv.reader([line.lower()], delimiter=header.separator, skipinitialspace=True), [])
+    has_value = any(re.search(VALUE, cell) for cell in cells)
+    return len(cells) == len(header.names) and any(cells) and not has_value
 
 
 def columns_by_role(names: list[str], keys: Keys) -> dict[str, list[int]]:
