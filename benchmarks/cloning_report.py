@@ -71,18 +71,16 @@ def cloning_tables() -> dict[str, Table]:
 
 
 def draw_cloning_curves(out: str) -> None:
-    """The incumbent at each evaluation, for each seed, from its clone."""
+    """The incumbent at each evaluation, on the gate's starts."""
     figure = Figure(figsize=(11, 2.7), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(PICTURED)), PICTURED, strict=True):
-        row, found = ROWS[task], scores(task)
+        row = ROWS[task]
         column, top = ("return", 4) if row.measure == "return" else ("success", 1)
-        for (_, rows), cloned in zip(
-            curves[curves.run == f"cloning/{task}-refine"].groupby("seed"), found["`bc`"], strict=True
-        ):
-            (refined,) = axes.plot(
-                [0, *rows.env_steps / 1000], [cloned, *rows[column]], color="tab:blue", alpha=0.7
-            )
-        plain = axes.axhline(found["Plain clone"].mean(), color="tab:orange", linestyle="--")
+        for _, rows in curves[curves.run == f"cloning/{task}-refine"].groupby("seed"):
+            (refined,) = axes.plot(rows.env_steps / 1000, rows[column], color="tab:blue", alpha=0.7)
+        plain = axes.axhline(
+            values(f"cloning/{task}-plain", column).mean(), color="tab:orange", linestyle="--"
+        )
         axes.set(
             title=row.title.split(",")[0],
             xlabel="environment steps (thousands)",
@@ -90,5 +88,5 @@ def draw_cloning_curves(out: str) -> None:
         )
         axes.set_ylabel("tasks done" if column == "return" else "success at any step")
         axes.spines[["top", "right"]].set_visible(False)
-    axes.legend([refined, plain], ["refine, each seed", "plain clone"], frameon=False, loc="lower right")
+    axes.legend([refined, plain], ["refine, each seed", "plain clone"], frameon=False, loc="center right")
     figure.savefig(out, dpi=100)
