@@ -73,7 +73,7 @@ def measure() -> Iterator[Row]:
     split = replay(lambda: ext.SubtaskRewards(Noise(), lambda _, action, *__: action[:2]))
     for width, batch in ((64, 128), (256, 256)):
         options = {name: getattr(Noise, name) for name in ("observation_space", "action_space")}
-        options["networks"], job = {"width": width}, f"SAC update, 2 x {width}, batch {batch}"
+        options["width"], job = width, f"SAC update, 2 x {width}, batch {batch}"
         sac = updates(ext.SACPolicy(**options), plain, batch)
         ours = {job: sac, "the same, compiled": updates(ext.SACPolicy(**options, compile=True), plain, batch)}
         peers = {

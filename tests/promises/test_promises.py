@@ -20,6 +20,7 @@ from tests.commands import LINE, run
 from tests.promises.algorithm import GreedyPolicy
 from tests.tasks import Line
 from tianshou_ext import registry
+from tianshou_ext.compat import old_options
 
 HERE = Path(__file__).parent
 OLD = json.loads((HERE / "names.json").read_text("utf-8"))
@@ -56,7 +57,8 @@ def test_every_command_has_its_flags(command, capsys):
 
 @pytest.mark.parametrize("recipe", OLD["options"])
 def test_every_recipe_has_its_options_and_presets(recipe, capsys):
-    assert {f"--{name}" for name in OLD["options"][recipe]} <= flags_of(f"train {recipe}", capsys)
+    old = {f"--{name}" for name in old_options(registry.config_class(recipe))}
+    assert {f"--{name}" for name in OLD["options"][recipe]} <= flags_of(f"train {recipe}", capsys) | old
     assert set(OLD["presets"][recipe]) <= set(registry.presets(recipe))
 
 

@@ -21,8 +21,8 @@ from tests.gps.cases import line_cost
 from tests.sac.cases import new_sac
 from tests.tasks import Line, line_demonstrations
 from tianshou_ext.algorithms.sac import recipe as sac_recipe
+from tianshou_ext.options import flattened
 from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.folder import flattened
 from tianshou_ext.runs.options import merge
 from tianshou_ext.runs.setup import Setup
 
@@ -48,10 +48,10 @@ def test_python_and_the_command_line_make_the_same_run():
 
 
 def test_defaults_then_the_preset_then_the_file_then_options():
-    Path("mine.yaml").write_text("warmup_steps: 7\nseed: 3\npolicy: {entropy: {lr: 0.5}, gamma: 0.1}")
+    Path("mine.yaml").write_text("warmup_steps: 7\nseed: 3\npolicy: {alpha_lr: 0.5, gamma: 0.1}")
     config = merge("sac", {"preset": "sb3", "config": "mine.yaml", "seed": 4, "policy": {"gamma": 0.2}})
     assert (config.eval_episodes, config.batch_size, config.warmup_steps, config.seed) == (10, 256, 7, 4)
-    assert (config.policy.entropy.alpha, config.policy.entropy.lr, config.policy.gamma) == (1.0, 0.5, 0.2)
+    assert (config.policy.alpha, config.policy.alpha_lr, config.policy.gamma) == (1.0, 0.5, 0.2)
     with pytest.raises(FrozenInstanceError):
         config.seed = 5
 
@@ -267,7 +267,7 @@ def test_an_episode_has_its_own_start_whatever_the_policy_does():
         ("sac", {"env": lambda: 3}, "not a Gymnasium environment"),
         ("sac", {"callback": [print]}, "callback must be a function"),
         ("sac", {"init": "ddpg"}, "holds a DDPGPolicy, not a SACPolicy"),
-        ("sac", {"init": "sac", "policy.networks.width": 8}, "other sizes"),
+        ("sac", {"init": "sac", "policy.width": 8}, "other sizes"),
         ("sac", {"init": "nowhere"}, "no such run"),
         ("skill-sac", {}, "needs --skills"),
         ("skill-sac", {"skills": "skills", "pretrain": {"steps": 1}}, "nothing to train"),

@@ -230,7 +230,7 @@ def test_the_papers_settings_train(recipe):
         (f"train ppo {PPO} --policy.tile 5", "not a grid of 5 x 5 tiles"),
         (f"train hiu-sac {LINE}", "info has no 'sub_reward'"),
         (f"train hiu-sac {SPLIT} --policy.n_subtasks 3", "has 2 sub-tasks, not 3"),
-        (f"train sac {LINE} --policy.entropy.target 1", "cannot be reached"),
+        (f"train sac {LINE} --policy.target_entropy 1", "cannot be reached"),
         (f"train mdgps {SPLIT} --n-envs 1", "2 or more"),
         (f"train mdgps {SPLIT}", "steps must be at least 120"),
         (f"train mdgps {SPLIT} --policy.horizon 20", "must be the time limit"),

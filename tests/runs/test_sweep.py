@@ -64,20 +64,20 @@ def test_a_sweep_survives_a_killed_worker_and_equals_its_runs_made_one_by_one(co
 
 
 def test_a_run_that_fails_in_its_process_gives_its_reason(capsys):
-    assert run(f"sweep {SAC} --policy.entropy.target 5 --out sweep") == 2
+    assert run(f"sweep {SAC} --policy.target_entropy 5 --out sweep") == 2
     assert "seed-0 failed: a target entropy of 5.0 cannot be reached" in capsys.readouterr().out
 
 
 def test_one_failure_does_not_stop_the_rest_and_environments_run_on_ray(isolated):
     one = f"{SAC} --n-envs 1"
     done = isolated(
-        f"sweep {one} --ray --env-workers ray --grid policy.entropy.target=5,-1 --workers 2 --out sweep"
+        f"sweep {one} --ray --env-workers ray --grid policy.target_entropy=5,-1 --workers 2 --out sweep"
     )
     assert done.returncode == 2
     assert "target=5/seed-0 failed: a target entropy of 5.0 cannot be reached" in done.stdout, done.stderr
     assert "1 of 2 runs failed" in done.stderr
-    assert run(f"train {one} --policy.entropy.target -1 --out inline") == 0
-    assert same(weights(ext.load("sweep/policy.entropy.target=-1/seed-0")), weights(ext.load("inline")))
+    assert run(f"train {one} --policy.target_entropy -1 --out inline") == 0
+    assert same(weights(ext.load("sweep/policy.target_entropy=-1/seed-0")), weights(ext.load("inline")))
 
 
 def test_a_stopped_sweep_lets_its_runs_save(command):

@@ -10,7 +10,7 @@ from tests.tasks import Line
 
 def actor_critic(name, **fixed):
     def new(kind=Line, **options):
-        return getattr(ext, name)(**spaces_of(kind) | {"networks": {"width": 16}} | fixed | options)
+        return getattr(ext, name)(**spaces_of(kind) | {"width": 16} | fixed | options)
 
     return new
 
@@ -33,10 +33,10 @@ def train_with_subtasks(policy, kind=Line, *args, **kwargs):
     return train.dispatch(object)(policy, partial(with_subtasks, kind), *args, **kwargs)
 
 
-QUICK = {"targets": {"tau": 0.2}, "optimizer": {"critic_lr": 1e-2}}
-ON_CHAIN = {"targets": {"tau": 0.2}, "optimizer": {"actor_lr": 3e-3, "critic_lr": 2e-2}}
+QUICK = {"tau": 0.2, "critic_lr": 1e-2}
+ON_CHAIN = {"tau": 0.2, "actor_lr": 3e-3, "critic_lr": 2e-2}
 HARD = {"q": main_q, "chain_options": ON_CHAIN}
-SOFT = {"q": main_q, "chain_options": ON_CHAIN | {"entropy": {"alpha": 0, "tune": False}}}
+SOFT = {"q": main_q, "chain_options": ON_CHAIN | {"alpha": 0, "tune_alpha": False}}
 
 
 CASES = [

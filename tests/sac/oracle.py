@@ -13,31 +13,32 @@ from tests.oracles import Oracle, layer_norm, linear_schedule, log_density, tens
 
 SHARED = {
     "encoder": None,
-    "normalize": "running",
+    "normalize_obs": True,
+    "normalize_by_warmup": False,
     "reward_scale": 1.0,
     "gamma": 0.99,
     "final_gamma": None,
     "gamma_updates": 100_000,
     "deterministic_eval": True,
-    "networks.width": 128,
-    "networks.depth": 2,
-    "networks.layer_norm": False,
+    "width": 128,
+    "depth": 2,
+    "norm": "none",
     "critics.loss": "mse",
     "critics.min_target": -np.inf,
     "critics.max_target": np.inf,
     "critics.residual": 0.0,
-    "targets.tau": 0.005,
-    "targets.interval": 1,
-    "optimizer.name": "adam",
-    "optimizer.actor_lr": 1e-3,
-    "optimizer.critic_lr": 1e-3,
-    "optimizer.weight_decay": 0.0,
+    "tau": 0.005,
+    "target_interval": 1,
+    "optimizer": "adam",
+    "actor_lr": 1e-3,
+    "critic_lr": 1e-3,
+    "weight_decay": 0.0,
     "penalties.pre_tanh": 0.0,
     "n_subtasks": 0,
     "subtasks.head_depth": 1,
     "subtasks.mixing_penalty": 0.0,
     "subtasks.tau": None,
-    "subtasks.interval": None,
+    "subtasks.target_interval": None,
     "subtasks.acting": -1,
 }
 SAC_DEFAULTS = SHARED | {
@@ -46,13 +47,13 @@ SAC_DEFAULTS = SHARED | {
     "composition": "product",
     "penalties.mean": 0.0,
     "penalties.log_std": 0.0,
-    "entropy.alpha": 0.2,
-    "entropy.tune": True,
-    "entropy.target": None,
-    "entropy.lr": 1e-3,
-    "entropy.min_alpha": 1e-6,
-    "entropy.max_alpha": 500.0,
-    "entropy.action_prior": "uniform",
+    "alpha": 0.2,
+    "tune_alpha": True,
+    "target_entropy": None,
+    "alpha_lr": 1e-3,
+    "min_alpha": 1e-6,
+    "max_alpha": 500.0,
+    "action_prior": "uniform",
 }
 DDPG_DEFAULTS = SHARED | {
     "critics.count": 1,
@@ -89,10 +90,10 @@ class ActorCritic(Oracle):
     # Networks
 
     def activation(self, x):
-        return (layer_norm(x) if self.options.networks.layer_norm else x).relu()
+        return (layer_norm(x) if self.options.norm == "layer" else x).relu()
 
     def network(self, x, name, depth, member=None):
-        return self.mlp(x, name, [self.options.networks.width] * depth, self.activation, member)
+        return self.mlp(x, name, [self.options.width] * depth, self.activation, member)
 
     def features(self, obs, owner):
         x = self.normalize(obs)
@@ -102,7 +103,7 @@ class ActorCritic(Oracle):
         """Each head's outputs [B, size], and the mixer's logits [K, B, A] if there are sub-tasks."""
         o, x = self.options, self.features(obs, actor)
         if not o.n_subtasks:
-            return [self.network(x, f"{actor}.network", o.networks.depth)], None
+            return [self.network(x, f"{actor}.network", o.depth)], None
         trunk = self.activation(self.network(x, f"{actor}.network.0", 0))
         *heads, mixer = (
             self.network(trunk, f"{actor}.network.1", o.subtasks.head_depth, k) for k in self.tasks
@@ -116,7 +117,7 @@ class ActorCritic(Oracle):
         if act is not None:
             x = torch.cat([x, self.normalize(act, "action_standardizer")], -1)
         if task == self.main:
-            return self.network(x, f"{owner}.heads", o.networks.depth, member)[:, 0]
+            return self.network(x, f"{owner}.heads", o.depth, member)[:, 0]
         trunk = self.activation(self.network(x, f"{owner}.trunk", 0, member))
         return self.network(trunk, f"{owner}.heads", o.subtasks.head_depth, member * o.n_subtasks + task)[
             :, 0
@@ -130,25 +131,22 @@ class ActorCritic(Oracle):
     # Learning
 
     def fit(self, loss, network, lr):
-        o = self.options.optimizer
+        o = self.options
         rules = {
             "adam": torch.optim.Adam,
             "amsgrad": partial(torch.optim.Adam, amsgrad=True),
             "rmsprop": torch.optim.RMSprop,
         }
-        self.step(loss, f"{network}.", rules[o.name], lr=lr, weight_decay=o.weight_decay)
+        self.step(loss, f"{network}.", rules[o.optimizer], lr=lr, weight_decay=o.weight_decay)
 
     def fit_normalizers(self, steps):
         """To the warm-up, before the first update."""
-        mode, (obs, act) = (
-            self.options.normalize,
-            (tensor([step[key] for step in steps]) for key in ("obs", "act")),
-        )
-        if mode == "running":
-            self.observe(obs)
-        elif mode == "fixed":
+        obs, act = (tensor([step[key] for step in steps]) for key in ("obs", "act"))
+        if self.options.normalize_by_warmup:
             self.observe(obs, min_std=0.01)
             self.observe(act, "action_standardizer", min_std=0.01)
+        elif self.options.normalize_obs:
+            self.observe(obs)
 
     def outcome(self, step, task):
         """A task's reward, and whether it terminated."""
@@ -184,7 +182,7 @@ class ActorCritic(Oracle):
                 "reward": rew.mean(),
             }
             self.priorities += gap.mean(0) / len(self.tasks)
-        self.fit(sum(one["critic_loss"] for one in stats), "critics", o.optimizer.critic_lr)
+        self.fit(sum(one["critic_loss"] for one in stats), "critics", o.critic_lr)
 
         (actions, mixing), actor_loss = self.actions(obs), 0
         values = [self.soft_value(obs, actions[task], task) for task in self.tasks]
@@ -193,7 +191,7 @@ class ActorCritic(Oracle):
             actor_loss += -values[task].mean() + self.penalty(actions[task], task)
         if o.n_subtasks:
             actor_loss += o.subtasks.mixing_penalty * ((mixing - 1 / o.n_subtasks) ** 2).mean() / 2
-        self.fit(actor_loss, "actor", o.optimizer.actor_lr)
+        self.fit(actor_loss, "actor", o.actor_lr)
         self.after_actor(obs, actions, values, stats)
 
         self.state["n_updates"] += 1
@@ -205,8 +203,8 @@ class ActorCritic(Oracle):
         return of_task(self.options.penalties.pre_tanh, task) * action.pre_tanh.square().sum(1).mean()
 
     def update_targets(self):
-        o, shared = self.options, (self.options.targets.tau, self.options.targets.interval)
-        own = o.subtasks.tau or shared[0], o.subtasks.interval or shared[1]
+        o, shared = self.options, (self.options.tau, self.options.target_interval)
+        own = o.subtasks.tau or shared[0], o.subtasks.target_interval or shared[1]
         for online, part, (tau, interval) in [
             ("actor", "", shared),
             *(
@@ -225,7 +223,7 @@ class ActorCritic(Oracle):
         """The actions, and the exploration noise to carry to the next step."""
         if training and self.state["n_updates"] == 0:
             return 2 * torch.rand(len(obs), self.n_actions) - 1, noise
-        if training and self.options.normalize == "running":
+        if training and self.options.normalize_obs and not self.options.normalize_by_warmup:
             self.observe(obs)
         return self.choose(obs, noise, training, self.options.deterministic_eval and not training)
 
@@ -235,7 +233,7 @@ class SAC(ActorCritic):
 
     def __init__(self, policy, **options):
         super().__init__(policy, **options)
-        first = [[of_task(self.options.entropy.alpha, task)] for task in self.tasks]
+        first = [[of_task(self.options.alpha, task)] for task in self.tasks]
         self.state["log_alpha"] = tensor(first).log().requires_grad_()
 
     def actions(self, obs):
@@ -266,7 +264,7 @@ class SAC(ActorCritic):
         return self.state["log_alpha"][task, 0].detach().exp()
 
     def soft_value(self, obs, action, task, critics="critics"):
-        log_prior = -action.act.square().sum(1) / 2 if self.options.entropy.action_prior == "normal" else 0
+        log_prior = -action.act.square().sum(1) / 2 if self.options.action_prior == "normal" else 0
         return self.q(obs, action.act, task, critics).amin(0) - self.alpha(task) * (
             action.log_prob - log_prior
         )
@@ -290,17 +288,17 @@ class SAC(ActorCritic):
         o, alpha_loss = self.options, 0
         for task in self.tasks:
             log_prob = actions[task].log_prob.mean().detach()
-            target = -self.n_actions if o.entropy.target is None else of_task(o.entropy.target, task)
+            target = -self.n_actions if o.target_entropy is None else of_task(o.target_entropy, task)
             alpha_loss -= self.state["log_alpha"][task, 0] * (log_prob + target)
             stats[task] |= {"alpha": self.alpha(task), "entropy": -log_prob}
             if o.value_network:
                 error = self.critic(obs, None, task, 0, "values") - values[task].detach()
                 stats[task]["value_loss"] = error.square().mean() / 2
         if o.value_network:
-            self.fit(sum(one["value_loss"] for one in stats), "values", o.optimizer.critic_lr)
-        if o.entropy.tune:
-            self.step(alpha_loss, "log_alpha", lr=o.entropy.lr)
-            self.clamp("log_alpha", np.log(o.entropy.min_alpha), np.log(o.entropy.max_alpha))
+            self.fit(sum(one["value_loss"] for one in stats), "values", o.critic_lr)
+        if o.tune_alpha:
+            self.step(alpha_loss, "log_alpha", lr=o.alpha_lr)
+            self.clamp("log_alpha", np.log(o.min_alpha), np.log(o.max_alpha))
 
     def choose(self, obs, noise, training, deterministic):
         action = self.actions(obs)[0][self.options.subtasks.acting]

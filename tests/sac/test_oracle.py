@@ -16,7 +16,7 @@ from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case,
 from tests.sac.oracle import DDPG, SAC, grouped
 
 POLICIES = {SAC: (ext.SACPolicy, ext.HIUSACPolicy), DDPG: (ext.DDPGPolicy, ext.HIUDDPGPolicy)}
-SMALL = {"networks.width": 10}
+SMALL = {"width": 10}
 TWO, THREE = {"n_subtasks": 2}, {"n_subtasks": 3}
 
 
@@ -44,34 +44,34 @@ def compare_updates(oracle_kind, options, known):
 
 SHARED_CASES = [
     {},
-    {"normalize": "none"},
-    {"normalize": "fixed"},
+    {"normalize_obs": False},
+    {"normalize_by_warmup": True},
     {"encoder": nn.Linear(4, 5)},
     {"reward_scale": 2.5},
     {"gamma": 0.6},
     {"gamma": 0.6, "final_gamma": 0.9, "gamma_updates": 2},
-    {"networks.depth": 3},
-    {"networks.layer_norm": True},
+    {"depth": 3},
+    {"norm": "layer"},
     {"critics.loss": "huber"},
     {"critics.min_target": 0.2},
     {"critics.max_target": 0.4},
     {"critics.max_target": 0.4, "critics.loss": "huber", "critics.residual": 0.3},
-    {"targets.tau": 0.3},
-    {"targets.tau": 1.0, "targets.interval": 3},
-    {"optimizer.name": "rmsprop"},
-    {"optimizer.critic_lr": 0.02, "optimizer.name": "amsgrad"},
-    {"optimizer.actor_lr": 4e-3},
-    {"optimizer.critic_lr": 4e-3},
-    {"optimizer.weight_decay": 0.1},
+    {"tau": 0.3},
+    {"tau": 1.0, "target_interval": 3},
+    {"optimizer": "rmsprop"},
+    {"critic_lr": 0.02, "optimizer": "amsgrad"},
+    {"actor_lr": 4e-3},
+    {"critic_lr": 4e-3},
+    {"weight_decay": 0.1},
     {"penalties.pre_tanh": 0.3},
     TWO,
     THREE | {"reward_scale": [0.5, 3.0, 1.5, 2.0]},
-    TWO | {"encoder": nn.Linear(4, 5), "networks.layer_norm": True, "subtasks.head_depth": 2},
+    TWO | {"encoder": nn.Linear(4, 5), "norm": "layer", "subtasks.head_depth": 2},
     TWO | {"critics.residual": 0.3},
     TWO | {"penalties.pre_tanh": [0.3, 0.0, 0.8]},
     THREE | {"subtasks.mixing_penalty": 2.0},
-    TWO | {"targets.tau": 0.2, "targets.interval": 2, "subtasks.tau": 0.5},
-    TWO | {"targets.tau": 0.2, "subtasks.interval": 3},
+    TWO | {"tau": 0.2, "target_interval": 2, "subtasks.tau": 0.5},
+    TWO | {"tau": 0.2, "subtasks.target_interval": 3},
 ]
 
 
@@ -79,22 +79,22 @@ SHARED_CASES = [
     *SHARED_CASES,
     {"critics.count": 1},
     {"value_network": True},
-    {"value_network": True, "optimizer.critic_lr": 4e-3, "critics.residual": 0.3},
+    {"value_network": True, "critic_lr": 4e-3, "critics.residual": 0.3},
     {"penalties.mean": 0.4},
     {"penalties.log_std": 0.7},
-    {"entropy.alpha": 0.6},
-    {"entropy.tune": False},
-    {"entropy.tune": False, "entropy.alpha": 0.0},
-    {"entropy.target": 1.9},
-    {"entropy.lr": 0.1},
-    {"entropy.lr": 0.1, "entropy.min_alpha": 0.17},
-    {"entropy.lr": 0.1, "entropy.target": 2.05, "entropy.max_alpha": 0.21},
-    {"entropy.action_prior": "normal"},
+    {"alpha": 0.6},
+    {"tune_alpha": False},
+    {"tune_alpha": False, "alpha": 0.0},
+    {"target_entropy": 1.9},
+    {"alpha_lr": 0.1},
+    {"alpha_lr": 0.1, "min_alpha": 0.17},
+    {"alpha_lr": 0.1, "target_entropy": 2.05, "max_alpha": 0.21},
+    {"action_prior": "normal"},
     TWO | {"composition": "linear"},
     TWO | {"critics.count": 1},
     TWO | {"subtasks.tau": 0.5, "value_network": True},
     TWO | {"penalties.mean": [0.4, 0.0, 0.9], "penalties.log_std": [0.0, 0.7, 0.2]},
-    TWO | {"entropy.alpha": [0.1, 0.9, 0.4], "entropy.target": [1.9, -6.0, 0.5]},
+    TWO | {"alpha": [0.1, 0.9, 0.4], "target_entropy": [1.9, -6.0, 0.5]},
 )
 def test_sac_updates(options):
     check(partial(compare_updates, SAC), options, SMALL)
@@ -111,7 +111,7 @@ def test_the_oracle_knows_every_option_that_has_no_test_of_its_own(kind):
     for name, value in asdict(new_pair(kind, SMALL | TWO, TWO)[0].config).items():
         paths |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
     keys = {"obs_keys", "subtasks.reward_key", "subtasks.terminated_key"}
-    assert paths - kind.defaults.keys() == keys | {"compile", "networks.init"}
+    assert paths - kind.defaults.keys() == keys | {"compile", "weight_init"}
 
 
 def test_subtasks_without_terminations_of_their_own_take_the_environments():
@@ -124,7 +124,7 @@ def test_subtasks_without_terminations_of_their_own_take_the_environments():
 @pytest.mark.parametrize("init", ["torch", "xavier"])
 def test_first_weights(init):
     """Uniform within ±1/√inputs, or for Xavier within ±√(6/(inputs + outputs)) and with no bias."""
-    policy = ext.SACPolicy(observation_space=OBSERVATIONS, action_space=ACTIONS, networks={"init": init})
+    policy = ext.SACPolicy(observation_space=OBSERVATIONS, action_space=ACTIONS, weight_init=init)
     oracle = SAC(policy)
     for network in ("actor.network", "critics.main.heads", "critics_target.main.heads"):
         square = oracle.layers(network)[1]
@@ -161,7 +161,13 @@ def compare_actions(oracle_kind, options, known):
     compare(training=False, count=2)
 
 
-SHARED_ACTING = [{}, {"normalize": "fixed"}, {"deterministic_eval": False}, TWO, TWO | {"subtasks.acting": 0}]
+SHARED_ACTING = [
+    {},
+    {"normalize_by_warmup": True},
+    {"deterministic_eval": False},
+    TWO,
+    TWO | {"subtasks.acting": 0},
+]
 
 
 @each_case(*SHARED_ACTING, TWO | {"composition": "linear"})

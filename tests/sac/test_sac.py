@@ -115,7 +115,7 @@ def test_the_compilers_adam_is_torchs():
     def trained(compiling):
         torch.manual_seed(0)
         np.random.seed(0)
-        policy = train(new_hiu_sac(optimizer={"weight_decay": 0.1}), updates=4)
+        policy = train(new_hiu_sac(weight_decay=0.1), updates=4)
         with mock.patch("torch.compiler.is_compiling", return_value=compiling):
             return weights(train(policy, updates=8))
 
@@ -142,7 +142,7 @@ def test_a_compiled_update_is_one_graph_and_learns_as_the_plain_one(monkeypatch)
 
 
 def test_hard_targets_are_copies_made_by_the_count_of_updates():
-    policy = new_hiu_ddpg(targets={"tau": 1.0, "interval": 8}, subtasks={"interval": 12})
+    policy = new_hiu_ddpg(tau=1.0, target_interval=8, subtasks={"target_interval": 12})
 
     def copied():
         pairs = [
@@ -162,7 +162,7 @@ def test_the_discount_follows_its_schedule():
 
 
 def test_the_residual_gradient_passes_through_both_values():
-    policy, obs = new_ddpg(gamma=0.5, critics={"residual": 1.0}, normalize="none"), torch.randn(2, 6, 2)
+    policy, obs = new_ddpg(gamma=0.5, critics={"residual": 1.0}, normalize_obs=False), torch.randn(2, 6, 2)
     batch = Batch(obs=obs[0], obs_next=obs[1], act=torch.rand(6, 1), rew=np.ones(6), terminated=np.zeros(6))
     q, q_next = (
         policy.critics(obs[0], batch.act[None]),
@@ -175,15 +175,17 @@ def test_the_residual_gradient_passes_through_both_values():
     torch.testing.assert_close([weight.grad for weight in policy.critics.parameters()], list(expected))
 
 
-@pytest.mark.parametrize(("normalize", "rows"), [("running", 20), ("fixed", 12), ("none", 0)])
-def test_a_normaliser_sees_each_training_observation_once_or_the_warm_up_alone(normalize, rows):
-    policy = new_sac(normalize=normalize)
+@pytest.mark.parametrize(
+    ("options", "rows"), [({}, 20), ({"normalize_by_warmup": True}, 12), ({"normalize_obs": False}, 0)]
+)
+def test_a_normaliser_sees_each_training_observation_once_or_the_warm_up_alone(options, rows):
+    policy = new_sac(**options)
     collector = host_training.collector_for(policy, Line)
     collector.collect(n_step=8, random=True)
     host_training.train_off_policy(policy, collector, 12)
     host_training.collector_for(policy, Line).collect(n_step=8)
     assert policy.observations.standardizer.count == rows
-    assert policy.action_standardizer.count == rows * (normalize == "fixed")
+    assert policy.action_standardizer.count == rows * ("normalize_by_warmup" in options)
 
 
 def test_noise_follows_its_recursion_and_anneals():
@@ -237,7 +239,7 @@ def train_on(policy, entries, updates, wrap=False):
         *[
             (
                 new_hiu_sac,
-                {"entropy": {"alpha": [1, 1, 2], "tune": False}, "value_network": v},
+                {"alpha": [1, 1, 2], "tune_alpha": False, "value_network": v},
                 [2.69, 3, 3.38],
             )
             for v in (False, True)
@@ -269,8 +271,9 @@ def test_heads_learn_their_own_tasks_and_the_mixer_takes_from_each(new, tmp_path
 
     policy = new(
         action_space=Plane.action_space,
-        networks={"width": 32},
-        optimizer={"critic_lr": 1e-2, "actor_lr": 3e-3},
+        width=32,
+        critic_lr=1e-2,
+        actor_lr=3e-3,
     )
     before, collector = Evaluator(policy, new_env, 1)(1, seed=0), host_training.collector_for(policy, new_env)
     collector.collect(n_step=400, random=True)
@@ -283,7 +286,7 @@ def test_heads_learn_their_own_tasks_and_the_mixer_takes_from_each(new, tmp_path
 
 
 def test_each_temperature_moves_towards_its_own_target():
-    policy = train(new_hiu_sac(entropy={"alpha": 1.0, "target": [-9, math.log(2) - 1e-3, -9]}))
+    policy = train(new_hiu_sac(alpha=1.0, target_entropy=[-9, math.log(2) - 1e-3, -9]))
     assert policy.log_alpha.sign().flatten().tolist() == [-1, 1, -1]
 
 
@@ -329,10 +332,10 @@ def test_what_a_buffer_could_have_spoiled_needs_the_wrapper(rewards, message):
     [
         ({"n_subtasks": 1}, "2 or more sub-tasks"),
         ({"n_subtasks": None}, "n_subtasks is needed"),
-        ({"entropy": {"target": [0, 0.7, 0]}}, "cannot be reached"),
+        ({"target_entropy": [0, 0.7, 0]}, "cannot be reached"),
         ({"reward_scale": [1, 2]}, "one for each task"),
-        ({"entropy": {"aplha": 1}}, "unknown option 'aplha'"),
-        ({"entropy": 0.1}, "must be a dict"),
+        ({"critics": {"cuont": 1}}, "unknown option 'cuont'"),
+        ({"critics": 1}, "must be a dict"),
         ({"subtasks": {"acting": 2}}, "no sub-task 2"),
         ({"action_space": gym.spaces.Box(-np.inf, np.inf, (1,))}, "must be bounded"),
     ],

@@ -15,7 +15,7 @@ from tianshou.env import BaseVectorEnv
 from torch import Tensor, nn
 
 from tianshou_ext import registry
-from tianshou_ext.compat import keep_old_names
+from tianshou_ext.compat import keep_old_names, renamed
 from tianshou_ext.core.checkpoint import space_to_data, write_checkpoint
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.summary import describe_result
@@ -34,7 +34,7 @@ def configure(kind: type[Config], options: dict[str, Any]) -> Config:
     """
     hints = get_type_hints(kind)
     known, checked = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
-    for name, value in options.items():
+    for name, value in renamed(kind, options).items():
         require(name in known, f"unknown option {name!r}; the options are: {', '.join(known)}")
         if callable(default := known[name].default_factory) and is_dataclass(group := default()):
             require(isinstance(value, dict), f"{name} must be a dict of any of: {', '.join(vars(group))}")

@@ -14,7 +14,8 @@ import pandas as pd
 from scipy.stats import trim_mean
 
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.runs.folder import FREE_OPTIONS, RunFolder, flattened
+from tianshou_ext.options import flattened
+from tianshou_ext.runs.folder import FREE_OPTIONS, RunFolder
 from tianshou_ext.runs.options import input_options
 
 RESAMPLES = 2000

@@ -15,19 +15,12 @@ from filelock import FileLock, Timeout
 
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import UNFINISHED, write_text
-from tianshou_ext.runs.options import default_options, input_options
+from tianshou_ext.options import flattened
+from tianshou_ext.runs.options import default_options, input_options, renamed_in_run
 
 EVENTS_SUFFIX = ".tianshou-ext"
 # The options that may change when a run goes on.
 FREE_OPTIONS = ("progress", "logger", "checkpoint_every", "env_workers", "threads", "device")
-
-
-def flattened(options: dict[str, Any], above: str = "") -> dict[str, Any]:
-    """Nested options under their names on the command line, such as `policy.gamma`."""
-    flat: dict[str, Any] = {}
-    for name, value in options.items():
-        flat |= flattened(value, f"{above}{name}.") if isinstance(value, dict) else {f"{above}{name}": value}
-    return flat
 
 
 class RunFolder:
@@ -198,16 +191,18 @@ class RunFolder:
     def _early_files(self) -> tuple[Path, ...]:
         return self.config, self.progress, self.objects, self.record
 
-    @staticmethod
-    def read(file: Path, *needed: str) -> dict[str, Any]:
-        """One of the run's JSON or YAML files, which must have the entries `needed`."""
+    def read(self, file: Path, *needed: str) -> dict[str, Any]:
+        """One of the run's JSON or YAML files, with the entries `needed`. Options get today's names."""
         try:
             contents = (json.loads if file.suffix == ".json" else yaml.safe_load)(file.read_bytes())
         except (yaml.YAMLError, ValueError):
             contents = None
         sound = isinstance(contents, dict) and contents.keys() >= set(needed)
         require(sound, f"{file} is damaged, or is not the {file.stem} of a run")
-        return contents
+        if file == self.record:
+            held = [name for name in ("asked", "resolved") if isinstance(contents.get(name), dict)]
+            contents |= {name: renamed_in_run(contents[name]) for name in held}
+        return renamed_in_run(contents) if file == self.config else contents
 
     def environment(self) -> tuple[str | None, dict[str, Any]]:
         """The name and arguments of the run's environment, if it had one."""

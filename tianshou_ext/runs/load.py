@@ -14,8 +14,6 @@ from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_detector
 from tianshou_ext.runs.folder import checkpoint_of
 
-RENAMED = {"alpha_min": "min_alpha", "alpha_max": "max_alpha"}  # as some files of version 1 have them
-
 
 def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **networks: nn.Module) -> Any:
     """The policy that `policy.save` wrote to `path`, or the final policy of a run folder.
@@ -93,6 +91,6 @@ def _build(spec: dict[str, Any], networks: dict[str, nn.Module], device: str | t
         **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
         **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
         **{key: networks[key] for key in spec["own_networks"]},
-        **{RENAMED.get(key, key): value for key, value in spec["options"].items()},
+        **spec["options"],
         device=device,
     )

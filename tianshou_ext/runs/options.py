@@ -5,8 +5,9 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import MISSING, asdict, fields, is_dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import fields, is_dataclass
+from inspect import get_annotations
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -15,7 +16,9 @@ import jsonargparse
 import yaml
 
 from tianshou_ext import registry
+from tianshou_ext.compat import by_path, renamed
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.options import defaults_of
 from tianshou_ext.runs.config import input_runs
 
 
@@ -36,7 +39,7 @@ def merge(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str] | N
     parser, merged = _parser(recipe), None
     with _one_line_errors(recipe):
         for layer in (registry.presets(recipe).get(preset or "", {}), from_file, given):
-            merged = parser.parse_object(dict(layer), merged)
+            merged = parser.parse_object(renamed(kind, layer), merged)
     assert merged is not None
     values = merged.as_dict()
     if isinstance(options.get("env_kwargs"), dict):  # these may be any objects, and are passed as they are
@@ -48,11 +51,12 @@ def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
     """The keywords for `train` that a command line gives. Later flags and files replace earlier ones."""
     jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
     parser = _parser(recipe, command_line=True)
+    flags = _joined([*map(_underscored, _with_data_list(flags))])
     with _one_line_errors(recipe):
-        options = parser.parse_args([*map(_underscored, _with_data_list(flags))], defaults=False).as_dict()
-    files = [file for file in options.pop("config", None) or [] if file]  # the flag also takes YAML itself
-    for file in files:
-        _read(file)  # jsonargparse drops the first of a repeated section
+        options = parser.parse_args(_renamed_flags(recipe, flags), defaults=False).as_dict()
+    options.pop("config", None)
+    configs = [flag.removeprefix("--config=") for flag in flags if flag.startswith("--config=")]
+    files = list(filter(_is_file, configs))  # the flag also takes YAML itself
     if options.get("preset"):
         _check_preset(recipe, options["preset"], files)
     options.pop("recipe", None)  # the parser has checked that it is this one
@@ -60,12 +64,29 @@ def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
 
 
 def default_options(recipe: Any) -> dict[str, Any]:
-    """Those of a recipe, as nested dicts. Any other name has none."""
-    defaults = {}
-    for field in fields(registry.config_class(recipe)) if recipe in list(registry.recipes()) else ():
-        value = field.default if field.default_factory is MISSING else field.default_factory()
-        defaults[field.name] = asdict(value) if is_dataclass(value) else value  # type: ignore[arg-type]
-    return defaults
+    """Those of a run whose files name `recipe`, as nested dicts."""
+    if recipe in list(registry.recipes()):
+        return defaults_of(registry.config_class(recipe))
+    kind = _policy_config(recipe)
+    return {"policy": defaults_of(kind)} if kind else {}
+
+
+def renamed_in_run(saved: dict[str, Any]) -> dict[str, Any]:
+    """The options in a run's files, under today's names."""
+    recipe = saved.get("recipe")
+    if recipe in list(registry.recipes()):
+        return renamed(registry.config_class(recipe), saved)
+    kind = _policy_config(recipe) if isinstance(saved.get("policy"), dict) else None
+    return saved | {"policy": renamed(kind, saved["policy"])} if kind else saved
+
+
+def _policy_config(name: Any) -> type | None:
+    """The run of a script gives its policy's class as the recipe. This is the dataclass of its options."""
+    if name not in list(registry.public_names()):
+        return None
+    policy = registry.policy_class(name)
+    kind = getattr(policy, "config_class", get_annotations(policy).get("config"))
+    return kind if isinstance(kind, type) and is_dataclass(kind) else None
 
 
 def input_options() -> list[str]:
@@ -154,6 +175,48 @@ def _instantiate(kind: type, options: dict[str, Any]) -> Any:
     hints = get_type_hints(kind)
     groups = {name: _instantiate(hints[name], options[name]) for name in options if is_dataclass(hints[name])}
     return kind(**options | groups)
+
+
+def _renamed_flags(recipe: str, flags: Sequence[str]) -> list[str]:
+    """Each flag that has an old name, or holds one, becomes a --config with today's names."""
+    kind, current, direct = registry.config_class(recipe), [], dict[str, Any]()
+    for flag in flags:
+        name, equals, text = flag.removeprefix("--").partition("=")
+        holds_options = name == "config" or not by_path(kind, {name: {}})
+        # Reading a file here also finds a repeated section, of which jsonargparse drops the first.
+        value = _read(text) if holds_options and _is_file(text) else _parsed(text)
+        given = value if name == "config" and isinstance(value, dict) else {name: value} if equals else {}
+        given, new = by_path(kind, given), renamed(kind, given)
+        is_current = given.keys() == by_path(kind, new).keys()
+        current.append(flag if is_current else f"--config={yaml.safe_dump(new, default_flow_style=True)}")
+        direct |= {} if name == "config" else given
+    renamed(kind, direct)  # a flag replaces a file's value, but not that of its own other name
+    return current
+
+
+def _is_file(text: str) -> bool:
+    return os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113 (pathlib raises for a long text)
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)  # YAML would take 1e-3 for text
+    with suppress(ValueError, RecursionError, yaml.YAMLError):
+        return yaml.safe_load(text)
+    return text
+
+
+def _joined(flags: Sequence[str]) -> list[str]:
+    """`--name value` as `--name=value`."""
+    joined: list[str] = []
+    for word in flags:
+        last = joined[-1] if joined else ""
+        awaits_value = last.startswith("--") and "=" not in last and not last.startswith("--help")
+        if awaits_value and not word.startswith("--") and word != "-h":
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _with_data_list(flags: Sequence[str]) -> list[str]:

@@ -3,8 +3,8 @@
 An option marked "per task" is one number for all, or a list: one for each sub-task, then the main task's.
 """
 
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from dataclasses import FrozenInstanceError, dataclass, field
+from typing import Any, ClassVar, Literal
 
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.envs.subtasks_keys import REWARD_KEY, TERMINATED_KEY
@@ -12,24 +12,7 @@ from tianshou_ext.errors import check_options, require
 from tianshou_ext.runs.config import OffPolicyConfig, Preset
 
 
-@dataclass(kw_only=True)
-class Networks:
-    """The actor's and the critics' sizes."""
-
-    width: int = 128
-    """Width of every hidden layer."""
-    depth: int = 2
-    """Hidden layers of the main task's critics, and of an actor without sub-tasks."""
-    layer_norm: bool = False
-    """Normalise every hidden layer."""
-    init: Literal["xavier", "torch"] = "torch"
-    """Xavier weights and no biases, as in the original, or torch's own."""
-
-    def __post_init__(self) -> None:
-        check_options(self, positive=["width", "depth"])
-
-
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Critics:
     """How values are learned."""
 
@@ -55,37 +38,7 @@ class Critics:
         return self.min_target, self.max_target
 
 
-@dataclass(kw_only=True)
-class Targets:
-    """How target networks are updated. For hard updates, set tau to 1."""
-
-    tau: float = 0.005
-    """Soft update coefficient of the target networks."""
-    interval: int = 1
-    """Updates between soft updates of the target networks."""
-
-    def __post_init__(self) -> None:
-        check_options(self, positive=["tau", "interval"], fraction=["tau"])
-
-
-@dataclass(kw_only=True)
-class Optimizer:
-    """The gradient steps."""
-
-    name: Literal["adam", "amsgrad", "rmsprop"] = "adam"
-    """The optimiser."""
-    actor_lr: float = 1e-3
-    """Learning rate of the actor."""
-    critic_lr: float = 1e-3
-    """Learning rate of the critics and the V network."""
-    weight_decay: float = 0.0
-    """L2 penalty on the networks' weights."""
-
-    def __post_init__(self) -> None:
-        check_options(self, positive=["actor_lr", "critic_lr"], non_negative=["weight_decay"])
-
-
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Penalties:
     """The actor's regularisers, each per task."""
 
@@ -96,7 +49,7 @@ class Penalties:
         check_options(self, non_negative=list(vars(self)))
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class GaussianPenalties(Penalties):
     """The actor's regularisers, each per task."""
 
@@ -106,34 +59,7 @@ class GaussianPenalties(Penalties):
     """Weight of the mean square of the Gaussian's log standard deviation."""
 
 
-@dataclass(kw_only=True)
-class Entropy:
-    """The entropy bonus and its coefficient, alpha."""
-
-    alpha: float | list[float] = 0.2
-    """Per task: the entropy coefficient; its initial value if it is tuned."""
-    tune: bool = True
-    """Tune each alpha so that its task's entropy meets the target."""
-    target: float | list[float] | None = None
-    """Per task: the entropy to aim at, for actions in [-1, 1]. Default: -1 for each action dimension."""
-    lr: float = 1e-3
-    """Learning rate of log alpha."""
-    min_alpha: float = 1e-6
-    """Minimum of a tuned alpha."""
-    max_alpha: float = 500.0
-    """Maximum of a tuned alpha."""
-    action_prior: Literal["uniform", "normal"] = "uniform"
-    """The distribution that the entropy is relative to."""
-
-    def __post_init__(self) -> None:
-        check_options(self, positive=["lr", "min_alpha", "max_alpha"], non_negative=["alpha"])
-        if self.tune:
-            check_options(self, positive=["alpha"])
-        require(self.min_alpha <= self.max_alpha, "min_alpha must not exceed max_alpha")
-        require(self.tune or self.target is None, "a target entropy needs tune")
-
-
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Noise:
     """Ornstein-Uhlenbeck exploration: x ← (1 − theta)·x + sigma·ε, from 0 in each episode."""
 
@@ -152,7 +78,7 @@ class Noise:
         )
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Subtasks:
     """The sub-tasks' entries in `info`, and their networks."""
 
@@ -165,16 +91,16 @@ class Subtasks:
     mixing_penalty: float = 0.0
     """Weight of a penalty that pulls the mixing weights towards being equal."""
     tau: float | None = None
-    """As targets.tau, for the sub-tasks' critics. Default: the same."""
-    interval: int | None = None
-    """As targets.interval, for the sub-tasks' critics. Default: the same."""
+    """As the policy's tau, for the sub-tasks' critics. Default: the same."""
+    target_interval: int | None = None
+    """As the policy's target_interval, for the sub-tasks' critics. Default: the same."""
     acting: int | None = None
     """The sub-task whose head acts. Default: the compound policy does."""
 
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive=["head_depth", "tau", "interval"],
+            positive=["head_depth", "tau", "target_interval"],
             non_negative=["mixing_penalty", "acting"],
             fraction=["tau"],
         )
@@ -188,8 +114,10 @@ class ActorCriticConfig:
 
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all."""
-    normalize: Literal["none", "running", "fixed"] = "running"
-    """Standardise observations by running statistics, or observations and actions by the warm-up's."""
+    normalize_obs: bool = True
+    """Standardise observations by their running mean and standard deviation."""
+    normalize_by_warmup: bool = False
+    """Standardise by the statistics of the warm-up alone, and the critics' actions too."""
     reward_scale: float | list[float] = 1.0
     """Per task: a factor on its rewards."""
     gamma: float | None = None
@@ -198,31 +126,79 @@ class ActorCriticConfig:
     """If set, the discount moves linearly to this."""
     gamma_updates: int = 100_000
     """Updates over which the discount moves to final_gamma."""
+    width: int = 128
+    """Width of every hidden layer."""
+    depth: int = 2
+    """Hidden layers of the main task's critics, and of an actor without sub-tasks."""
+    norm: Literal["layer", "none"] = "none"
+    """Normalisation in the hidden layers."""
+    weight_init: Literal["xavier", "torch"] = "torch"
+    """Xavier weights and no biases, as in the original, or torch's own."""
+    optimizer: Literal["adam", "amsgrad", "rmsprop"] = "adam"
+    """The optimiser of the networks."""
+    actor_lr: float = 1e-3
+    """Learning rate of the actor."""
+    critic_lr: float = 1e-3
+    """Learning rate of the critics and the V network."""
+    weight_decay: float = 0.0
+    """L2 penalty on the networks' weights."""
+    tau: float = 0.005
+    """Soft update coefficient of the target networks. With 1, the updates are hard."""
+    target_interval: int = 1
+    """Updates between soft updates of the target networks."""
     deterministic_eval: bool = True
     """Outside training, act without noise."""
     compile: bool = False
     """Compile the update. It needs a C++ compiler and half a minute, so it suits long runs."""
-    networks: Networks = field(default_factory=Networks)
     critics: Critics = field(default_factory=Critics)
-    targets: Targets = field(default_factory=Targets)
-    optimizer: Optimizer = field(default_factory=Optimizer)
     penalties: Penalties = field(default_factory=Penalties)
 
     def __post_init__(self) -> None:
-        check_options(self, positive=["reward_scale", "gamma_updates"], fraction=["gamma", "final_gamma"])
-        require(
-            not self.compile or self.optimizer.name == "adam", "compile works with the optimiser adam only"
+        rates = ["actor_lr", "critic_lr", "tau"]
+        check_options(
+            self,
+            positive=["reward_scale", "gamma_updates", "width", "depth", "target_interval", *rates],
+            non_negative=["weight_decay"],
+            fraction=["gamma", "final_gamma", "tau"],
         )
+        require(not self.compile or self.optimizer == "adam", "compile works with the optimiser adam only")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Frozen but for `gamma`, which a script may set between epochs."""
+        if name != "gamma" and (name in vars(self) or name not in self.__dataclass_fields__):
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        super().__setattr__(name, value)
 
 
 @dataclass(kw_only=True)
 class SACConfig(ActorCriticConfig):
     """Soft actor-critic."""
 
+    alpha: float | list[float] = 0.2
+    """Per task: the entropy coefficient; its initial value if it is tuned."""
+    tune_alpha: bool = True
+    """Tune each alpha so that its task's entropy meets target_entropy."""
+    target_entropy: float | list[float] | None = None
+    """Per task: the entropy to aim at, for actions in [-1, 1]. Default: -1 for each action dimension."""
+    alpha_lr: float = 1e-3
+    """Learning rate of log alpha."""
+    min_alpha: float = 1e-6
+    """Minimum of a tuned alpha."""
+    max_alpha: float = 500.0
+    """Maximum of a tuned alpha."""
+    action_prior: Literal["uniform", "normal"] = "uniform"
+    """The distribution that the entropy is relative to."""
     value_network: bool = False
     """Bootstrap from a V network's target, in place of target critics."""
     penalties: GaussianPenalties = field(default_factory=GaussianPenalties)
-    entropy: Entropy = field(default_factory=Entropy)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_options(self, positive=["alpha_lr", "min_alpha", "max_alpha"], non_negative=["alpha"])
+        if self.tune_alpha:
+            check_options(self, positive=["alpha"])
+        require(self.min_alpha <= self.max_alpha, "min_alpha must not exceed max_alpha")
+        require(self.tune_alpha or self.target_entropy is None, "target_entropy needs tune_alpha")
 
 
 @dataclass(kw_only=True)
@@ -314,39 +290,39 @@ class HIUDDPGRecipe(ActorCriticRun):
 
 # The original papers' settings
 
-_PLAIN: Preset = {"n_envs": 1, "policy.normalize": "none", "policy.gamma": 0.99}
+_PLAIN: Preset = {"n_envs": 1, "policy.normalize_obs": False, "policy.gamma": 0.99}
 
 
 def _rates(actor: float, critic: float) -> Preset:
-    return {"policy.optimizer.actor_lr": actor, "policy.optimizer.critic_lr": critic}
+    return {"policy.actor_lr": actor, "policy.critic_lr": critic}
 
 
-_SOFT = _PLAIN | _rates(3e-4, 3e-4) | {"policy.entropy.alpha": 1.0, "policy.entropy.lr": 3e-4}
+_SOFT = _PLAIN | _rates(3e-4, 3e-4) | {"policy.alpha": 1.0, "policy.alpha_lr": 3e-4}
 _NAVIGATION = _SOFT | {
     "steps": 10_000,
     "batch_size": 64,
     "warmup_steps": 64,
-    "policy.networks.width": 64,
-    "policy.networks.init": "xavier",
-    "policy.optimizer.weight_decay": 1e-5,
-    "policy.entropy.target": 0.0,
-    "policy.entropy.min_alpha": 0.01,
-    "policy.entropy.max_alpha": 10.0,
+    "policy.width": 64,
+    "policy.weight_init": "xavier",
+    "policy.weight_decay": 1e-5,
+    "policy.target_entropy": 0.0,
+    "policy.min_alpha": 0.01,
+    "policy.max_alpha": 10.0,
 }
 # The defaults of robolearn, the library of HIU's authors.
-_LIBRARY = _PLAIN | {"batch_size": 1024, "policy.networks.init": "xavier", "policy.optimizer.name": "amsgrad"}
-_HARD_TARGETS = _LIBRARY | _rates(1e-4, 1e-3) | {"policy.targets.tau": 1.0, "policy.targets.interval": 1000}
+_LIBRARY = _PLAIN | {"batch_size": 1024, "policy.weight_init": "xavier", "policy.optimizer": "amsgrad"}
+_HARD_TARGETS = _LIBRARY | _rates(1e-4, 1e-3) | {"policy.tau": 1.0, "policy.target_interval": 1000}
 
 PRESETS: dict[str, dict[str, Preset]] = {
     "sac": {
-        "sb3": _SOFT | {"batch_size": 256, "warmup_steps": 100, "policy.networks.width": 256},
+        "sb3": _SOFT | {"batch_size": 256, "warmup_steps": 100, "policy.width": 256},
         "paper": _NAVIGATION,
         "single-critic": _HARD_TARGETS
         | {
             "batch_size": 256,
             "policy.critics.count": 1,
-            "policy.entropy.alpha": 1.0,
-            "policy.entropy.tune": False,
+            "policy.alpha": 1.0,
+            "policy.tune_alpha": False,
             "policy.penalties.mean": 1e-3,
             "policy.penalties.log_std": 1e-3,
         },
@@ -357,7 +333,7 @@ PRESETS: dict[str, dict[str, Preset]] = {
         "paper": _LIBRARY
         | _rates(3e-4, 1e-4)
         | {
-            "policy.targets.tau": 0.01,
+            "policy.tau": 0.01,
             "policy.subtasks.head_depth": 2,
             "policy.subtasks.mixing_penalty": 1e-3,
         }

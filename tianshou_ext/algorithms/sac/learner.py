@@ -120,6 +120,7 @@ class ActorCritic(Learner, OffPolicyBase):
         )
         self.config, self.n_actions = config, math.prod(box.shape)
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
+        self._by_warmup = config.normalize_obs and config.normalize_by_warmup
         self.action_standardizer = RunningNormalizer(self.n_actions)
         self.register_buffer(
             "reward_scale", self.per_task("reward_scale", config.reward_scale), persistent=False
@@ -136,13 +137,13 @@ class ActorCritic(Learner, OffPolicyBase):
             self.n_subtasks,
             self.subtasks.head_depth,
             self.composition,
-            config.networks,
+            config,
         )
         self.critics = self._new_critics(self.n_actions, config.critics.count)
         self._target_updaters: list[tuple[TargetUpdater, float, int]] = []
         self.to(usable_device(device))
-        self.actor_optim = self._new_optim(self.actor.parameters(), config.optimizer.actor_lr)
-        self.critic_optim = self._new_optim(self.critics.parameters(), config.optimizer.critic_lr)
+        self.actor_optim = self._new_optim(self.actor.parameters(), config.actor_lr)
+        self.critic_optim = self._new_optim(self.critics.parameters(), config.critic_lr)
 
     def per_task(self, name: str, value: float | list[float]) -> Tensor:
         """An option as a column [T, 1]."""
@@ -151,24 +152,24 @@ class ActorCritic(Learner, OffPolicyBase):
         return column.expand(count)[:, None].clone()
 
     def _new_critics(self, n_actions: int, count: int) -> TaskCritics:
-        depth, sizes = self.subtasks.head_depth, self.config.networks
-        return TaskCritics(self.actor.features, n_actions, count, self.n_subtasks, depth, sizes)
+        depth = self.subtasks.head_depth
+        return TaskCritics(self.actor.features, n_actions, count, self.n_subtasks, depth, self.config)
 
     def _new_target(self, online: Any) -> Any:
         """A copy that follows `online`. The sub-tasks' critics may have a pace of their own."""
-        target, shared, own = frozen_copy(online), self.config.targets, self.subtasks
+        target, shared, own = frozen_copy(online), self.config, self.subtasks
         if isinstance(online, TaskCritics) and online.sub is not None:
-            pace = own.tau or shared.tau, own.interval or shared.interval
+            pace = own.tau or shared.tau, own.target_interval or shared.target_interval
             self._target_updaters.append((TargetUpdater(target.sub, online.sub), *pace))
             self._target_updaters.append(
-                (TargetUpdater(target.main, online.main), shared.tau, shared.interval)
+                (TargetUpdater(target.main, online.main), shared.tau, shared.target_interval)
             )
         else:
-            self._target_updaters.append((TargetUpdater(target, online), shared.tau, shared.interval))
+            self._target_updaters.append((TargetUpdater(target, online), shared.tau, shared.target_interval))
         return target
 
     def _new_optim(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
-        name, decay = self.config.optimizer.name, self.config.optimizer.weight_decay
+        name, decay = self.config.optimizer, self.config.weight_decay
         if name == "rmsprop":
             return torch.optim.RMSprop([p for p in parameters if p.requires_grad], lr, weight_decay=decay)
         return adam(parameters, lr, amsgrad=name == "amsgrad", weight_decay=decay)
@@ -191,7 +192,7 @@ class ActorCritic(Learner, OffPolicyBase):
         require_finite(flat)
         if self.is_within_training_step and not self.n_updates and not deterministic:
             return flat.new_empty(len(flat), self.n_actions).uniform_(-1, 1), None
-        if self.is_within_training_step and self.config.normalize == "running":
+        if self.is_within_training_step and self.config.normalize_obs and not self._by_warmup:
             self.observations.update(flat)
         return self._act(self.observations.standardize(flat), state, deterministic)
 
@@ -208,12 +209,12 @@ class ActorCritic(Learner, OffPolicyBase):
     # Learning
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        if self.config.normalize != "none" and not self.n_updates:  # the warm-up, however it was collected
+        if self.config.normalize_obs and not self.n_updates:  # the warm-up, however it was collected
             for rows in np.array_split(buffer.sample_indices(0), 1 + len(buffer) // 4096):
                 self.observations.update(self.observations.flatten(buffer.get(rows, "obs")))
-                if self.config.normalize == "fixed":
+                if self._by_warmup:
                     self.action_standardizer.update(self.tensor(buffer.act[rows]).reshape(len(rows), -1))
-            if self.config.normalize == "fixed":  # what barely moved in the warm-up may move later
+            if self._by_warmup:  # what barely moved in the warm-up may move later
                 for standardizer in (self.observations.standardizer, self.action_standardizer):
                     standardizer.std.clamp_(min=1e-2)
         return batch
@@ -250,7 +251,7 @@ class ActorCritic(Learner, OffPolicyBase):
 
     def _q(self, critics: nn.Module, obs: Tensor, act: Tensor) -> Tensor:
         """[C, T, B]"""
-        return critics(obs, self.action_standardizer(act) if self.config.normalize == "fixed" else act)
+        return critics(obs, self.action_standardizer(act) if self._by_warmup else act)
 
     def _min_q(self, critics: nn.Module, obs: Tensor, action: ActorOutput) -> Tensor:
         """The lower of the critics at each task's action, [T, B]."""

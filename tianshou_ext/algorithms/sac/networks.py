@@ -6,21 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.algorithms.sac.config import Networks
+from tianshou_ext.algorithms.sac.config import ActorCriticConfig
 from tianshou_ext.algorithms.sac.losses import ActorOutput, deterministic_output, stochastic_output
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.mlp import initialize, mlp
 
 
-def _mlp(n_in: int, depth: int, n_out: int, sizes: Networks, members: int | None = None) -> Any:
-    norm = "layer" if sizes.layer_norm else "none"
-    network = mlp(n_in, [sizes.width] * depth, n_out, norm=norm, members=members)
-    return initialize(network, nn.init.xavier_uniform_) if sizes.init == "xavier" else network
+def _mlp(n_in: int, depth: int, n_out: int, config: ActorCriticConfig, members: int | None = None) -> Any:
+    network = mlp(n_in, [config.width] * depth, n_out, norm=config.norm, members=members)
+    return initialize(network, nn.init.xavier_uniform_) if config.weight_init == "xavier" else network
 
 
-def _trunk(n_in: int, sizes: Networks, members: int | None = None) -> nn.Module:
+def _trunk(n_in: int, config: ActorCriticConfig, members: int | None = None) -> nn.Module:
     """One hidden layer."""
-    return _mlp(n_in, 1, 1, sizes, members)[:-1]
+    return _mlp(n_in, 1, 1, config, members)[:-1]
 
 
 class Actor(nn.Module):
@@ -37,7 +36,7 @@ class Actor(nn.Module):
         n_subtasks: int,
         head_depth: int,
         composition: str | None,
-        sizes: Networks,
+        config: ActorCriticConfig,
     ) -> None:
         super().__init__()
         self.features, self.n_actions, self.n_subtasks, self.composition = (
@@ -50,10 +49,10 @@ class Actor(nn.Module):
         if n_subtasks:
             # The mixer is the ensemble's last member, so all have the outputs of whichever needs more.
             n_out = max(self.head_size, n_subtasks * n_actions)
-            heads = _mlp(sizes.width, head_depth, n_out, sizes, n_subtasks + 1)
-            self.network = nn.Sequential(_trunk(features.size, sizes), heads)
+            heads = _mlp(config.width, head_depth, n_out, config, n_subtasks + 1)
+            self.network = nn.Sequential(_trunk(features.size, config), heads)
         else:
-            self.network = _mlp(features.size, sizes.depth, self.head_size, sizes)
+            self.network = _mlp(features.size, config.depth, self.head_size, config)
 
     def forward(self, obs: Tensor) -> ActorOutput:
         outputs, logits = self.network(self.features(obs)), None
@@ -77,13 +76,19 @@ class _Critic(nn.Module):
     """
 
     def __init__(
-        self, features: Features, n_actions: int, count: int, n_tasks: int, depth: int, sizes: Networks
+        self,
+        features: Features,
+        n_actions: int,
+        count: int,
+        n_tasks: int,
+        depth: int,
+        config: ActorCriticConfig,
     ) -> None:
         super().__init__()
         self.features, self.count, self.n_tasks = copy.deepcopy(features), count, n_tasks
         n_in = features.size + n_actions
-        self.trunk = _trunk(n_in, sizes, count) if n_tasks > 1 else None
-        self.heads = _mlp(sizes.width if self.trunk else n_in, depth, 1, sizes, count * n_tasks)
+        self.trunk = _trunk(n_in, config, count) if n_tasks > 1 else None
+        self.heads = _mlp(config.width if self.trunk else n_in, depth, 1, config, count * n_tasks)
 
     def forward(self, obs: Tensor, act: Tensor) -> Tensor:
         x = torch.cat([self.features(obs).expand(act.shape[0], -1, -1), act], -1)
@@ -106,11 +111,11 @@ class TaskCritics(nn.Module):
         count: int,
         n_subtasks: int,
         head_depth: int,
-        sizes: Networks,
+        config: ActorCriticConfig,
     ) -> None:
         super().__init__()
-        self.main = _Critic(features, n_actions, count, 1, sizes.depth, sizes)
-        self.sub = _Critic(features, n_actions, count, n_subtasks, head_depth, sizes) if n_subtasks else None
+        self.main = _Critic(features, n_actions, count, 1, config.depth, config)
+        self.sub = _Critic(features, n_actions, count, n_subtasks, head_depth, config) if n_subtasks else None
 
     def forward(self, obs: Tensor, act: Tensor | None = None) -> Tensor:
         act = obs[None, :, :0] if act is None else act

@@ -28,7 +28,7 @@ class SACPolicy(ActorCritic):
         encoder: your own network, from images [N, C, H, W] (0 to 255) or numbers [N, O] to features [N, F].
             The actor uses it, and the critics copies of it.
         device: the torch device.
-        options: the fields of `SACConfig`, with a dict for each group, as in `entropy={"alpha": 0.1}`.
+        options: the fields of `SACConfig`, with a dict for each group, as in `critics={"count": 1}`.
     """
 
     config: SACConfig
@@ -46,20 +46,24 @@ class SACPolicy(ActorCritic):
         **options: Any,
     ) -> None:
         super().__init__(observation_space, action_space, encoder, device, options)
-        entropy, most = self.config.entropy, self.n_actions * math.log(2)
-        target = self.per_task("target", -self.n_actions if entropy.target is None else entropy.target)
+        config, most = self.config, self.n_actions * math.log(2)
+        target = self.per_task(
+            "target_entropy", -self.n_actions if config.target_entropy is None else config.target_entropy
+        )
         require(
             (target < most).all() and target.isfinite().all(),
-            f"a target entropy of {entropy.target} cannot be reached: "
+            f"a target entropy of {config.target_entropy} cannot be reached: "
             f"uniform actions in {self.n_actions} dimensions have {most:.3f}",
         )
         self.register_buffer("target_entropy", target, persistent=False)
-        self.log_alpha = nn.Parameter(self.per_task("alpha", entropy.alpha).log(), requires_grad=entropy.tune)
-        self.alpha_optim = adam([self.log_alpha], entropy.lr) if entropy.tune else None
+        self.log_alpha = nn.Parameter(
+            self.per_task("alpha", config.alpha).log(), requires_grad=config.tune_alpha
+        )
+        self.alpha_optim = adam([self.log_alpha], config.alpha_lr) if config.tune_alpha else None
         if self.config.value_network:
             self.values = self._new_critics(n_actions=0, count=1).to(target.device)
             self.values_target = self._new_target(self.values)
-            self.value_optim = self._new_optim(self.values.parameters(), self.config.optimizer.critic_lr)
+            self.value_optim = self._new_optim(self.values.parameters(), self.config.critic_lr)
         else:
             self.critics_target = self._new_target(self.critics)
 
@@ -69,7 +73,7 @@ class SACPolicy(ActorCritic):
 
         def soft_value(critics: nn.Module, obs: Tensor, action: ActorOutput) -> Tensor:
             """min Q(s, a) − α·log π(a|s)"""
-            log_prob = losses.relative_log_prob(action, config.entropy.action_prior)
+            log_prob = losses.relative_log_prob(action, config.action_prior)
             return self._min_q(critics, obs, action).addcmul(alpha, log_prob, value=-1)
 
         # 1. The target is y = r + γ·(min Q̄(s', a') − α·log π(a'|s')), for a new sample a' of the actor.
@@ -98,7 +102,7 @@ class SACPolicy(ActorCritic):
         entropy = -action.log_prob.detach()
         if self.alpha_optim is not None:
             gradient = entropy.mean(1, keepdim=True) - self.target_entropy
-            dual_step(self.alpha_optim, gradient, config.entropy.min_alpha, config.entropy.max_alpha)
+            dual_step(self.alpha_optim, gradient, config.min_alpha, config.max_alpha)
 
         # 5. The target networks move a share τ of the way to the online ones.
         for update_target, tau in due_targets:

@@ -6,10 +6,12 @@ from typing import Any
 from tianshou.data import Collector, ReplayBuffer
 from tianshou.env import VectorEnvNormObs
 
+from tianshou_ext.compat import renamed
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, write_checkpoint
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.runs.folder import RunFolder, flattened
+from tianshou_ext.options import flattened
+from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.resume.collection import Collection
 from tianshou_ext.runs.resume.generators import generator_states, set_generator_states
 from tianshou_ext.runs.resume.plain import from_plain, to_plain
@@ -109,7 +111,8 @@ class TrainingState:
     def _check_options(self, contents: dict[str, Any]) -> None:
         """A checkpoint of release 0.1 does not name its run, but its numbers may give another away."""
         ours = flattened(self.policy.constructor_spec()["options"])
-        for name, theirs in flattened(contents["blueprint"]["options"]).items():
+        saved = renamed(type(self.policy.config), contents["blueprint"]["options"])
+        for name, theirs in flattened(saved).items():
             if {type(theirs), type(ours.get(name))} <= {int, float}:
                 require(
                     theirs == ours[name], f"{self.path} was trained with {name} {theirs}, not {ours[name]}"
