@@ -28,7 +28,7 @@ class Shaped(VecEnvWrapper):
         super().__init__(envs)
         shaping = ShapingConfig()
         self.potential = GoalPotential(load(icvf), shaping.goal, shaping.scale, shaping.zero_at)
-        self.gamma = GAMMA if shaping.discounted else 1.0
+        self.gamma = GAMMA if shaping.discounted else None
 
     def reset(self) -> np.ndarray:
         self.obs = self.venv.reset()

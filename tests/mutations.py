@@ -30,6 +30,7 @@ class Slip(NamedTuple):
     old: str
     new: str
     folder: str | None = None  # that holds `old`, if not the family's own
+    test: str | None = None  # under tests/, that catches it, if it is outside the update and its oracle
 
 
 def slips_by_family():
@@ -43,7 +44,7 @@ def matches(slip, family, root=ROOT):
     return [file for file in files for _ in range(file.read_text("utf-8").count(slip.old))]
 
 
-def run_oracle_tests(family, copy):
+def run_oracle_tests(family, copy, test):
     """The first failure's test, exception name and whether it was an assertion, or None if all pass."""
     failures = []
 
@@ -52,20 +53,27 @@ def run_oracle_tests(family, copy):
             items.sort(key=lambda item: "[defaults]" not in item.name)  # they catch the most
 
         def pytest_exception_interact(self, node, call):
-            failures.append((node.name, call.excinfo.typename, call.excinfo.errisinstance(AssertionError)))
+            asserted = call.excinfo.errisinstance((AssertionError, pytest.fail.Exception))
+            failures.append((node.name, call.excinfo.typename, asserted))
 
     sys.path.insert(0, str(copy))
     for package in PACKAGES:
         assert Path(import_module(package).__file__).is_relative_to(copy)
-    arguments = [ROOT / "tests" / family / "test_oracle.py", "-x", "-p", "no:cacheprovider", "--tb=no"]
+    arguments = [
+        ROOT / "tests" / (test or f"{family}/test_oracle.py"),
+        "-x",
+        "-p",
+        "no:cacheprovider",
+        "--tb=no",
+    ]
     with Path(os.devnull).open("w", encoding="utf-8") as sys.stdout:
         status = pytest.main(list(map(str, arguments)), [Plugin()])
     return next(iter(failures), ("pytest", f"exit status {status}", False)) if status else None
 
 
-def first_failure(family, copy):
+def first_failure(family, copy, test=None):
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-        return process.submit(run_oracle_tests, family, copy).result()
+        return process.submit(run_oracle_tests, family, copy, test).result()
 
 
 def try_slip(slip, family, copy):
@@ -75,7 +83,7 @@ def try_slip(slip, family, copy):
         return False, f"STALE, as its text is in the source {len(found)} times: {slip.old!r}"
     source = found[0].read_text("utf-8")
     found[0].write_text(source.replace(slip.old, slip.new), "utf-8")
-    failure = first_failure(family, copy)
+    failure = first_failure(family, copy, slip.test)
     found[0].write_text(source, "utf-8")
     if failure is None:
         return False, "MISSED by every test"

@@ -126,18 +126,50 @@ class Oracle:
             "mean": seen.mean(0),
             "variance": variance,
             "std": std,
+            "clip": tensor(clip_of(normalizer)),
         }
         self.state |= {f"{normalizer}.{name}": value for name, value in statistics.items()}
 
     def normalize(self, x, normalizer="observations.standardizer"):
-        return (x - self.state[f"{normalizer}.mean"]) / self.state[f"{normalizer}.std"]
+        clip = clip_of(normalizer) if self.state[f"{normalizer}.count"] else np.inf
+        return ((x - self.state[f"{normalizer}.mean"]) / self.state[f"{normalizer}.std"]).clamp(-clip, clip)
 
-    def reward_scale(self, rew, peak):
-        """The given factor on rewards, or the one that brings the largest yet sampled to `peak`."""
-        largest = self.state["reward_scaler.largest"] = self.state["reward_scaler.largest"].max(
-            rew.abs().max()
-        )
-        return self.options.reward_scale or peak / largest
+    def reward_scale(self, steps, peak, heads):
+        """The factor on rewards and the bound on their size, for a replay of `steps` whose rewards only grow.
+
+        If the factor changes, the outputs of the networks named in `heads` and a tuned α change with it.
+        """
+        if self.options.reward_scale:
+            return self.options.reward_scale, np.inf
+        names = "reward_scaler.second", "reward_scaler.largest"
+        before = min(10 * self.state[names[0]], self.state[names[1]])
+        second, largest = tensor(sorted(abs(step.rew) for step in steps)[-2:])
+        self.state |= dict(zip(names, (second, largest), strict=True))
+        unit = min(10 * second, largest)
+        if before:
+            for head in heads:
+                for name in (f"{self.layers(head)[-1]}.{part}" for part in ("weight", "bias")):
+                    self.state[name].detach().mul_(before / unit)
+            if getattr(self.options, "tune_alpha", False):
+                self.scale_alpha(before / unit)
+        return peak / unit, 100 * second
+
+    def scale_alpha(self, factor):
+        """Within its bounds. Its gradient is proportional to it, so Adam's moments follow."""
+        old, moments = self.state["alpha.log_value"].detach().exp(), self.moments["alpha.log_value"]
+        new = (old * factor).clamp(self.options.min_alpha, getattr(self.options, "max_alpha", None))
+        self.state["alpha.log_value"].detach().copy_(new.log())
+        moments["exp_avg"] *= new / old
+        moments["exp_avg_sq"] *= (new / old) ** 2
+
+
+def clip_of(normalizer):
+    return np.inf if normalizer == "action_standardizer" else 10.0
+
+
+def discount_of(step, gamma, horizon):
+    """γ is for a whole skill of `horizon` steps."""
+    return gamma ** (step.info.skill_steps / horizon) if "info" in step and horizon > 1 else gamma
 
 
 # Preparing a comparison
@@ -189,7 +221,7 @@ def random_transitions(observe, action_size=3, limit=1.0):
     return steps
 
 
-# Batches of those steps. The first has no termination in sight, nor the largest reward.
+# Batches of those steps. The first has no termination in sight.
 BATCHES = [[0, 4, 5, 7, 2], [11, 9, 12, 5, 14, 1, 10], [15, 8, 12, 3, 3, 13], [6, 11, 7, 0, 10]]
 
 
@@ -272,6 +304,15 @@ def assert_same_replay_updates(policy, oracle, steps, batches=BATCHES):
 
     for number, rows in enumerate(batches):
         compare(np.array(rows), weighted=number % 2)
+
+
+def assert_same_scaled_updates(policy, oracle, steps):
+    """For a learner that scales its rewards, which grow after one update. Episodes end inside skills."""
+    for step in steps:
+        step.info = Batch(skill_steps=2 if step.terminated or step.truncated else policy.steps_per_action)
+    early = [Batch(step, rew=0.7 * step.rew) for step in steps]
+    assert_same_replay_updates(policy, oracle, early, BATCHES[:1])
+    assert_same_replay_updates(policy, oracle, steps, BATCHES[1:])
 
 
 def assert_drawn_from(counts, probabilities):

@@ -111,7 +111,7 @@ def evaluate(
     deterministic: bool | None = None,
     video: str | os.PathLike[str] | None = None,
     data: Paths | Episodes | None = None,
-    **networks: torch.nn.Module,
+    **networks: Any,
 ) -> Result:
     """Play `episodes` (default: 50) with a run folder's or checkpoint's policy, from `seed` + 0, 1, 2…
 

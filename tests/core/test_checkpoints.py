@@ -9,11 +9,11 @@ from torch import nn
 
 import tianshou_ext as ext
 from tests import host_training
-from tests.cases import same, train, weights
+from tests.cases import same, spaces_of, train, weights
 from tests.families import CASES, CHECKPOINTS
 from tests.icvf.cases import new_icvf
 from tests.skills.cases import new_skill_sac, new_skills, trained_skills
-from tests.tasks import DictLine, line_demonstrations
+from tests.tasks import DictLine, Line, line_demonstrations
 from tests.tdmpc.cases import new_tdmpc
 
 
@@ -66,6 +66,14 @@ def test_a_version_1_checkpoint_opens_answers_as_it_did_and_trains_on(case):
     np.testing.assert_allclose(answer(policy, case), expected, atol=1e-4)
     before = int(policy.n_updates)
     assert train(policy, case.kind, updates=4).n_updates > before > 0
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_file_from_before_the_clip_was_saved_clips_only_if_it_did(case):
+    clips = {
+        float(x) for name, x in weights(ext.load(CHECKPOINTS[case.name])).items() if name.endswith(".clip")
+    }
+    assert clips == {10 if case.name in ("BCPolicy", "RefinePolicy") else np.inf}
 
 
 def test_loading_runs_no_code(tmp_path):
@@ -136,6 +144,34 @@ def test_a_users_own_network_is_passed_again(new, name, tmp_path):
     with pytest.raises(ext.InputError, match=rf"load\(path, {name}=\.\.\.\)"):
         ext.load(tmp_path / "policy.pt")
     assert same(weights(policy), weights(ext.load(tmp_path / "policy.pt", **{name: nn.Linear(2, 4)})))
+
+
+class Still(ext.SkillVAEPolicy):
+    def decode(self, obs, skill):
+        return 0 * super().decode(obs, skill)
+
+
+def test_a_subclass_inside_a_policy_or_a_run_keeps_its_overrides(tmp_path):
+    skills = host_training.train_offline(Still(**spaces_of(Line), horizon=3), line_demonstrations(), 2)
+    skills.save(path := tmp_path / "skills.pt")
+    options = {"env": Line, "steps": 120, "n_envs": 2, "eval_episodes": 1, "final_episodes": 1}
+    result = ext.train("skill-sac", skills=path, out=tmp_path / "run", SkillVAEPolicy=Still, **options)
+    assert result.agent.act(np.float32([0, 1])) == 2
+    with pytest.raises(ext.InputError, match=r"load\(path, SkillVAEPolicy=Still\)"):
+        ext.Agent.load(tmp_path / "run")
+    with pytest.raises(ext.InputError, match="SkillVAEPolicy must be a subclass"):
+        ext.load(tmp_path / "run", SkillVAEPolicy=ext.SACPolicy)
+
+
+def test_a_script_cannot_resume_as_another_class(tmp_path):
+    def resume(kind):
+        policy = kind(**spaces_of(Line), horizon=3)
+        with ext.resumable(tmp_path, policy, policy.process_buffer(line_demonstrations())) as run:
+            run.state.save(0, {})
+
+    resume(Still)
+    with pytest.raises(ext.InputError, match="holds a Still, not a SkillVAEPolicy"):
+        resume(ext.SkillVAEPolicy)
 
 
 @pytest.mark.parametrize(

@@ -158,6 +158,27 @@ def test_a_prioritised_buffer_gets_priorities_and_its_weights_count(case):
 
 
 @each()
+def test_standardised_observations_are_clipped_also_after_loading(case, tmp_path):
+    train(case.new(), case.kind, updates=4, batch_size=8).save(tmp_path / "policy.pt")
+    observations = ext.load(tmp_path / "policy.pt").observations
+    if observations.vectors:
+        far = observations.standardize(torch.tensor([[-1e6], [1e6]]).expand(2, observations.size))
+        assert far[:, -1].tolist() == [-10, 10]
+
+
+@each()
+def test_a_subclass_is_asked_for_and_never_loads_as_its_parent(case, tmp_path):
+    policy = case.new()
+    policy.__class__ = mine = type("Mine", (type(policy),), {})
+    policy.save(tmp_path / "policy.pt")
+    with pytest.raises(ext.InputError, match=rf"load\(path, {case.name}=Mine\)"):
+        ext.load(tmp_path / "policy.pt")
+    loaded = ext.load(tmp_path / "policy.pt", **{case.name: mine})
+    assert type(loaded) is mine
+    assert same(weights(policy), weights(loaded))
+
+
+@each()
 def test_an_unknown_option_is_named(case):
     with pytest.raises(ext.InputError, match="unknown option 'gama'"):
         case.new(gama=0.9)

@@ -16,7 +16,7 @@ from tests.tdmpc.cases import new_tdmpc
 from tianshou_ext import InputError
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.mlp import mlp
-from tianshou_ext.nn.normalizers import RewardScaler, RunningNormalizer
+from tianshou_ext.nn.normalizers import RunningNormalizer
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
 
@@ -38,12 +38,11 @@ def test_standardising_in_pieces_equals_doing_it_at_once(sizes):
     torch.testing.assert_close(result.std(0, correction=0), torch.tensor([1.0, 1.0, 0.0]), atol=1e-2, rtol=0)
 
 
-@pytest.mark.parametrize("unit", [1e-4, 1.0, 1e4])
-def test_scaled_rewards_do_not_depend_on_their_unit(unit):
-    scaler = RewardScaler(None, peak=10.0)
-    assert scaler(torch.zeros(2)).tolist() == [0, 0]
-    assert scaler(unit * torch.tensor([1.0, -2.0])).tolist() == pytest.approx([5, -10])
-    assert scaler(unit * torch.tensor([1.0])).tolist() == pytest.approx([5])
+def test_a_column_that_barely_moved_is_clipped_and_raw_observations_are_not():
+    standardizer, far = RunningNormalizer(1), torch.tensor([[-30.0], [1.0]])
+    assert torch.equal(standardizer(far), far)
+    standardizer.update(1e-4 * torch.randn(100, 1))
+    assert standardizer(far).tolist() == [[-10], [10]]
 
 
 def test_a_dual_variable_rests_on_its_floor_and_leaves_it_again():

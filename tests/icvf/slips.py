@@ -31,4 +31,11 @@ SLIPS = [
         "encode(self._intent(goals))).mean(0)",
         "encode(self._intent(goals))).amin(0)",
     ),
+    Slip(
+        "pays for any termination",
+        "after if gamma is None",
+        "np.where(terminated, 0, after) if gamma is None",
+        "tianshou_ext/envs",
+        "icvf/test_icvf.py::test_shaping_pays_for_progress_and_not_for_falling_into_a_pit",
+    ),
 ]

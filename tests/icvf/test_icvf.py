@@ -1,6 +1,7 @@
 """ICVF on tasks with exact values, and its three uses."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -114,7 +115,7 @@ def test_diagnostics_of_the_whole_network():
 
 
 @given(st.lists(st.floats(-9, 9), min_size=2, max_size=9), st.floats(0.1, 1), st.booleans())
-def test_the_bonuses_of_an_episode_telescope(potentials, gamma, terminated):
+def test_the_discounted_bonuses_of_an_episode_telescope(potentials, gamma, terminated):
     phi, steps = np.array(potentials), len(potentials) - 1
     bonus = shaping_bonus(phi[:-1], phi[1:], (np.arange(steps) == steps - 1) & terminated, gamma)
     kept = 0 if terminated else gamma**steps * phi[-1]
@@ -131,7 +132,7 @@ def test_stored_rewards_are_shaped_once_a_row_and_reported_returns_are_not(new, 
     def collect(kind):
         torch.manual_seed(0)
         collector = kind(
-            policy, policy.wrap(host_training.vector(partial(Line, goal=0.3))), VectorReplayBuffer(400, 4)
+            policy, policy.wrap(host_training.vector(partial(Line, 11, 0.3))), VectorReplayBuffer(400, 4)
         )
         collector.reset()
         return [collector.collect(n_step=20) for _ in range(3)], collector.buffer[:]
@@ -143,11 +144,42 @@ def test_stored_rewards_are_shaped_once_a_row_and_reported_returns_are_not(new, 
     )
     assert plain.terminated.any()
     assert plain.truncated.any()
-    bonus = gamma * ~plain.terminated * plain.obs_next[:, 0] - plain.obs[:, 0]
+    if discounted and policy.steps_per_action > 1:  # as the learner discounts a skill that was cut short
+        assert (plain.truncated & (plain.info.skill_steps < 3)).any()
+        gamma **= plain.info.skill_steps / 3
+    bonus = gamma * ~(plain.terminated & discounted) * plain.obs_next[:, 0] - plain.obs[:, 0]
     np.testing.assert_allclose(shaped.rew, plain.rew + bonus, atol=1e-6)
     assert [(s.returns.tolist(), s.returns_stat) for s in stats] == [
         (s.returns.tolist(), s.returns_stat) for s in plain_stats
     ]
+
+
+class Ledge(Line):
+    """Moves along `path` whatever the action. The goal is at 1, and at 0 or below there is a pit."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.path = path
+
+    def reset(self, *, seed=None, options=None):
+        self.x, self.t = 0.0, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.x, self.t = self.path[self.t], self.t + 1
+        return self.observe(), 0.0, not 0 < self.x < 1, self.t == len(self.path), {}
+
+
+@pytest.mark.parametrize("zero_at", ["goal", "far"])
+@pytest.mark.parametrize(("path", "earned"), [([0.0], 0), ([0.2, 0.45], 0.45), ([0.2, 0.45, 1.0], 1)])
+def test_shaping_pays_for_progress_and_not_for_falling_into_a_pit(path, earned, zero_at):
+    model = SimpleNamespace(closeness=lambda obs, goal: np.asarray(obs)[..., 0])
+    potential, buffer = ext.GoalPotential(model, [1.0, 1.0], zero_at=zero_at), VectorReplayBuffer(9, 1)
+    envs = host_training.vector(partial(Ledge, path), 1)
+    ext.ShapedCollector(new_tdmpc(), envs, buffer, potential=potential).collect(
+        n_episode=1, reset_before_collect=True
+    )
+    assert buffer[:].rew.sum() == pytest.approx(earned)
 
 
 def stock_sac(n_obs, gamma):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from tests.oracles import Oracle, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
+from tests.oracles import Oracle, discount_of, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
 
 VAE_DEFAULTS = {
     "horizon": 10,
@@ -209,6 +209,7 @@ class SkillPriorSAC(SkillNetworks):
         super().__init__(policy, SAC_DEFAULTS, options)
         o, model = self.options, VAE_DEFAULTS | skill_options
         self.prior_sizes = model["width"], model["prior_depth"], model["norm"]
+        self.skill_length = model["horizon"]
         self.state["alpha.log_value"] = tensor(max(o.alpha, o.min_alpha)).log().requires_grad_()
 
     def skills_at(self, obs, network):
@@ -240,6 +241,7 @@ class SkillPriorSAC(SkillNetworks):
             tensor([steps[row][key] for row in rows])
             for key in ("obs", "act", "rew", "terminated", "obs_next")
         )
+        scale, bound = self.reward_scale(steps, 10, ["critic.net", "critic_target.net"])
         divergence, skill = self.divergence(obs), self.act(obs)
         if o.tune_alpha:
             schedule = o.target_kl, o.final_target_kl, o.target_kl_updates, o.target_kl_delay
@@ -254,9 +256,8 @@ class SkillPriorSAC(SkillNetworks):
             value_next = (
                 torch.minimum(*self.q(obs_next, skill_next, "critic_target")) - alpha * divergence_next
             )
-            scale = self.reward_scale(rew, peak=10)
-            discount = o.gamma  # for a skill that a time limit cut short, too
-            target = scale * rew + discount * (1 - terminated) * value_next
+            discount = tensor([discount_of(steps[row], o.gamma, self.skill_length) for row in rows])
+            target = scale * rew.clamp(-bound, bound) + discount * (1 - terminated) * value_next
             if o.clip_q_target:
                 target = target.clamp(-1 / (1 - o.gamma), 1 / (1 - o.gamma))
         q1, q2 = self.q(obs, act)

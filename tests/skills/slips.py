@@ -38,4 +38,20 @@ SLIPS = [
         "pass",
         "tianshou_ext/core",
     ),
+    Slip("discounts a skill that was cut short as a whole one", "gamma**duration", "gamma"),
+    Slip(
+        "leaves the target critics in the old unit",
+        "in (self.critic, self.critic_target)",
+        "in (self.critic,)",
+    ),
+    Slip("leaves α in the old unit", "self.alpha.rescale(factor)", "pass"),
+    Slip("lets one outlier set the scale", "10 * float(self.second))", "math.inf)", "tianshou_ext/nn"),
+    Slip("does not clip observations", ".clamp(-self.clip, self.clip)", "", "tianshou_ext/nn"),
+    Slip(
+        "loads a subclass as its parent",
+        "None if known in (type(self), Learner) else type(self).__name__",
+        "None",
+        "tianshou_ext/core",
+        "core/test_contract.py::test_a_subclass_is_asked_for_and_never_loads_as_its_parent",
+    ),
 ]

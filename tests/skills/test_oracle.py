@@ -161,9 +161,10 @@ def skill_sac(options, known, model=SMALL_VAE):
     return policy, SkillPriorSAC(policy, model, **known)
 
 
-def compare_sac_updates(options, known, model=SMALL_VAE):
+def compare_sac_updates(options, known, model=SMALL_VAE, largest_reward=-5.0):
     steps = oracles.random_transitions(partial(oracles.random_observations, OBSERVATIONS), limit=3.0)
-    oracles.assert_same_replay_updates(*skill_sac(options, known, model), steps)
+    steps[9].rew = largest_reward
+    oracles.assert_same_scaled_updates(*skill_sac(options, known, model), steps)
 
 
 @each_case(
@@ -200,8 +201,13 @@ def test_skill_sac_keeps_the_priors_batch_statistics():
     compare_sac_updates(SMALL_SAC, SMALL_SAC, SMALL_VAE | {"norm": "batch"})
 
 
+def test_skill_sac_bounds_an_outlier():
+    compare_sac_updates(SMALL_SAC, SMALL_SAC, largest_reward=-1e4)
+
+
 def compare_skill_choices(options, known):
     (policy, oracle), obs = skill_sac(options, known), oracles.random_observations(OBSERVATIONS, 6)
+    obs[0, :2] = 40, -60  # far outside the demonstrations
 
     def compare(deterministic):
         plain = partial(oracle.act, tensor(obs), deterministic)

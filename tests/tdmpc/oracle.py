@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from tests.oracles import Oracle, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
+from tests.oracles import Oracle, discount_of, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
 
 DEFAULTS = {
+    "action_repeat": 1,
     "normalize_obs": True,
     "image_shift": None,
     "latent_size": 32,
@@ -99,7 +100,7 @@ class TDMPC(Oracle):
 
     def __init__(self, policy, **options):
         super().__init__(policy, self.defaults, options)
-        (self.n_actions,) = policy.action_space.shape
+        (self.n_actions,), self.skill_length = policy.action_space.shape, self.options.action_repeat
         self.activation = {"relu": F.relu, "silu": F.silu, "elu": F.elu}[self.options.activation]
 
     # Networks
@@ -161,8 +162,13 @@ class TDMPC(Oracle):
         obs = torch.cat([obs[:1], obs_next])
         if obs.ndim > 3:
             obs = shifted(obs, min(obs.shape[2:4]) // 21 if o.image_shift is None else o.image_shift)
-        scale = self.reward_scale(rew, o.reward_peak)
-        discount = o.gamma  # for a skill that a time limit cut short, too
+        scale, bound = self.reward_scale(
+            steps, o.reward_peak, ["model.reward", "model.critics", "critics_target"]
+        )
+        rew = rew.clamp(-bound, bound)
+        discount = tensor(
+            [[discount_of(step, o.gamma, self.skill_length) for step in one] for one in windows]
+        ).T
 
         latents, noise = [self.encode(obs[0])], torch.randn(o.horizon, size, self.n_actions)
         encoded = [latents[0].detach()]
@@ -171,7 +177,7 @@ class TDMPC(Oracle):
             with torch.no_grad():
                 encoded.append(self.encode(obs[t + 1]))
                 q_next = self.q(encoded[-1], self.actor(encoded[-1], noise[t]), "critics_target")
-                target = scale * rew[t] + discount * (1 - terminated[t]) * torch.minimum(*q_next)
+                target = scale * rew[t] + discount[t] * (1 - terminated[t]) * torch.minimum(*q_next)
                 z_target = self.encode(obs[t + 1], "encoder_target")
             z, counts = latents[t], o.rho**t * real[t]
             q1, q2 = self.q(z, act[t])
@@ -324,7 +330,7 @@ class TDMPCPrior(TDMPC):
         self.state["alpha.log_value"] = (
             tensor(max(o.alpha, o.min_alpha * o.tune_alpha)).log().requires_grad_()
         )
-        self.examples = self.state["skills.examples"]
+        self.examples, self.skill_length = self.state["skills.examples"], 10
         if o.normalize_obs:
             self.observe(self.examples)
 

@@ -18,4 +18,6 @@ SLIPS = [
     Slip("reverses the KL to the prior", "actor.kl(prior)", "prior.kl(actor)"),
     Slip("warm-starts from a plan that was not moved on", "state.plan[warm, 1:]", "state.plan[warm, :-1]"),
     Slip("plans with the higher critic", "q.amin(0, keepdim=True)", "q.amax(0, keepdim=True)"),
+    Slip("discounts an action that was cut short as a whole one", " ** self.durations(windows.info)", ""),
+    Slip("leaves the reward head in the old unit", "in (self.model.reward, ", "in ("),
 ]

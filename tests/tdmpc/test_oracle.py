@@ -32,10 +32,11 @@ def over_skills(options, known):
     return policy, TDMPCPrior(policy, **quick | known)
 
 
-def compare_updates(new, options, known):
+def compare_updates(new, options, known, largest_reward=-5.0):
     policy, oracle = new(options, known)
     steps = oracles.random_transitions(partial(oracles.random_observations, policy.observation_space))
-    oracles.assert_same_replay_updates(policy, oracle, steps)
+    steps[9].rew = largest_reward
+    oracles.assert_same_scaled_updates(policy, oracle, steps)
 
 
 @each_case(
@@ -47,6 +48,7 @@ def compare_updates(new, options, known):
     {"activation": "elu", "reward_norm": True},
     {"actor_std": 0.6},
     {"horizon": 4},
+    {"gamma": 0.6, "action_repeat": 3},
     {"gamma": 0.6},
     {"rho": 0.8},
     {"reward_scale": 60.0},  # errors pass their clamp
@@ -85,6 +87,11 @@ def test_updates(options):
 )
 def test_updates_over_skills(options):
     check(partial(compare_updates, over_skills), options, SMALL)
+
+
+@pytest.mark.parametrize("new", [alone, over_skills])
+def test_an_outlier_is_bounded(new):
+    compare_updates(new, SMALL, SMALL, largest_reward=-1e4)
 
 
 @pytest.mark.parametrize("new", [alone, over_skills])

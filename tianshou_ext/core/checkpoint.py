@@ -14,7 +14,7 @@ import torch
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_checkpoint(path: Path, contents: dict[str, Any]) -> int:

@@ -219,12 +219,10 @@ class Learner(nn.Module):
 
     def constructor_spec(self) -> dict[str, Any]:
         """Plain data from which `load` calls the constructor again."""
+        known = next(kind for kind in type(self).__mro__ if kind is Learner or registry.is_registered(kind))
         return {
-            "policy": next(
-                kind.__name__
-                for kind in type(self).__mro__
-                if kind is Learner or registry.is_registered(kind)
-            ),
+            "policy": known.__name__,
+            "subclass": None if known in (type(self), Learner) else type(self).__name__,
             "options": asdict(self.config),
             "own_networks": self.custom_networks,
             **self._constructor_args(),

@@ -102,6 +102,16 @@ class SkillLearner(Learner):
     def env_action_space(self) -> gym.Space:
         return (self.low_level or self).action_space
 
+    def durations(self, info: Any) -> np.ndarray | float:
+        """The share of a whole skill that each transition took, so that its discount is γ to that power.
+
+        It is 1 for a transition that was added to the buffer without its count of steps.
+        """
+        if self.low_level is None or SKILL_STEPS not in info:
+            return 1.0
+        steps = info[SKILL_STEPS]
+        return np.where(steps, steps / self.low_level.horizon, 1.0)
+
     def check_env(self, env: gym.Env) -> None:
         self.frame_preprocessor.check_space(env.observation_space)
         acting = self.low_level or self

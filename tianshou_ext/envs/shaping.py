@@ -48,9 +48,14 @@ class GoalPotential:
         return self.scale * (self.model.closeness(obs, goal) - (self.zero_at == "goal"))
 
 
-def shaping_bonus(before: np.ndarray, after: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
-    """γ·(1 − terminated)·Φ(s') − Φ(s). Φ(s') stays on truncation, or the best policy would change."""
-    return gamma * np.where(terminated, 0, after) - before
+def shaping_bonus(
+    before: np.ndarray, after: np.ndarray, terminated: np.ndarray, gamma: float | np.ndarray | None
+) -> np.ndarray:
+    """γ·(1 − terminated)·Φ(s') − Φ(s), which keeps the best policy; or without a `gamma`, Φ(s') − Φ(s).
+
+    The latter keeps Φ(s') at a termination, or falling into a pit would pay as much as reaching the goal.
+    """
+    return (after if gamma is None else gamma * np.where(terminated, 0, after)) - before
 
 
 class ShapedCollector(Collector):
@@ -58,7 +63,8 @@ class ShapedCollector(Collector):
 
     It shapes each transition, so once per skill on a `SkillVectorEnv`, and calls the
     potential for all environments together. If `discounted`, γ is the policy's `gamma` unless it is given,
-    and the best policy provably stays the same. If not, γ is 1, so that standing still earns nothing.
+    Φ is 0 after a termination, and the best policy provably stays the same. If not, γ is 1, so that an
+    episode earns Φ(last state) − Φ(first state) however it ends, and standing still earns nothing.
     """
 
     def __init__(
@@ -78,7 +84,9 @@ class ShapedCollector(Collector):
             gamma = getattr(policy, "gamma", None) if discounted else 1.0
         if gamma is None:
             raise InputError(f"{type(policy).__name__} has no `gamma`: pass the learner's discount as gamma=")
-        self.potential, self.gamma = potential, gamma
+        self.potential, self.gamma, self.discounted = potential, gamma, discounted
+        # The guarantee needs the learner's own discount of a skill that was cut short.
+        self._durations = getattr(policy, "durations", lambda info: 1.0)
         self._paired = isinstance(env, SkillVectorEnv) and env.skills.frames == 2
         self._open_returns = np.zeros(self.env_num)
         self._returns: list[float] = []
@@ -98,7 +106,8 @@ class ShapedCollector(Collector):
             for obs in (step.obs, step.obs_next)
         )
         require(before.shape == ids.shape, f"the potential should have shape {ids.shape}, not {before.shape}")
-        step.rew = step.rew + shaping_bonus(before, after, step.terminated, self.gamma)
+        discount = self.gamma ** self._durations(step.info) if self.discounted else None
+        step.rew = step.rew + shaping_bonus(before, after, step.terminated, discount)
 
     def _collect(self, *args: Any, **kwargs: Any) -> CollectStats:
         self._returns = []

@@ -17,7 +17,7 @@ class ShapingConfig:
     scale: float = 1.0
     """The potential's rise from out of reach to the goal, in the units of the reward."""
     zero_at: Literal["far", "goal"] = "goal"
-    """Where the potential is 0. With goal it is negative elsewhere, so any termination earns a bonus."""
+    """Where the potential is 0. It matters only if shaping is discounted."""
     discounted: bool = False
     """Discount the next potential as the learner does, which provably keeps the optimal policy unchanged."""
 

@@ -51,3 +51,14 @@ class DualVariable(nn.Module):
         if self.optim is not None:
             (gradient,) = torch.autograd.grad(self.loss(measured, target), self.log_value)
             dual_step(self.optim, gradient, self.floor, self.ceiling)
+
+    def rescale(self, factor: float) -> None:
+        """Follow a change in the unit of the objective, as far as the bounds allow. A fixed weight stays."""
+        if self.optim is None:
+            return
+        factor = min(max(factor * self.value, self.floor), self.ceiling) / self.value
+        self.log_value.detach().add_(math.log(factor))
+        # The gradient is proportional to the weight, so moments in the old unit would stall Adam.
+        if moments := self.optim.state.get(self.log_value):
+            moments["exp_avg"] *= factor
+            moments["exp_avg_sq"] *= factor**2

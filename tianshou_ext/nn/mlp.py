@@ -74,3 +74,11 @@ def initialize(network: nn.Module, fill: Callable[[Tensor], Tensor]) -> nn.Modul
             if layer.bias is not None:
                 layer.bias.zero_()
     return network
+
+
+@torch.no_grad()
+def scale_output(network: nn.Module, factor: float) -> None:
+    """Multiply all outputs of a network that ends in a linear layer by `factor`."""
+    *_, last = network.children()
+    for parameter in last.parameters():
+        parameter.mul_(factor)

@@ -1,20 +1,32 @@
 """Scaling of observations and rewards. Both are modules, so they are saved with the policy."""
 
+import math
+
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from tianshou_ext.nn.saved import Upgradable
+
+CLIP = 10.0  # standard deviations, as in Stable-Baselines3
 
 
-class RunningNormalizer(nn.Module):
-    """Removes the mean and divides by the standard deviation of all inputs seen; at first the identity."""
+class RunningNormalizer(Upgradable):
+    """Removes the mean, divides by the standard deviation of all inputs seen, and clips at ±`clip`.
+
+    Until its first update it is the identity, and its buffer `clip` is infinite.
+    """
 
     count: Tensor
     mean: Tensor
     variance: Tensor
     std: Tensor
+    clip: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, clip: float = CLIP) -> None:
         super().__init__()
-        self.clip: float | None = None
+        self.clip_once_fitted, self.clip_of_old_files = clip, math.inf
+        self.register_buffer("clip", torch.tensor(math.inf))
         self.register_buffer("count", torch.zeros((), dtype=torch.long))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.zeros(size))
@@ -22,6 +34,8 @@ class RunningNormalizer(nn.Module):
 
     def update(self, rows: Tensor) -> None:
         """Take in rows [N, size]."""
+        if not self.count:
+            self.clip.fill_(self.clip_once_fitted)
         self.count += len(rows)
         share = len(rows) / int(self.count)
         mean = rows.mean(0)
@@ -33,27 +47,60 @@ class RunningNormalizer(nn.Module):
         self.std.copy_(std.where(std > 1e-6 * (1 + self.mean.abs()), 1.0))
 
     def forward(self, x: Tensor) -> Tensor:
-        standardized = (x - self.mean) / self.std
-        return standardized if self.clip is None else standardized.clamp(-self.clip, self.clip)
+        return ((x - self.mean) / self.std).clamp(-self.clip, self.clip)
+
+    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+        return {"clip": torch.tensor(self.clip_of_old_files)}
 
 
-class RewardScaler(nn.Module):
-    """Multiplies rewards by `scale`; if that is None, so that the largest yet seen has size `peak`.
+class RewardScaler(Upgradable):
+    """Multiplies rewards by `scale`; if that is None, so that the largest in the replay has size `peak`.
 
-    The largest, and not the standard deviation, which shrinks as a sparse reward gets rarer.
+    The largest, and not the standard deviation, which shrinks as a sparse reward gets rarer. A reward far
+    above all others may be an outlier, so it counts for at most 10 times the second largest, and is clipped
+    at 100 times that. With γ up to 0.99 it then still outweighs any sum of the others.
+
+    If `settle`, the first rewards other than 0 set the scale for good, and none is clipped.
     """
 
     largest: Tensor
+    second: Tensor
 
-    def __init__(self, scale: float | None, peak: float) -> None:
+    def __init__(self, scale: float | None, peak: float, settle: bool = False) -> None:
         super().__init__()
-        self.fixed, self.peak = scale, peak
+        self.fixed, self.peak, self.settle = scale, peak, settle
         self.register_buffer("largest", torch.zeros(()))
+        self.register_buffer("second", torch.zeros(()))
 
     @property
     def scale(self) -> float:
-        return self.fixed or self.peak / (float(self.largest) or self.peak)
+        return self.fixed or self.peak / (self._unit or self.peak)
+
+    @property
+    def bound(self) -> float:
+        """The size at which rewards are clipped, before they are scaled."""
+        return math.inf if self.fixed or self.settle else 100 * float(self.second) or math.inf
+
+    @property
+    def _unit(self) -> float:
+        return min(float(self.largest), 10 * float(self.second))
+
+    def update(self, rewards: np.ndarray) -> float:
+        """Take in all the replay's rewards, and return the factor by which what was learned must change.
+
+        That is 1 at the first reward other than 0, as nothing learned before it has a unit.
+        """
+        if self.fixed or (self.settle and self.largest):
+            return 1.0
+        before, sizes = self._unit, np.abs(rewards, dtype=np.float32)
+        known = float(self.second), float(self.largest)
+        second, largest = np.maximum(known, np.sort(np.append(sizes[sizes > known[0]], (0, 0)))[-2:])
+        self.second.fill_(float(second if second and not self.settle else largest))  # zeros prove no outlier
+        self.largest.fill_(float(largest))
+        return before / self._unit if before else 1.0
 
     def forward(self, rew: Tensor) -> Tensor:
-        self.largest.clamp_(min=rew.abs().max())
-        return rew * self.scale
+        return rew.clamp(-self.bound, self.bound) * self.scale
+
+    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+        return {"second": weights.get(f"{prefix}largest", self.largest)}

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import nn
 
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.checked import copied
@@ -34,7 +33,7 @@ class Agent:
         *,
         deterministic: bool | None = None,
         device: str | torch.device = "cpu",
-        **networks: nn.Module,
+        **networks: Any,
     ) -> Self:
         """From a checkpoint or a run folder, as `tianshou_ext.load`."""
         return cls(load_to_act(path, device=device, **networks), deterministic)

@@ -20,7 +20,7 @@ from tianshou_ext.runs.load import load_to_act
 CHECKED_STEPS, TOLERANCE = 64, 1e-3
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks: torch.nn.Module) -> str:
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks: Any) -> str:
     """Write the policy saved at `run` to the ONNX file `out`, and describe its inputs and outputs.
 
     It acts as `Agent` does with `deterministic=True`. `networks` are your own, as for `load`.

@@ -1,10 +1,10 @@
 """Rebuilding a policy from its checkpoint."""
 
 import os
+from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
 from tianshou_ext import registry
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
@@ -12,24 +12,27 @@ from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_detector
+from tianshou_ext.nn.saved import upgraded
 from tianshou_ext.runs.folder import checkpoint_of
 
 
-def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **networks: nn.Module) -> Any:
+def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **networks: Any) -> Any:
     """The policy that `policy.save` wrote to `path`, or the final policy of a run folder.
 
     A file holds no code, so networks of your own are passed again, under the constructor's names; the saved
-    weights are loaded into them.
+    weights are loaded into them. So is a subclass of a policy, under its parent's name: `SACPolicy=Mine`.
     """
     file, device = checkpoint_of(path), usable_device(device)
     contents = read_checkpoint(file)
     try:
         needed = _custom_networks(contents["blueprint"])
-        if missing := needed - networks.keys():
+        if missing := needed.keys() - networks.keys():
+            name = min(missing)
+            kind, value = ("a subclass", needed[name]) if needed[name] else ("a network", "...")
             raise InputError(
-                f"it was saved with a network of your own: pass it again, as load(path, {min(missing)}=...)"
+                f"it was saved with {kind} of your own: pass it again, as load(path, {name}={value})"
             )
-        if surplus := networks.keys() - needed:
+        if surplus := networks.keys() - needed.keys():
             raise InputError(f"it was saved without a network of your own as {min(surplus)!r}")
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
             policy = _build(contents["blueprint"], networks, device)
@@ -59,7 +62,7 @@ def start_from(policy: Learner, path: str | os.PathLike[str]) -> None:
     """Give `policy` the weights saved at `path`, which must be of its class and its networks."""
     contents, ours = read_checkpoint(checkpoint_of(path)), policy.constructor_spec()
     try:
-        theirs, weights = contents["blueprint"], contents["weights"]
+        theirs, weights = contents["blueprint"], upgraded(contents["weights"], policy)
         require(theirs["policy"] == ours["policy"], f"it holds a {theirs['policy']}, not a {ours['policy']}")
         keys = [spec["options"].get("obs_keys") for spec in (theirs, ours)]
         require(keys[0] == keys[1], f"its obs_keys are {keys[0]}, not {keys[1]}")
@@ -73,20 +76,37 @@ def start_from(policy: Learner, path: str | os.PathLike[str]) -> None:
 
 
 def custom_networks(path: str | os.PathLike[str]) -> set[str]:
-    """The names of the user's own networks that `load` needs for `path`."""
+    """The names of the user's own networks and subclasses that `load` needs for `path`."""
     file = checkpoint_of(path)
     try:
-        return _custom_networks(read_checkpoint(file)["blueprint"])
+        return set(_custom_networks(read_checkpoint(file)["blueprint"]))
     except (KeyError, TypeError) as error:
         raise InputError(f"{file} does not describe a policy: {error!r}") from None
 
 
-def _custom_networks(spec: dict[str, Any]) -> set[str]:
-    return set(spec["own_networks"]).union(*map(_custom_networks, spec.get("policies", {}).values()))
+def _custom_networks(spec: dict[str, Any]) -> dict[str, str | None]:
+    """The keywords that `load` needs. That for a subclass comes with the subclass's name."""
+    needed = dict.fromkeys(spec["own_networks"])
+    if spec.get("subclass"):
+        needed[spec["policy"]] = spec["subclass"]
+    for inner in spec.get("policies", {}).values():
+        needed |= _custom_networks(inner)
+    return needed
 
 
-def _build(spec: dict[str, Any], networks: dict[str, nn.Module], device: str | torch.device) -> Learner:
-    return registry.policy_class(spec["policy"])(
+def _class_of(spec: dict[str, Any], networks: dict[str, Any]) -> Any:
+    name, parent = spec["policy"], registry.policy_class(spec["policy"])
+    given = networks[name] if spec.get("subclass") else parent
+    kind = given.func if isinstance(given, partial) else given
+    require(
+        isinstance(kind, type) and issubclass(kind, parent),
+        f"{name} must be a subclass of {name}, or a functools.partial of one",
+    )
+    return given
+
+
+def _build(spec: dict[str, Any], networks: dict[str, Any], device: str | torch.device) -> Learner:
+    return _class_of(spec, networks)(
         **{key: space_from_data(data) for key, data in spec.get("spaces", {}).items()},
         **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
         **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},

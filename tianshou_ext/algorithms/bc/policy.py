@@ -33,10 +33,10 @@ from tianshou_ext.nn.actions import NO_TARGET, ActionNormalizer
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.mlp import mlp
+from tianshou_ext.nn.normalizers import CLIP
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
 
-CLIP = 10.0  # standard deviations, for what the demonstrations never showed
 VARIANCE_UPDATES = 50  # `action_variance` is the mean over about this many
 
 
@@ -100,7 +100,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
             action_bound_method=None if self.discrete else "clip",
         )
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
-        self.observations.standardizer.clip = CLIP
+        self.observations.standardizer.clip_of_old_files = CLIP
         self.config = config = resolve_options(config, action_space, self.observations.keys)
         self.chunk_size, self.bounds_from_data = config.chunk_size or 1, config.bounds_from_data
         n_actions = math.prod(self.action_space.shape)

@@ -89,7 +89,7 @@ class SkillPriorSACConfig:
     gamma: float | None = None
     """Discount per skill. Default: from the episode limit in a recipe, else 0.97."""
     reward_scale: float | None = None
-    """Factor on rewards. Default: the largest reward of a skill sampled so far is scaled to 10."""
+    """Factor on rewards. Default: the largest reward of a skill in the replay is scaled to 10."""
     alpha: float = 0.05
     """Weight of the actor's KL to the prior; its initial value if it is tuned."""
     tune_alpha: bool = True

@@ -52,10 +52,20 @@ def divergence(q: Gaussian, p: Gaussian, limit: float, noise: Tensor | None = No
 
 
 def q_target(
-    rew: Tensor, terminated: Tensor, q_next: Tensor, kl_next: Tensor, alpha: float, gamma: float, clip: bool
+    rew: Tensor,
+    terminated: Tensor,
+    q_next: Tensor,
+    kl_next: Tensor,
+    alpha: float,
+    gamma: float,
+    clip: bool,
+    duration: Tensor | float = 1.0,
 ) -> Tensor:
-    """r + γ·(1 − terminated)·(min Q̄ − α·KL), of shape [B], from the target critics' `q_next` [2, B]."""
-    target = rew + gamma * (1 - terminated) * (q_next.amin(0) - alpha * kl_next)
+    """r + γ^duration·(1 − terminated)·(min Q̄ − α·KL), of shape [B], from the target critics' `q_next` [2, B].
+
+    `duration` [B] is the share of a whole skill that each transition took.
+    """
+    target = rew + gamma**duration * (1 - terminated) * (q_next.amin(0) - alpha * kl_next)
     return target.clamp(-1 / (1 - gamma), 1 / (1 - gamma)) if clip else target
 
 

@@ -23,6 +23,7 @@ from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mlp import scale_output
 from tianshou_ext.nn.normalizers import RewardScaler
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, linear_schedule
 
@@ -81,7 +82,8 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         self.actor = copy.deepcopy(self.skills.prior).requires_grad_()
         self.critic = critic or TwinCritic(self.observations, size, config)
         self.critic_target = frozen_copy(self.critic)
-        self.reward_scaler = RewardScaler(config.reward_scale, peak=10.0)
+        # The output layers of a user's critic are unknown, so it could not follow a change of scale.
+        self.reward_scaler = RewardScaler(config.reward_scale, peak=10.0, settle=critic is not None)
         tuner = partial(adam, lr=config.alpha_lr) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha)
         self.to(usable_device(device))
@@ -102,7 +104,15 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self.check_replay(batch)
+        self.fit_reward_scale(buffer.rew)
         return batch
+
+    def fit_reward_scale(self, rewards: np.ndarray) -> None:
+        """Follow the replay's `rewards`. The critics and α change unit too, so what was learned holds."""
+        if (factor := self.reward_scaler.update(rewards)) != 1:
+            for critic in (self.critic, self.critic_target):
+                scale_output(critic.get_submodule("net"), factor)
+            self.alpha.rescale(factor)
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> SkillPriorSACStats:
         obs, obs_next = self.observations(batch.obs), self.observations(batch.obs_next)
@@ -117,8 +127,9 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         with torch.no_grad():
             skill_next, kl_next = self._sample(obs_next)
             q_next, terminated = self.critic_target(obs_next, skill_next), self.tensor(batch.terminated)
+            duration = self.tensor(self.durations(batch.get("info", ())))
             target = losses.q_target(
-                rew, terminated, q_next, kl_next, alpha, self.gamma, self.config.clip_q_target
+                rew, terminated, q_next, kl_next, alpha, self.gamma, self.config.clip_q_target, duration
             )
         q = self.critic(obs, self.tensor(batch.act))
         require(q.shape == (2, len(obs)), "the critic must return two values a row, with shape [2, B]")

@@ -40,7 +40,7 @@ class LatentPlannerConfig:
     rho: float = 0.5
     """Step t of the unrolled model is weighted by rho**t."""
     reward_scale: float | None = None
-    """Factor on rewards. Default: the largest reward sampled so far is scaled to reward_peak."""
+    """Factor on rewards. Default: the largest reward in the replay is scaled to reward_peak."""
     reward_peak: float = 4.0
     """The size of the largest scaled reward, if reward_scale is not set."""
     consistency_weight: float = 2.0

@@ -11,7 +11,7 @@ from tianshou_ext.nn.gaussian import Gaussian
 LARGEST_ERROR = 1e4
 
 
-def td_target(rew: Tensor, terminated: Tensor, q_next: Tensor, gamma: float) -> Tensor:
+def td_target(rew: Tensor, terminated: Tensor, q_next: Tensor, gamma: Tensor | float) -> Tensor:
     """r + γ·(1 − terminated)·min Q̄ of shape [H, B], from the target critics' `q_next` [2, H, B]."""
     return rew + gamma * (1 - terminated) * q_next.amin(0)
 

@@ -25,6 +25,7 @@ from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_encoder
+from tianshou_ext.nn.mlp import scale_output
 from tianshou_ext.nn.normalizers import RewardScaler
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, linear_schedule
@@ -154,8 +155,18 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self.check_replay(batch)
+        self.fit_reward_scale(buffer.rew)
         batch.__dict__["windows"] = replay_windows(buffer, indices, self.config.horizon)  # time comes first
         return batch
+
+    def fit_reward_scale(self, rewards: np.ndarray) -> None:
+        """Follow the replay's `rewards`. The heads change unit too, so what they have learned holds."""
+        if (factor := self.reward_scaler.update(rewards)) != 1:
+            self._change_unit(factor)
+
+    def _change_unit(self, factor: float) -> None:
+        for head in (self.model.reward, self.model.critics, self.critics_target):
+            scale_output(head, factor)
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TDMPCStats:
         windows: Windows = batch.windows
@@ -201,6 +212,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         config, model, (horizon, size) = self.config, self.model, valid.shape
         act = self.tensor(windows.act).view(horizon, size, -1)
         rew = self.reward_scaler(self.tensor(windows.rew) * valid)
+        discount = self.tensor(self.gamma ** self.durations(windows.info))
         with precision(config, obs.device), torch.no_grad():
             z_next, z_target = model.encoder(obs[size:]), self.encoder_target(obs[size:])
             q_next = self.critics_target(torch.cat([z_next, self.actor(z_next)], -1)).view(2, horizon, size)
@@ -219,7 +231,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         loss = losses.model_loss(
             (imagined[size:].float() - z_target).view(horizon, size, -1),
             reward - rew,
-            q - losses.td_target(rew, terminated, q_next.float(), self.gamma),
+            q - losses.td_target(rew, terminated, q_next.float(), discount),
             losses.step_weights(valid, config.rho),
             (config.consistency_weight, config.reward_weight, config.value_weight),
         )

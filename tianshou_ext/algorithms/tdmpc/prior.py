@@ -82,6 +82,10 @@ class TDMPCPriorPolicy(LatentPlanner):
         draws = prior.sample(torch.randn(count, *prior.mean.shape, device=flat.device))
         return (draws / self.limit).clamp(-1, 1).transpose(0, 1)
 
+    def _change_unit(self, factor: float) -> None:
+        super()._change_unit(factor)
+        self.alpha.rescale(factor)
+
     def _prepare(self, flat: Tensor) -> None:
         if self.n_updates:
             return

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tianshou.data import ReplayBuffer
 
+from tianshou_ext.envs.skills import SKILL_STEPS
 from tianshou_ext.errors import require
 from tianshou_ext.nn.observations import differ
 
@@ -17,6 +18,7 @@ class Windows(NamedTuple):
     terminated: np.ndarray
     obs_next: Any
     valid: np.ndarray
+    info: dict[str, np.ndarray]  # only the steps that each skill took, if the buffer has them
 
 
 def replay_windows(buffer: ReplayBuffer, starts: np.ndarray, horizon: int) -> Windows:
@@ -42,4 +44,5 @@ def replay_windows(buffer: ReplayBuffer, starts: np.ndarray, horizon: int) -> Wi
         buffer.terminated[rows],
         buffer.get(rows.ravel(), "obs_next"),
         np.logical_and.accumulate(valid),
+        {SKILL_STEPS: buffer.info[SKILL_STEPS][rows]} if SKILL_STEPS in getattr(buffer, "info", ()) else {},
     )

@@ -10,6 +10,7 @@ from tianshou_ext.compat import renamed
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, write_checkpoint
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.saved import upgraded
 from tianshou_ext.options import flattened
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.resume.collection import Collection
@@ -85,11 +86,15 @@ class TrainingState:
             set_generator_states(saved["generators"], self.buffer, self.policy.n_updates.device)
 
     def _check(self, contents: dict[str, Any], saved: Any) -> None:
-        theirs, ours = contents["blueprint"]["policy"], self.policy.constructor_spec()["policy"]
+        specs = contents["blueprint"], self.policy.constructor_spec()
+        recorded = "subclass" in specs[0]  # not in files of version 1
+        theirs, ours = (
+            spec["subclass"] if recorded and spec["subclass"] else spec["policy"] for spec in specs
+        )
         require(theirs == ours, f"{self.path} holds a {theirs}, not a {ours}")
         require(saved, f"{self.path} holds a policy alone, without the state of its training")
         require(
-            shapes_of(contents["weights"]) == shapes_of(self.policy.state_dict())
+            shapes_of(upgraded(contents["weights"], self.policy)) == shapes_of(self.policy.state_dict())
             and contents["optimizers"].keys() == self.policy.optimizers().keys(),
             f"{self.path} holds a {theirs} with other networks",
         )
