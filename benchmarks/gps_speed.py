@@ -26,7 +26,7 @@ def iteration(n_conditions: int, horizon: int) -> Callable[[], object]:
         action_space=env.action_space,
         cost=costs.navigation,
         n_conditions=n_conditions,
-        horizon=horizon,
+        episode_length=horizon,
         fit_updates=FIT_UPDATES,
     )
     envs = DummyVectorEnv([lambda: ext.Conditions(new_env(), range(n_conditions))] * ROLLOUTS)

@@ -51,7 +51,7 @@ class PlainTDMPC(nn.Module):
         valid = torch.ones(batch_size)
         latents, valids = [z.detach()], [valid]
         consistency = reward = value = priority = 0
-        for t in range(config.horizon):
+        for t in range(config.unroll_steps):
             if t:
                 valid = valid * torch.as_tensor((following := buffer.next(rows)) != rows)
                 step, rows = buffer[following], following
@@ -78,7 +78,7 @@ class PlainTDMPC(nn.Module):
             + config.value_weight * value.clamp(max=1e4)
         ).mean()
         self.model_optim.zero_grad()
-        (model_loss / config.horizon).backward()
+        (model_loss / config.unroll_steps).backward()
         nn.utils.clip_grad_norm_(self.model.parameters(), config.max_grad_norm)
         self.model_optim.step()
 

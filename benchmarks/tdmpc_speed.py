@@ -9,7 +9,7 @@ from benchmarks.timing import Row, race
 from tianshou_ext import TDMPCPolicy, UniformVectorReplayBuffer
 
 N_ENVS, N_OBS, N_ACTIONS, BATCH = 8, 4, 10, 128
-SIZES = {"latent_size": 32, "width": 128, "encoder_width": 128, "horizon": 3, "plan_horizon": 3}
+SIZES = {"latent_size": 32, "width": 128, "encoder_width": 128, "unroll_steps": 3, "plan_horizon": 3}
 SEARCH = {"iterations": 3, "samples": 128, "actor_samples": 6, "elites": 16, "schedule": 0}
 
 

@@ -32,7 +32,7 @@ policy = MDGPSPolicy(
     action_space=env.action_space,
     cost=cost,
     n_conditions=len(TRAIN),
-    horizon=HORIZON,
+    episode_length=HORIZON,
     fit_updates=1000,
 )
 envs = DummyVectorEnv([lambda: reacher(TRAIN)] * ROLLOUTS)  # each plays every condition once

@@ -2,6 +2,6 @@
 env: examples.robot_arm:make
 steps: 2000 # 25 episodes are few
 policy:
-  horizon: 5
+  skill_length: 5
   beta: 0.01
   deterministic_eval: true

@@ -1,12 +1,14 @@
 """Names that earlier releases used, and what they are called now."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 from tianshou_ext.errors import require
-from tianshou_ext.options import flattened, groups_of, nested
+from tianshou_ext.options import defaults_of, flattened, groups_of, nested
 
 RENAMED = {
     "Observations": "ObservationPreprocessor",
@@ -27,10 +29,15 @@ def keep_old_names(owner: Any) -> None:
 
 
 class Converted(NamedTuple):
-    """An old option whose value is now said in another way: `values` gives one for each of `names`."""
+    """An old option whose value is now said in another way: `values` gives one for each of `names`.
+
+    One that is `late` changed what those options meant. It waits until preset, files and flags are merged,
+    and `values` is also given theirs.
+    """
 
     names: tuple[str, ...]
-    values: Callable[[Any], tuple[Any, ...]]
+    values: Callable[..., tuple[Any, ...]]
+    late: bool = False
 
 
 def _norm(layer_norm: Any) -> tuple[str]:
@@ -42,6 +49,22 @@ def _normalization(mode: Any) -> tuple[bool, bool]:
     modes = ("none", "running", "fixed")
     require(mode in modes, f"normalize must be one of {', '.join(modes)}, not {mode!r}")
     return mode != "none", mode == "fixed"
+
+
+def _layers(hidden: Any) -> tuple[int | list[int], int]:
+    widths = _plain(hidden)
+    require(isinstance(widths, list) and widths, f"hidden must be a list of widths, not {hidden!r}")
+    return widths[0] if widths.count(widths[0]) == len(widths) else widths, len(widths)
+
+
+def _hard_updates(periodic: Any, tau: Any, interval: Any) -> tuple[float, int]:
+    require(periodic in (None, False, True), f"periodic_target must be bool, not {periodic!r}")
+    if not periodic:
+        return tau, interval
+    require(isinstance(tau, Real) and 0 < float(tau) <= 1, f"tau must be between 0 and 1, not {tau}")
+    period = math.floor(1 / tau)
+    require(interval in (1, period), f"periodic_target sets target_interval to {period}, not {interval}")
+    return 1.0, period
 
 
 OLD_OPTIONS: dict[str, dict[str, str | Converted]] = {
@@ -68,8 +91,26 @@ OLD_OPTIONS: dict[str, dict[str, str | Converted]] = {
         "entropy.action_prior": "action_prior",
     },
     "Subtasks": {"interval": "target_interval"},
-    "SkillPriorSACConfig": {"alpha_min": "min_alpha"},
+    "SkillVAEConfig": {"horizon": "skill_length", "target_kl": "target_kl_per_dim"},
+    "SkillPriorSACConfig": {
+        "critic_width": "width",
+        "critic_depth": "depth",
+        "critic_norm": "norm",
+        "alpha_min": "min_alpha",
+    },
+    "LatentPlannerConfig": {
+        "horizon": "unroll_steps",
+        "reward_norm": Converted(("reward_head_norm",), _norm),
+    },
     "TDMPCPriorConfig": {"alpha_min": "min_alpha", "alpha_max": "max_alpha"},
+    "ICVFConfig": {
+        "hidden": Converted(("width", "depth"), _layers),
+        "layer_norm": Converted(("norm",), _norm),
+        "reward_scale": "goal_reward",
+        "periodic_target": Converted(("tau", "target_interval"), _hard_updates, late=True),
+    },
+    "MDGPSConfig": {"horizon": "episode_length"},
+    "MDGPSRecipe": {"n_envs": "rollouts_per_condition"},
 }
 """By the dataclass that has them, or one of its bases. Flags, keywords and saved files all go through it."""
 
@@ -93,18 +134,27 @@ def by_path(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
     return flattened(options, {*groups_of(kind), *(old.rpartition(".")[0] for old in old_options(kind))})
 
 
-def renamed(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options of the dataclass `kind` under today's names, with a dict for each group."""
+def renamed(kind: type, options: Mapping[str, Any], merged: bool = True) -> dict[str, Any]:
+    """Options of the dataclass `kind` under today's names, with a dict for each group.
+
+    They are not yet `merged` if they are one layer, such as a file, over or under others.
+    """
     table, current, given_as = old_options(kind), dict[str, Any](), dict[str, str]()
     for path, given in by_path(kind, options).items():
-        old = table.get(path)
-        for name, value in zip(old.names, old.values(given), strict=True) if old else [(path, given)]:
+        new = {path: given}
+        if (old := table.get(path)) and not old.late:
+            new = dict(zip(old.names, old.values(given), strict=True))
+        for name, value in new.items():
             if name in current:
                 require(
                     _plain(current[name]) == _plain(value),
                     f"{given_as[name]} and {path} both set {name}, to {current[name]} and {value}: give one",
                 )
             current[name], given_as[name] = value, path
+    for path in table.keys() & current.keys() if merged else ():
+        old, known = table[path], flattened(defaults_of(kind)) | current
+        values = old.values(current.pop(path), *(known[name] for name in old.names))
+        current |= zip(old.names, values, strict=True)
     return nested(current, groups_of(kind))
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def answer(policy, case):
     if not case.acts:
         return float(policy.value(obs, 2 * obs))
     if hasattr(policy, "planner"):  # whose samples differ between releases of torch
-        policy.config.act_with = "actor"
+        policy.config = replace(policy.config, act_with="actor")
     return ext.Agent(policy, deterministic=True).act(obs).item()
 
 
@@ -114,8 +115,8 @@ def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
 
 
 def test_numpy_numbers_as_options_load_again(tmp_path):
-    new_skills(lr=np.float64(0.01), horizon=np.int64(2)).save(tmp_path / "skills.pt")
-    assert ext.load(tmp_path / "skills.pt").config.horizon == 2
+    new_skills(lr=np.float64(0.01), skill_length=np.int64(2)).save(tmp_path / "skills.pt")
+    assert ext.load(tmp_path / "skills.pt").config.skill_length == 2
 
 
 def test_key_order_is_saved(tmp_path):
@@ -152,7 +153,7 @@ class Still(ext.SkillVAEPolicy):
 
 
 def test_a_subclass_inside_a_policy_or_a_run_keeps_its_overrides(tmp_path):
-    skills = host_training.train_offline(Still(**spaces_of(Line), horizon=3), line_demonstrations(), 2)
+    skills = host_training.train_offline(Still(**spaces_of(Line), skill_length=3), line_demonstrations(), 2)
     skills.save(path := tmp_path / "skills.pt")
     options = {"env": Line, "steps": 120, "n_envs": 2, "eval_episodes": 1, "final_episodes": 1}
     result = ext.train("skill-sac", skills=path, out=tmp_path / "run", SkillVAEPolicy=Still, **options)
@@ -165,7 +166,7 @@ def test_a_subclass_inside_a_policy_or_a_run_keeps_its_overrides(tmp_path):
 
 def test_a_script_cannot_resume_as_another_class(tmp_path):
     def resume(kind):
-        policy = kind(**spaces_of(Line), horizon=3)
+        policy = kind(**spaces_of(Line), skill_length=3)
         with ext.resumable(tmp_path, policy, policy.process_buffer(line_demonstrations())) as run:
             run.state.save(0, {})
 

@@ -37,7 +37,7 @@ def test_a_cost_is_tried_on_the_policys_device():
         seen.add(x.device.type)
         return x @ x + u @ u
 
-    options = SPACES | {"cost": cost, "horizon": 30, "n_conditions": 1}
+    options = SPACES | {"cost": cost, "episode_length": 30, "n_conditions": 1}
     ext.MDGPSPolicy(**options, device="meta")
     assert seen == {"meta"}
     with pytest.raises(ext.InputError, match="mps"):

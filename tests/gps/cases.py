@@ -12,7 +12,7 @@ def line_cost(x, u, t):
 
 
 def new_mdgps(kind=Line, **options):
-    small = {"cost": line_cost, "n_conditions": 2, "horizon": 12, "width": 16, "fit_updates": 5}
+    small = {"cost": line_cost, "n_conditions": 2, "episode_length": 12, "width": 16, "fit_updates": 5}
     return ext.MDGPSPolicy(**spaces_of(kind) | small | options)
 
 

@@ -11,6 +11,7 @@ from sklearn.mixture import GaussianMixture
 from tests.oracles import ACTIONS, Oracle, tensor
 
 DEFAULTS = {
+    "normalize_obs": True,
     "initial_std": 0.1,
     "noise_width": 2.0,
     "renormalize_noise": True,
@@ -130,9 +131,9 @@ class MDGPS(Oracle):
         (self.n_x,), (self.n_u,) = policy.observation_space.shape, ACTIONS.shape
         self.variance = (o.initial_std * np.float64(HALF_RANGE)) ** 2
         first = np.zeros((self.n_u, self.n_x)), CENTRE, np.diag(self.variance)
-        self.controllers = [[first] * o.horizon] * o.n_conditions
+        self.controllers = [[first] * o.episode_length] * o.n_conditions
         self.eta, self.multiplier, self.previous = [1.0] * o.n_conditions, 1.0, None
-        self.history = [np.zeros((o.horizon, 0, self.n_x + self.n_u))] * o.n_conditions
+        self.history = [np.zeros((o.episode_length, 0, self.n_x + self.n_u))] * o.n_conditions
 
     def network(self, x):
         output = self.mlp(self.normalize(tensor(x)), "network", [self.options.width] * self.options.depth)
@@ -146,12 +147,14 @@ class MDGPS(Oracle):
     def rollout_noise(self, seed):
         """[T, dU]: white noise under a Gaussian kernel, mirrored at the ends."""
         o = self.options
-        noise = np.random.default_rng(seed).standard_normal((o.horizon, self.n_u))
+        noise = np.random.default_rng(seed).standard_normal((o.episode_length, self.n_u))
         if o.noise_width:
             radius = int(4 * o.noise_width + 0.5)
             kernel = np.exp(-((np.arange(-radius, radius + 1) / o.noise_width) ** 2) / 2)
             padded = np.pad(noise, [(radius, radius), (0, 0)], mode="symmetric")
-            noise = np.array([kernel @ padded[t : t + len(kernel)] / kernel.sum() for t in range(o.horizon)])
+            noise = np.array(
+                [kernel @ padded[t : t + len(kernel)] / kernel.sum() for t in range(o.episode_length)]
+            )
         return noise / noise.std(0) if o.renormalize_noise else noise
 
     def explore(self, x, condition, t, noise):
@@ -213,12 +216,12 @@ class MDGPS(Oracle):
         o, points = self.options, [with_actions(z) for z in rollouts]
         if o.policy_prior == "constant":
             prior = 0, 1e-4 * np.diag([1] * self.n_x + [1e-5] * self.n_u), 0, 1e-4
-            priors = [[prior] * o.horizon] * o.n_conditions
+            priors = [[prior] * o.episode_length] * o.n_conditions
         else:
             pools = points if o.policy_prior == "mixture" else [with_actions(z) for z in windows]
             priors = self.mixture_priors(points, pools)
         models = [[] for _ in rollouts]
-        for m, t in np.ndindex(o.n_conditions, o.horizon):
+        for m, t in np.ndindex(o.n_conditions, o.episode_length):
             gain, offset, cov = conditioned(points[m][t], priors[m][t], self.n_x, 1e-8 if t == 0 else 0)
             models[m].append((gain, offset, cov + np.diag(self.variance)))
         return models
@@ -277,12 +280,13 @@ class MDGPS(Oracle):
             )
 
         if self.state["n_updates"] == 0:
-            self.observe(tensor(rollouts[..., : self.n_x]).flatten(0, 2), min_std=1e-3)
+            if o.normalize_obs:
+                self.observe(tensor(rollouts[..., : self.n_x]).flatten(0, 2), min_std=1e-3)
             self.fit_network(rollouts, batch_size, repeat * o.fit_updates)
         references = self.linearize_policy(rollouts, windows) if o.reference == "policy" else self.controllers
 
         values = [self.derivatives(rollouts[index], index[1])[0] for index in np.ndindex(rollouts.shape[:3])]
-        sampled = o.horizon * np.mean(values)
+        sampled = o.episode_length * np.mean(values)
         now = model_cost(references) if o.step_rule == "laplace" else sampled
         if self.previous is not None:
             before, foreseen = self.previous
@@ -290,7 +294,7 @@ class MDGPS(Oracle):
             factor = np.clip(predicted / (2 * max(1e-4, predicted - actual)), 0.1, 5)
             self.multiplier = np.clip(self.multiplier * factor, o.min_multiplier, o.max_multiplier)
 
-        budget = o.kl_step * self.multiplier * o.horizon
+        budget = o.kl_step * self.multiplier * o.episode_length
         found = [
             search(dynamics[m], costs[m], references[m], starts[m], self.eta[m], budget, o.entropy_weight)
             for m in conditions
@@ -303,7 +307,7 @@ class MDGPS(Oracle):
         return {
             "sampled_cost": sampled,
             "predicted_cost": self.previous[1],
-            "kl": np.mean(kl) / o.horizon,
+            "kl": np.mean(kl) / o.episode_length,
             "multiplier": self.multiplier,
             "fit_loss": fit_loss,
             "policy_std": np.sqrt(self.variance).mean(),

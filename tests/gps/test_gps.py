@@ -212,7 +212,7 @@ def train_point_mass(iterations, cost=point_mass.cost, **options):
         observation_space=env.observation_space,
         action_space=env.action_space,
         cost=cost,
-        horizon=20,
+        episode_length=20,
         **options,
     )
     collector = host_training.collector_for(policy, lambda: ext.Conditions(point_mass.make(), SEEDS), count=5)
@@ -287,8 +287,8 @@ def test_conditions_fix_the_start_alone_and_move_on_only_after_an_episode():
         ({"cost": lambda x, u, t: x[0] if t else u[0]}, "torch.where"),
         ({"cost": lambda x, u, t: x[7]}, r"x \[2\], u \[1\]"),
         ({"kind": PixelLine}, "cannot use images"),
-        ({"horizon": 5}, "lower noise_width"),
-        ({"horizon": None}, "horizon is needed"),
+        ({"episode_length": 5}, "lower noise_width"),
+        ({"episode_length": None}, "episode_length is needed"),
         ({"action_space": gym.spaces.Discrete(2)}, "continuous"),
     ],
 )

@@ -71,7 +71,7 @@ def compare_iteration(policy, oracle):
 
 
 def compare(options, known):
-    given = {"n_conditions": 2, "horizon": HORIZON, "fit_updates": 2}
+    given = {"n_conditions": 2, "episode_length": HORIZON, "fit_updates": 2}
     policy = scrambled(
         ext.MDGPSPolicy(observation_space=STATES, action_space=ACTIONS, cost=cost, **given | options)
     )
@@ -89,6 +89,7 @@ def compare(options, known):
     {"weight_decay": 30.0, "window": 6},
     {"deterministic_eval": False, "max_clusters": 1},
     {"prior_strength": 3.0},
+    {"normalize_obs": False},
     {"policy_prior": "mixture-window"},
     {"policy_prior": "constant"},
     {"initial_state_var": 0.5},

@@ -8,7 +8,7 @@ from tests.tasks import Line
 
 def new_icvf(kind=Line, **options):
     spaces = {name: value for name, value in spaces_of(kind).items() if name != "action_space"}
-    return ext.ICVFPolicy(**spaces | {"hidden": [16, 8], "members": 2} | options)
+    return ext.ICVFPolicy(**spaces | {"width": [16, 8], "members": 2} | options)
 
 
 CASES = [

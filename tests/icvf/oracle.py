@@ -12,9 +12,10 @@ DEFAULTS = {
     "normalize_obs": True,
     "encoder": None,
     "network_type": "multilinear",
-    "hidden": [64, 64],
+    "width": 64,
+    "depth": 2,
     "activation": "relu",
-    "layer_norm": True,
+    "norm": "layer",
     "members": 2,
     "stride": None,
     "p_current": 0.1,
@@ -24,7 +25,7 @@ DEFAULTS = {
     "intent_same_episode": False,
     "max_distance": None,
     "final_observations": True,
-    "reward_scale": 1.0,
+    "goal_reward": 1.0,
     "reward_shift": -1.0,
     "terminal": True,
     "gamma": 0.98,
@@ -33,7 +34,7 @@ DEFAULTS = {
     "no_intent": False,
     "clip_values": True,
     "tau": 0.05,
-    "periodic_target": False,
+    "target_interval": 1,
     "lr": 3e-3,
     "adam_eps": 1e-8,
 }
@@ -85,10 +86,10 @@ class ICVF(Oracle):
 
     def body(self, x, network, member):
         o = self.options
-        for layer, width in zip(self.layers(network), o.hidden, strict=True):
+        for layer, width in zip(self.layers(network), np.broadcast_to(o.width, o.depth), strict=True):
             x = self.linear(x, layer, member)
             x = x.relu() if o.activation == "relu" else F.gelu(x, approximate="tanh")
-            x = layer_norm(x, eps=1e-6) if o.layer_norm else x
+            x = layer_norm(x, eps=1e-6) if o.norm == "layer" else x
             assert x.shape[-1] == width
         return x
 
@@ -122,7 +123,7 @@ class ICVF(Oracle):
     @property
     def value_range(self):
         """The values of never reaching the goal, and of being there."""
-        o, at_goal = self.options, self.options.reward_scale + self.options.reward_shift
+        o, at_goal = self.options, self.options.goal_reward + self.options.reward_shift
         return o.reward_shift / (1 - o.gamma), at_goal if o.terminal else at_goal / (1 - o.gamma)
 
     def target_values(self, *arguments):
@@ -131,7 +132,7 @@ class ICVF(Oracle):
 
     def reward_and_mask(self, obs, goal):
         o, hit = self.options, tensor((obs == goal).all(-1))
-        return o.reward_scale * hit + o.reward_shift, 1 - hit if o.terminal else torch.ones_like(hit)
+        return o.goal_reward * hit + o.reward_shift, 1 - hit if o.terminal else torch.ones_like(hit)
 
     def update(self, batch):
         o, s, s_next, g, z = self.options, batch.obs, batch.obs_next, batch.outcome, batch.intent
@@ -148,10 +149,8 @@ class ICVF(Oracle):
         loss = sum((weight * (y - v) ** 2).mean() for y, v in zip(target, value, strict=True))
 
         self.state["n_updates"] += 1
-        if not o.periodic_target:
+        if self.state["n_updates"] % o.target_interval == 0:
             self.soft_update("target", "online", o.tau)
-        elif self.state["n_updates"] % math.floor(1 / o.tau) == 0:
-            self.soft_update("target", "online", 1)
         self.step(loss, "online.", lr=o.lr, eps=o.adam_eps)
         return {
             "loss": loss,

@@ -34,7 +34,7 @@ def fitted(walks, n_states, updates, **options):
     """An ICVF of one-hot states, and its values for every pair, [state, goal]."""
     states = np.eye(n_states, dtype=np.float32)
     defaults = {"stride": 1, "same_state": equal_states, "final_observations": False}
-    defaults |= {"layer_norm": False, "lr": 1e-2}  # one-hot states need no smoothing
+    defaults |= {"norm": "none", "lr": 1e-2}  # one-hot states need no smoothing
     icvf = ext.ICVFPolicy(observation_space=Box(0, 1, (n_states,)), **defaults | options)
     icvf.lr_scheduler = torch.optim.lr_scheduler.LinearLR(icvf.optim, 1.0, 0.02, updates)
     host_training.train_offline(
@@ -90,7 +90,7 @@ def test_shared_factors_give_the_same_targets_as_three_calls():
 
 
 def test_the_originals_network_has_its_parameter_count():
-    icvf = ext.ICVFPolicy(observation_space=Box(-1, 1, (29,)), hidden=[256, 256], layer_norm=False, members=2)
+    icvf = ext.ICVFPolicy(observation_space=Box(-1, 1, (29,)), width=256, norm="none", members=2)
     assert sum(parameter.numel() for parameter in icvf.online.parameters()) == 820_224
 
 

@@ -12,7 +12,7 @@ from tests import oracles
 from tests.icvf.oracle import ICVF
 from tests.oracles import OBSERVATIONS, assert_close, check, each_case, scrambled
 
-SMALL = {"hidden": [9, 6]}
+SMALL = {"width": [9, 6]}
 
 
 def new_pair(options, known):
@@ -40,11 +40,11 @@ def compare_updates(options, known):
     {"normalize_obs": False},
     {"encoder": nn.Linear(4, 5)},
     {"network_type": "monolithic"},
-    {"hidden": [7, 5, 8]},
+    {"width": 7, "depth": 3},
     {"activation": "gelu"},
-    {"layer_norm": False},
+    {"norm": "none"},
     {"members": 3},
-    {"p_same_goal": 0.2, "reward_scale": 2.5},
+    {"p_same_goal": 0.2, "goal_reward": 2.5},
     {"reward_shift": -0.3},
     {"reward_shift": -0.3, "gamma": 0.7, "terminal": False},
     {"gamma": 0.6},
@@ -53,7 +53,7 @@ def compare_updates(options, known):
     {"no_intent": True},
     {"clip_values": False},
     {"tau": 0.3},
-    {"tau": 0.36, "periodic_target": True},
+    {"tau": 1.0, "target_interval": 2},
     {"lr": 1e-3},
     {"adam_eps": 1e-1},
 )
@@ -109,7 +109,7 @@ def compare_queries(options, known):
     {},
     {"encoder": nn.Linear(4, 5)},
     {"no_intent": True},
-    {"gamma": 0.8, "reward_scale": 2.5, "stride": 3},
+    {"gamma": 0.8, "goal_reward": 2.5, "stride": 3},
 )
 def test_values_distances_and_features(options):
     check(compare_queries, options, SMALL)

@@ -124,7 +124,8 @@ def test_sampler(case):
         p_random=case.p_randomgoal,
         p_same_goal=case.p_samegoal,
         intent_same_episode=case.intent_sametraj,
-        **{name: given[name] for name in ("max_distance", "reward_scale", "reward_shift", "terminal")},
+        **{name: given[name] for name in ("max_distance", "reward_shift", "terminal")},
+        goal_reward=given["reward_scale"],
     )
     ends = np.cumsum(given["episode_lengths"])  # each observation is the number of its transition
     episodes = [

@@ -1,11 +1,13 @@
-"""What release 0.1 offered still works. `names.json` lists it, and `runs.zip` holds runs that it wrote.
+"""What earlier releases offered still works. `names.json` lists it for 0.1, and `runs.zip` holds runs that
+0.1 wrote. `names-2.json` has what came with cloning and refining, and `runs-2.zip` runs of that time.
 
-Never write those two anew.
+Never write those four anew.
 """
 
 import inspect
 import json
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -23,18 +25,32 @@ from tianshou_ext import registry
 from tianshou_ext.compat import old_options
 
 HERE = Path(__file__).parent
-OLD = json.loads((HERE / "names.json").read_text("utf-8"))
-COMMANDS = json.loads(zipfile.ZipFile(HERE / "runs.zip").read("commands.json"))
+RELEASES = [json.loads((HERE / name).read_text("utf-8")) for name in ("names.json", "names-2.json")]
+COMMANDS = {
+    (archive, name): command
+    for archive in ("runs.zip", "runs-2.zip")
+    for name, command in json.loads(zipfile.ZipFile(HERE / archive).read("commands.json")).items()
+}
+
+
+def promised(kind):
+    """The lists of all releases, joined."""
+    joined = defaultdict(list)
+    for release in RELEASES:
+        for name, entries in release[kind].items():
+            joined[name] += entries
+    return joined
 
 
 @pytest.fixture
-def old_runs(tmp_path, monkeypatch):
+def among_old_runs(archive, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    zipfile.ZipFile(HERE / "runs.zip").extractall()
+    zipfile.ZipFile(HERE / archive).extractall()
 
 
-def test_every_name_takes_its_arguments_in_their_order():
-    for name, arguments in OLD["names"].items():
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_name_takes_its_arguments_in_their_order(release):
+    for name, arguments in release["names"].items():
         function = resolve_name(name)
         parameters = inspect.signature(function).parameters if arguments else {}
         assert set(arguments) <= set(parameters), name
@@ -50,20 +66,22 @@ def flags_of(command, capsys):
     return {word.strip(",") for word in capsys.readouterr().out.split()}
 
 
-@pytest.mark.parametrize("command", OLD["flags"])
+@pytest.mark.parametrize("command", promised("flags"))
 def test_every_command_has_its_flags(command, capsys):
-    assert set(OLD["flags"][command]) <= flags_of(command, capsys)
+    assert set(promised("flags")[command]) <= flags_of(command, capsys)
 
 
-@pytest.mark.parametrize("recipe", OLD["options"])
+@pytest.mark.parametrize("recipe", promised("options"))
 def test_every_recipe_has_its_options_and_presets(recipe, capsys):
     old = {f"--{name}" for name in old_options(registry.config_class(recipe))}
-    assert {f"--{name}" for name in OLD["options"][recipe]} <= flags_of(f"train {recipe}", capsys) | old
-    assert set(OLD["presets"][recipe]) <= set(registry.presets(recipe))
+    assert {f"--{name}" for name in promised("options")[recipe]} <= flags_of(f"train {recipe}", capsys) | old
+    assert set(promised("presets")[recipe]) <= set(registry.presets(recipe))
 
 
 def test_every_example_is_there():
-    assert set(OLD["examples"]) <= {path.name for path in (HERE.parents[1] / "examples").iterdir()}
+    assert {name for release in RELEASES for name in release["examples"]} <= {
+        path.name for path in (HERE.parents[1] / "examples").iterdir()
+    }
 
 
 def test_the_old_manuals_algorithm_trains_and_acts():
@@ -75,15 +93,15 @@ def test_the_old_manuals_algorithm_trains_and_acts():
     np.testing.assert_allclose(ext.Agent(policy).act(obs), 2 + policy.mean_decision(obs).detach(), atol=1e-6)
 
 
-@pytest.mark.usefixtures("old_runs")
+@pytest.mark.usefixtures("among_old_runs")
 @pytest.mark.filterwarnings("ignore:.*began with other versions")
-@pytest.mark.parametrize("name", COMMANDS)
-def test_an_old_run_goes_on_by_its_command_and_by_its_config(name, capsys):
+@pytest.mark.parametrize(("archive", "name"), COMMANDS)
+def test_an_old_run_goes_on_by_its_command_and_by_its_config(archive, name, capsys):
     finished, log = Path(name, "result.json").exists(), pd.read_csv(f"{name}/progress.csv")
-    before, recipe = ext.load(name), COMMANDS[name].split()[0]
+    before, recipe = ext.load(name), COMMANDS[archive, name].split()[0]
     Path("old.yaml").write_bytes(Path(name, "config.yaml").read_bytes())
 
-    assert run(f"train {COMMANDS[name]} --out {name}") == 0
+    assert run(f"train {COMMANDS[archive, name]} --out {name}") == 0
     assert ("already finished" in capsys.readouterr().out) == finished
     after = ext.load(name)
     assert same(weights(before), weights(after)) if finished else after.n_updates > before.n_updates
@@ -95,7 +113,8 @@ def test_an_old_run_goes_on_by_its_command_and_by_its_config(name, capsys):
     assert ext.load(name).n_updates > after.n_updates
 
 
-@pytest.mark.usefixtures("old_runs")
+@pytest.mark.usefixtures("among_old_runs")
+@pytest.mark.parametrize("archive", ["runs.zip"])
 def test_old_runs_are_evaluated_and_plotted():
     assert run(f"eval skill-tdmpc {LINE} --episodes 2") == 0
     assert run("plot hiu-ddpg sac --out table.csv") == 0

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.usefixtures("among_runs")
 SHORT = {"final_episodes": 4, "progress": False}
 ONLINE = SHORT | {"env": Line, "eval_episodes": 2, "batch_size": 16, "n_envs": 2}
 SAC = ONLINE | {"steps": 60, "eval_every": 20}
-SKILLS = {"steps": 5, "final_episodes": 1, "policy": {"horizon": 3, "width": 8}}
+SKILLS = {"steps": 5, "final_episodes": 1, "policy": {"skill_length": 3, "width": 8}}
 
 
 def saved_config(folder):
@@ -59,7 +59,7 @@ def test_defaults_then_the_preset_then_the_file_then_options():
 @pytest.mark.parametrize("name", RUNS)
 def test_the_saved_config_is_complete(name):
     options = flattened(saved_config(name))
-    adapted = ["gamma", "skill_size", "skill_range", "frames", "stride", "horizon", "n_subtasks"]
+    adapted = ["gamma", "skill_size", "skill_range", "frames", "stride", "episode_length", "n_subtasks"]
     names = ["env", "eval_every", "checkpoint_every", "warmup_steps", *(f"policy.{one}" for one in adapted)]
     assert [name for name in names if name in options and options[name] is None] == []
 
@@ -86,7 +86,7 @@ def test_at_most_ten_frames_lead_from_train_to_learn(recipe, options, monkeypatc
 
 
 def test_a_function_and_episodes_stand_in_for_names_and_files():
-    options = SHORT | {"steps": 25, "eval_every": 5, "policy": {"horizon": 3}, "out": "mine"}
+    options = SHORT | {"steps": 25, "eval_every": 5, "policy": {"skill_length": 3}, "out": "mine"}
     result = ext.train("skills", env=lambda: Line(), data=line_demonstrations(), **options)
     assert same(weights(result.agent.policy), weights(ext.load("skills")))
     assert ext.train("skills", env=lambda: Line(), data=line_demonstrations(), **options) == result
@@ -120,7 +120,7 @@ def test_a_network_goes_to_the_input_run_that_was_saved_with_it():
 
 
 def test_a_cost_may_be_a_function():
-    policy = {"horizon": 12, "n_conditions": 1, "fit_updates": 2}
+    policy = {"episode_length": 12, "n_conditions": 1, "fit_updates": 2}
     options = ONLINE | {"env": partial(Line, goal=9), "steps": 24}
     assert ext.train("mdgps", out="mine", cost=line_cost, policy=policy, **options)["updates"] == 1
 
@@ -140,7 +140,7 @@ def test_given_data_alone_a_learner_first_trains_its_skills(recipe):
 
 
 def test_options_for_the_first_run_are_flags_too():
-    flags = "--skills null --data data.npz --pretrain.steps 3 --pretrain.policy.horizon 2 --steps 30"
+    flags = "--skills null --data data.npz --pretrain.steps 3 --pretrain.policy.skill_length 2 --steps 30"
     assert run(f"train {RUNS['skill-sac']} {flags} --out both") == 0
     skills = ext.load("both/skills")
     assert (skills.n_updates, skills.horizon) == (3, 2)

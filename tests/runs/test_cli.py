@@ -144,7 +144,7 @@ def test_demonstrations_with_rewards_seed_the_replay(name):
 
 
 def test_skills_need_no_environment():
-    assert run("train skills --data data.npz --steps 2 --policy.horizon 3 --out free") == 0
+    assert run("train skills --data data.npz --steps 2 --policy.skill_length 3 --out free") == 0
     assert 1 <= ext.Agent.load("free").act(np.zeros(2)) <= 3
     assert run(f"eval free {LINE} --episodes 2") == 0
 
@@ -197,7 +197,7 @@ def test_the_papers_settings_train(recipe):
     [
         ("train skills --data data.npz --env Pendulum-v1", "does not fit the environment"),
         (f"train skills --data nan.npz {LINE}", "nan.npz: obs holds NaN or infinity in episode 0, row 0"),
-        (f"train skills --data data.npz {LINE} --policy.horizon 50", "shorter than a skill"),
+        (f"train skills --data data.npz {LINE} --policy.skill_length 50", "shorter than a skill"),
         ("train skills --data data.npz --env CartPole-v1", "discrete"),
         ("train tdmpc --env CartPole-v1", "discrete"),
         ("train skills --data missing.npz", "missing.npz: no such file"),
@@ -231,15 +231,15 @@ def test_the_papers_settings_train(recipe):
         (f"train hiu-sac {LINE}", "info has no 'sub_reward'"),
         (f"train hiu-sac {SPLIT} --policy.n_subtasks 3", "has 2 sub-tasks, not 3"),
         (f"train sac {LINE} --policy.target_entropy 1", "cannot be reached"),
-        (f"train mdgps {SPLIT} --n-envs 1", "2 or more"),
+        (f"train mdgps {SPLIT} --rollouts-per-condition 1", "2 or more"),
         (f"train mdgps {SPLIT}", "steps must be at least 120"),
-        (f"train mdgps {SPLIT} --policy.horizon 20", "must be the time limit"),
+        (f"train mdgps {SPLIT} --policy.episode_length 20", "must be the time limit"),
         (f"train mdgps {SPLIT} --env-kwargs 'action_cost: 1'", "does not follow action_cost"),
         (f"train smorl {PPO} --steps 9999 --policy.queries 0", "queries must be positive"),
         (f"train skill-sac --skills skills {LINE} --data data.npz", "have no rewards"),
         (f"train skill-sac --skills skills {LINE} --episode-length 3", "need --data"),
-        (f"train mdgps {LINE} --policy.horizon 12", "pass --cost"),
-        (f"train mdgps {LINE} --policy.horizon 12 --cost tests.tasks:nothing", "cannot import"),
+        (f"train mdgps {LINE} --policy.episode_length 12", "pass --cost"),
+        (f"train mdgps {LINE} --policy.episode_length 12 --cost tests.tasks:nothing", "cannot import"),
         ("train nothing", "invalid choice"),
     ],
 )

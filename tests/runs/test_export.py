@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -46,7 +48,7 @@ def test_every_recipe_exports(name, trained, tmp_path, capsys):
         return
     agent = ext.Agent.load(trained / name)
     if "tdmpc" in name:
-        agent.policy.config.act_with = "actor"
+        agent.policy.config = replace(agent.policy.config, act_with="actor")
     assert_plays_as_its_agent(out, agent, make_env(RunFolder(trained / name).environment()[0]))
 
 

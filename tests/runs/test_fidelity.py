@@ -22,7 +22,7 @@ from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.interrupts import Interrupted, stoppable
 
 SAC = f"train sac {ONLINE} --steps 20"
-SKILLS = "train skills --steps 2 --batch-size 8 --policy.horizon 3 --progress false"
+SKILLS = "train skills --steps 2 --batch-size 8 --policy.skill_length 3 --progress false"
 SPACES = {"observation_space": Line.observation_space, "action_space": Line().action_space}
 
 
@@ -175,9 +175,9 @@ def test_a_constructor_names_the_argument_that_is_wrong(arguments, cause):
 
 
 def test_a_count_may_be_any_whole_number():
-    assert type(ext.SkillVAEPolicy(**SPACES, horizon=np.float32(3)).horizon) is int
-    with pytest.raises(ext.InputError, match=r"horizon must be int, not 2\.5"):
-        ext.SkillVAEPolicy(**SPACES, horizon=2.5)
+    assert type(ext.SkillVAEPolicy(**SPACES, skill_length=np.float32(3)).horizon) is int
+    with pytest.raises(ext.InputError, match=r"skill_length must be int, not 2\.5"):
+        ext.SkillVAEPolicy(**SPACES, skill_length=2.5)
 
 
 def test_loading_blames_the_device_and_not_the_file():

@@ -1,5 +1,6 @@
 """Old names of options, options that cannot act, and the help."""
 
+import re
 import shlex
 from dataclasses import FrozenInstanceError, asdict
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 
 import tianshou_ext as ext
 from tests.sac.cases import new_sac
+from tianshou_ext import registry
+from tianshou_ext.options import groups_of
 from tianshou_ext.runs.options import merge, parse_flags
 
 
@@ -71,12 +74,49 @@ def test_two_names_with_two_values_are_refused(give_both):
         give_both()
 
 
+@pytest.mark.parametrize(
+    ("recipe", "old", "new"),
+    [
+        ("sac", "networks.depth 3 networks.init xavier", "depth 3 weight_init xavier"),
+        ("sac", "optimizer.actor_lr 1 optimizer.critic_lr 2", "actor_lr 1 critic_lr 2"),
+        ("ddpg", "optimizer.weight_decay 1 targets.interval 2", "weight_decay 1 target_interval 2"),
+        ("sac", "entropy.alpha 1 entropy.lr 2 entropy.target -3", "alpha 1 alpha_lr 2 target_entropy -3"),
+        ("sac", "entropy.min_alpha 1 entropy.max_alpha 2", "min_alpha 1 max_alpha 2"),
+        ("hiu-sac", "entropy.action_prior normal", "action_prior normal"),
+        ("hiu-sac", "subtasks.interval 2", "subtasks.target_interval 2"),
+        ("skills --data d", "horizon 3 target_kl 2", "skill_length 3 target_kl_per_dim 2"),
+        ("skill-sac --data d", "critic_width 8 critic_depth 3 critic_norm none", "width 8 depth 3 norm none"),
+        ("tdmpc", "horizon 2 reward_norm true", "unroll_steps 2 reward_head_norm layer"),
+        ("icvf --data d", "hidden [8,8,8] layer_norm false", "width 8 depth 3 norm none"),
+        ("icvf --data d", "hidden [8,4] reward_scale 2", "width [8,4] goal_reward 2"),
+        ("icvf --data d", "periodic_target true", "tau 1 target_interval 20"),
+        ("icvf --data d", "periodic_target true tau 0.3", "tau 1 target_interval 3"),
+        ("icvf --data d --preset paper", "periodic_target true", "tau 1 target_interval 200"),
+        ("mdgps", "horizon 30", "episode_length 30"),
+    ],
+)
+def test_an_old_option_means_what_it_did(recipe, old, new):
+    old, new = (re.sub(r"(\S+ \S+)", r"--policy.\1", pairs) for pairs in (old, new))
+    assert config_of(f"{recipe} {old}") == config_of(f"{recipe} {new}") != config_of(recipe)
+
+
+def test_mdgps_has_an_environment_for_each_rollout():
+    config = config_of("mdgps --n-envs 3")
+    assert (config.rollouts_per_condition, config.n_envs, "n_envs" in asdict(config)) == (3, 3, False)
+
+
 def test_a_constructor_takes_the_old_groups():
     old = new_sac(networks={"layer_norm": True}, entropy={"tune": False}, normalize="none")
     assert asdict(old.config) == asdict(new_sac(norm="layer", tune_alpha=False, normalize_obs=False).config)
 
 
 # Frozen
+
+
+@pytest.mark.parametrize("recipe", registry.recipes())
+def test_a_policys_options_are_frozen(recipe):
+    with pytest.raises(FrozenInstanceError):
+        groups_of(registry.config_class(recipe))["policy"]().width = 8
 
 
 def test_a_script_may_set_the_discount_of_sac_and_nothing_else():

@@ -15,7 +15,7 @@ from tianshou_ext.nn.seeding import seeded
 
 
 def new_skills(kind=Line, **options):
-    return ext.SkillVAEPolicy(**spaces_of(kind) | {"horizon": 3, "skill_size": 2, "width": 32} | options)
+    return ext.SkillVAEPolicy(**spaces_of(kind) | {"skill_length": 3, "skill_size": 2, "width": 32} | options)
 
 
 @cache
@@ -31,7 +31,7 @@ def trained_skills(kind=Line, updates=20):
 
 
 def new_skill_sac(kind=Line, skills=None, **options):
-    return ext.SkillPriorSACPolicy(skills=skills or trained_skills(kind), **{"critic_width": 32} | options)
+    return ext.SkillPriorSACPolicy(skills=skills or trained_skills(kind), **{"width": 32} | options)
 
 
 class PlainDecoder(nn.Module):
@@ -60,6 +60,6 @@ CASES = [
     ),
 ]
 RUNS = {
-    "skills": f"skills {LINE} {SHORT} --data data.npz --steps 25 --eval-every 5 --policy.horizon 3",
+    "skills": f"skills {LINE} {SHORT} --data data.npz --steps 25 --eval-every 5 --policy.skill_length 3",
     "skill-sac": f"skill-sac {ONLINE} --skills skills --steps 300",
 }

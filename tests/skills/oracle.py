@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from tests.oracles import Oracle, discount_of, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
 
 VAE_DEFAULTS = {
-    "horizon": 10,
+    "skill_length": 10,
     "skill_size": 3,
     "skill_range": 3.0,
     "bounds_from_data": False,
@@ -21,7 +21,7 @@ VAE_DEFAULTS = {
     "prior_depth": 4,
     "norm": "layer",
     "beta": 3e-3,
-    "target_kl": None,
+    "target_kl_per_dim": None,
     "reconstruction_weight": 1.0,
     "prior_loss": "kl",
     "optimizer": "adam",
@@ -45,9 +45,9 @@ SAC_DEFAULTS = {
     "max_kl": 100.0,
     "skill_range": 3.0,
     "squash": False,
-    "critic_width": 128,
-    "critic_depth": 2,
-    "critic_norm": "layer",
+    "width": 128,
+    "depth": 2,
+    "norm": "layer",
     "clip_q_target": False,
     "actor_lr": 3e-4,
     "critic_lr": 1e-3,
@@ -119,7 +119,7 @@ class SkillVAE(SkillNetworks):
 
     def posterior(self, features, act):
         o, steps = self.options, []
-        for t in range(o.horizon):
+        for t in range(o.skill_length):
             seen = {"closed": [features[:, t]], "open-conditioned": [features[:, 0]], "open": []}[o.decoding]
             steps.append(torch.cat([act[:, t], *seen], -1))
         if o.posterior_type == "mlp":
@@ -149,7 +149,7 @@ class SkillVAE(SkillNetworks):
             for start in ("decoder.starts.0", "decoder.starts.1")
         )
         actions, memory = [], memory.chunk(2, -1)
-        for _ in range(o.horizon):
+        for _ in range(o.skill_length):
             act, memory = self.recurrent(torch.cat([act, skill], -1), memory, "decoder.recurrent")
             actions.append(act)
         return torch.stack(actions, 1)
@@ -178,9 +178,9 @@ class SkillVAE(SkillNetworks):
         rule = {"adam": torch.optim.Adam, "radam": torch.optim.RAdam}[o.optimizer]
         max_norm = 1e-3 if self.state["n_updates"] < o.clipped_updates else None
         self.step(losses["loss"], ("features.", "posterior.", "decoder.", "prior."), rule, max_norm, lr=o.lr)
-        if o.target_kl is not None:
+        if o.target_kl_per_dim is not None:
             beta = self.state["beta.log_value"].exp()
-            self.step(beta * (o.target_kl - losses["kl"].detach()), "beta.", rule, lr=3e-4)
+            self.step(beta * (o.target_kl_per_dim - losses["kl"].detach()), "beta.", rule, lr=3e-4)
         self.state["n_updates"] += 1
         return losses
 
@@ -188,7 +188,7 @@ class SkillVAE(SkillNetworks):
     def act(self, episode, noise):
         """The action after an `episode` so far. `noise[t]` draws the skill, if one starts at step t."""
         o, now = self.options, len(episode) - 1
-        start = now - now % o.horizon
+        start = now - now % o.skill_length
 
         def seen(t):
             return tensor(np.concatenate([episode[max(t - 1, 0)], episode[t]][-o.frames :], -1))[None]
@@ -209,7 +209,7 @@ class SkillPriorSAC(SkillNetworks):
         super().__init__(policy, SAC_DEFAULTS, options)
         o, model = self.options, VAE_DEFAULTS | skill_options
         self.prior_sizes = model["width"], model["prior_depth"], model["norm"]
-        self.skill_length = model["horizon"]
+        self.skill_length = model["skill_length"]
         self.state["alpha.log_value"] = tensor(max(o.alpha, o.min_alpha)).log().requires_grad_()
 
     def skills_at(self, obs, network):
@@ -232,7 +232,7 @@ class SkillPriorSAC(SkillNetworks):
 
     def q(self, obs, skill, critic="critic"):
         o, x = self.options, torch.cat([self.features(obs, f"{critic}.features"), skill], -1)
-        sizes = o.critic_width, o.critic_depth, o.critic_norm
+        sizes = o.width, o.depth, o.norm
         return [self.skill_mlp(x, f"{critic}.net", *sizes, member)[:, 0] for member in (0, 1)]
 
     def update(self, steps, rows, weight):

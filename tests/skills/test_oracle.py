@@ -13,8 +13,8 @@ from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case,
 from tests.skills.oracle import VAE_DEFAULTS, SkillPriorSAC, SkillVAE, stacked, window_probabilities
 
 IMAGES = Box(0, 255, (16, 16, 3), np.uint8)
-SMALL_VAE = {"horizon": 4, "width": 10, "prior_depth": 2}
-SMALL_SAC = {"critic_width": 12}
+SMALL_VAE = {"skill_length": 4, "width": 10, "prior_depth": 2}
+SMALL_SAC = {"width": 12}
 
 
 def demonstrations(lengths, space=OBSERVATIONS):
@@ -57,8 +57,8 @@ def compare_vae_updates(options, known):
     {"norm": "batch"},
     {"norm": "none"},
     {"beta": 0.3},
-    {"beta": 2.0, "target_kl": 0.01},
-    {"target_kl": 9.0, "optimizer": "radam"},
+    {"beta": 2.0, "target_kl_per_dim": 0.01},
+    {"target_kl_per_dim": 9.0, "optimizer": "radam"},
     {"reconstruction_weight": 2.5},
     {"prior_loss": "nll"},
     {"lr": 5e-3},
@@ -90,7 +90,7 @@ def test_a_window_is_encoded_as_the_posteriors_mean_within_the_range():
 def compare_windows(options, known):
     lengths, known = (12, 3, 17, 10), VAE_DEFAULTS | known
     skills, windows, episodes = skill_model(options | {"validation": 0.0}, lengths)
-    horizon, batch = known["horizon"], windows.sample(10_000)[0]
+    horizon, batch = known["skill_length"], windows.sample(10_000)[0]
     obs, usable = (
         stacked(batch.obs, known["frames"]).numpy(),
         [one for one in episodes if len(one.act) >= horizon],
@@ -120,7 +120,7 @@ def compare_windows(options, known):
     assert_close(state["observations.standardizer.std"], std, "standard deviation")
 
 
-@each_case({}, {"horizon": 3}, {"frames": 2}, {"bounds_from_data": True}, {"normalize_obs": False})
+@each_case({}, {"skill_length": 3}, {"frames": 2}, {"bounds_from_data": True}, {"normalize_obs": False})
 def test_windows_and_their_statistics(options):
     check(compare_windows, options, SMALL_VAE)
 
@@ -186,8 +186,8 @@ def compare_sac_updates(options, known, model=SMALL_VAE, largest_reward=-5.0):
     {"max_kl": 1.5},
     {"skill_range": 0.8},
     {"squash": True},
-    {"critic_depth": 3},
-    {"critic_norm": "none"},
+    {"depth": 3},
+    {"norm": "none"},
     {"gamma": 0.6, "clip_q_target": True},
     {"actor_lr": 2e-3},
     {"critic_lr": 4e-3},

@@ -95,7 +95,7 @@ def test_a_stock_buffer_is_data_once_its_action_units_are_known():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"horizon": 13}, "every episode is shorter than a skill of 13 steps"),
+        ({"skill_length": 13}, "every episode is shorter than a skill of 13 steps"),
         ({"observation_space": Box(-1, 1, (3,))}, r"does not fit.*\(3,\)"),
         ({"action_space": Box(1, 3, (2,))}, r"does not fit.*actions have shape \(1,\)"),
         ({"action_space": Box(-1, 1, (1,))}, "outside the environment's bounds"),

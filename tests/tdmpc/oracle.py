@@ -14,9 +14,9 @@ DEFAULTS = {
     "width": 128,
     "encoder_width": 128,
     "activation": "relu",
-    "reward_norm": False,
+    "reward_head_norm": "none",
     "actor_std": 0.05,
-    "horizon": 3,
+    "unroll_steps": 3,
     "gamma": 0.99,
     "rho": 0.5,
     "reward_scale": None,
@@ -130,7 +130,7 @@ class TDMPC(Oracle):
         return self.head(torch.cat([z, act], -1), "model.dynamics")
 
     def reward(self, z, act):
-        return self.scalar_head(z, act, "model.reward", self.options.reward_norm)
+        return self.scalar_head(z, act, "model.reward", self.options.reward_head_norm == "layer")
 
     def q(self, z, act, critics="model.critics"):
         return [self.scalar_head(z, act, critics, True, member) for member in (0, 1)]
@@ -151,7 +151,7 @@ class TDMPC(Oracle):
 
     def update(self, steps, rows, weight):
         o, size = self.options, len(rows)
-        windows, real = zip(*(window(steps, row, o.horizon) for row in rows), strict=True)
+        windows, real = zip(*(window(steps, row, o.unroll_steps) for row in rows), strict=True)
         real = tensor(real).T
         obs, act, rew, terminated, obs_next = (
             tensor([[step[key] for step in one] for one in windows]).transpose(0, 1)
@@ -170,10 +170,10 @@ class TDMPC(Oracle):
             [[discount_of(step, o.gamma, self.skill_length) for step in one] for one in windows]
         ).T
 
-        latents, noise = [self.encode(obs[0])], torch.randn(o.horizon, size, self.n_actions)
+        latents, noise = [self.encode(obs[0])], torch.randn(o.unroll_steps, size, self.n_actions)
         encoded = [latents[0].detach()]
         consistency = reward = value = termination = priority = mean_q = 0
-        for t in range(o.horizon):
+        for t in range(o.unroll_steps):
             with torch.no_grad():
                 encoded.append(self.encode(obs[t + 1]))
                 q_next = self.q(encoded[-1], self.actor(encoded[-1], noise[t]), "critics_target")
@@ -186,7 +186,7 @@ class TDMPC(Oracle):
             reward += counts * (self.reward(z, act[t]) - scale * rew[t]) ** 2
             value += counts * ((q1 - target) ** 2 + (q2 - target) ** 2)
             priority += counts * ((q1 - target).abs() + (q2 - target).abs())
-            mean_q += (q1 + q2).mean() / 2 / o.horizon
+            mean_q += (q1 + q2).mean() / 2 / o.unroll_steps
             logit = self.termination_logit(latents[-1])
             termination -= real[t] * F.logsigmoid(torch.where(terminated[t] == 1, logit, -logit))
         total = o.consistency_weight * consistency.clamp(max=1e4) + o.reward_weight * reward.clamp(max=1e4)
@@ -197,10 +197,10 @@ class TDMPC(Oracle):
             (weight * total).mean(),
             {"lr": o.lr, "eps": o.adam_eps, "max_norm": o.max_grad_norm},
         )
-        self.step(model_loss / o.horizon, "model.", **adam)
+        self.step(model_loss / o.unroll_steps, "model.", **adam)
 
         ongoing = torch.cat([torch.ones(1, size), real * (1 - terminated)])
-        actor_loss, noise = 0, torch.randn(o.horizon + 1, size, self.n_actions)
+        actor_loss, noise = 0, torch.randn(o.unroll_steps + 1, size, self.n_actions)
         for t, z in enumerate(latent.detach() for latent in latents):
             actor_loss -= o.rho**t * (ongoing[t] * torch.minimum(*self.q(z, self.actor(z, noise[t])))).mean()
         penalty, more_stats = self.actor_penalty(obs, torch.stack(encoded), ongoing)
@@ -376,7 +376,7 @@ class TDMPCPrior(TDMPC):
         if o.tune_alpha:
             self.step(alpha * (o.target_kl - mean_kl.detach()), "alpha.", lr=o.alpha_lr, betas=(0.5, 0.999))
             self.clamp("alpha.log_value", np.log(o.min_alpha), np.log(o.max_alpha))
-        return (o.horizon + 1) * alpha.detach() * mean_kl, {"kl": mean_kl, "alpha": alpha}
+        return (o.unroll_steps + 1) * alpha.detach() * mean_kl, {"kl": mean_kl, "alpha": alpha}
 
     def warm_up(self, obs, deterministic):
         mean, std = self.prior(obs)

@@ -137,7 +137,7 @@ def test_distillation_starts_the_actor_at_the_prior():
 
 
 def test_the_image_prior_gets_the_frame_before_each_observation():
-    policy, seen = new_skill_tdmpc(PixelLine, distill_updates=0, horizon=1), []
+    policy, seen = new_skill_tdmpc(PixelLine, distill_updates=0, unroll_steps=1), []
     collector = host_training.collector_for(policy, PixelLine)
     collector.collect(n_step=16)
     buffer = collector.buffer
@@ -169,7 +169,7 @@ def test_action_repeat_in_training_and_in_the_agent():
         ({"action_space": Discrete(2)}, "discrete"),
         ({"action_space": Box(-np.inf, np.inf, (1,))}, "bounded"),
         ({"elites": 31}, "31 elites cannot be chosen from 30 samples"),
-        ({"horizon": 0}, "horizon must be positive"),
+        ({"unroll_steps": 0}, "unroll_steps must be positive"),
     ],
 )
 def test_bad_options(options, message):
@@ -185,7 +185,7 @@ def test_a_prior_of_another_size_is_refused():
 
 
 def test_a_horizon_that_no_episode_fills_and_a_plain_buffer_are_fine():
-    policy = new_tdmpc(horizon=9)
+    policy = new_tdmpc(unroll_steps=9)
     collector = host_training.collector_for(policy, partial(Endless, limit=2), ReplayBuffer(5), count=1)
     assert host_training.train_off_policy(policy, collector, updates=8).n_updates == 8
 

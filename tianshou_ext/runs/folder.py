@@ -64,7 +64,7 @@ class RunFolder:
             return False
         record, resolved = self.read(self.record, "asked", "sha256"), self.resolved_options()
         self._require_unedited(resolved)
-        requested, first = flattened(_as_json(requested)), flattened(record["asked"])
+        requested, first = flattened(renamed_in_run(_as_json(requested))), flattened(record["asked"])
         defaults = flattened(_as_json(default_options(requested.get("recipe"))))
         for name in sorted(requested.keys() | first.keys(), key=lambda name: (name != "recipe", name)):
             # An option that is newer than the run had its default there.

@@ -16,7 +16,7 @@ import jsonargparse
 import yaml
 
 from tianshou_ext import registry
-from tianshou_ext.compat import by_path, renamed
+from tianshou_ext.compat import by_path, old_options, renamed
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.options import defaults_of
 from tianshou_ext.runs.config import input_runs
@@ -39,9 +39,9 @@ def merge(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str] | N
     parser, merged = _parser(recipe), None
     with _one_line_errors(recipe):
         for layer in (registry.presets(recipe).get(preset or "", {}), from_file, given):
-            merged = parser.parse_object(renamed(kind, layer), merged)
+            merged = parser.parse_object(renamed(kind, layer, merged=False), merged)
     assert merged is not None
-    values = merged.as_dict()
+    values = renamed(kind, merged.as_dict())
     if isinstance(options.get("env_kwargs"), dict):  # these may be any objects, and are passed as they are
         values["env_kwargs"] = options["env_kwargs"]
     return _instantiate(kind, values)
@@ -75,7 +75,11 @@ def renamed_in_run(saved: dict[str, Any]) -> dict[str, Any]:
     """The options in a run's files, under today's names."""
     recipe = saved.get("recipe")
     if recipe in list(registry.recipes()):
-        return renamed(registry.config_class(recipe), saved)
+        saved = renamed(registry.config_class(recipe), saved)
+        for run in input_runs(registry.config_class(recipe)).values():
+            if run.recipe and isinstance(saved.get("pretrain"), dict):
+                saved["pretrain"] = renamed(registry.config_class(run.recipe), saved["pretrain"])
+        return saved
     kind = _policy_config(recipe) if isinstance(saved.get("policy"), dict) else None
     return saved | {"policy": renamed(kind, saved["policy"])} if kind else saved
 
@@ -118,7 +122,10 @@ def _parser(recipe: str, command_line: bool = False) -> jsonargparse.ArgumentPar
             "--out", required=True, type=str, help="The run folder to make, or to go on with."
         )
         parser.add_argument("--config", action="config", help="A YAML file of options, such as a run's own.")
-    parser.add_class_arguments(registry.config_class(recipe))
+    parser.add_class_arguments(kind := registry.config_class(recipe))
+    for path, old in old_options(kind).items():
+        if old.late:
+            parser.add_argument(f"--{path}", type=bool, help=argparse.SUPPRESS)
     return parser
 
 
@@ -186,11 +193,11 @@ def _renamed_flags(recipe: str, flags: Sequence[str]) -> list[str]:
         # Reading a file here also finds a repeated section, of which jsonargparse drops the first.
         value = _read(text) if holds_options and _is_file(text) else _parsed(text)
         given = value if name == "config" and isinstance(value, dict) else {name: value} if equals else {}
-        given, new = by_path(kind, given), renamed(kind, given)
+        given, new = by_path(kind, given), renamed(kind, given, merged=False)
         is_current = given.keys() == by_path(kind, new).keys()
         current.append(flag if is_current else f"--config={yaml.safe_dump(new, default_flow_style=True)}")
         direct |= {} if name == "config" else given
-    renamed(kind, direct)  # a flag replaces a file's value, but not that of its own other name
+    renamed(kind, direct, merged=False)  # a flag replaces a file's value, but not its own other name's
     return current
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from tianshou_ext.errors import check_options, require
 from tianshou_ext.runs.config import OnlineConfig, Preset
@@ -10,16 +10,18 @@ from tianshou_ext.runs.config import OnlineConfig, Preset
 NAVIGATION = "TianshouExt/Navigation-v0"
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class MDGPSConfig:
     """Guided policy search."""
 
     n_conditions: int | None = None
     """Initial states, each with a controller. In a recipe: 25, or fewer if needed to allow six iterations."""
-    horizon: int | None = None
+    episode_length: int | None = None
     """Steps in every episode. A recipe reads it from the time limit."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation that make the state, in order. Default: all."""
+    normalize_obs: bool = True
+    """Standardise the network's inputs by the first iteration's mean and standard deviation."""
     initial_std: float = 0.1
     """The initial controllers' standard deviation, in units of half the action range (or 1, if unbounded)."""
     noise_width: float = 2.0
@@ -84,11 +86,14 @@ class MDGPSConfig:
             ],
             non_negative=["noise_width", "entropy_weight", "depth", "weight_decay"],
         )
-        require(self.horizon is None or self.horizon >= 2, f"horizon must be 2 or more, not {self.horizon}")
         require(
-            not self.renormalize_noise or (self.horizon or math.inf) >= 5 * self.noise_width,
+            self.episode_length is None or self.episode_length >= 2,
+            f"episode_length must be 2 or more, not {self.episode_length}",
+        )
+        require(
+            not self.renormalize_noise or (self.episode_length or math.inf) >= 5 * self.noise_width,
             "noise this smooth is nearly constant, and renormalising would blow it up: "
-            "lower noise_width to a fifth of the horizon",
+            "lower noise_width to a fifth of the episode length",
         )
         require(self.min_multiplier <= self.max_multiplier, "min_multiplier must not exceed max_multiplier")
 
@@ -105,7 +110,7 @@ class MDGPSRecipe(OnlineConfig):
     """module:function, a torch cost(x, u, t). Built in for Reacher-v5, Pendulum-v1 and Navigation."""
     steps: int = 50_000
     """The budget, in environment steps."""
-    n_envs: int = 4
+    rollouts_per_condition: int = 4
     """Rollouts of each condition in an iteration, each in an environment of its own."""
     batch_size: int = 64
     """States in a step of the network's fit."""
@@ -114,10 +119,11 @@ class MDGPSRecipe(OnlineConfig):
     final_episodes: int = 100
     """Episodes from new starts in the evaluation of the final policy."""
     policy: MDGPSConfig = field(default_factory=MDGPSConfig)
+    n_envs: ClassVar[Any] = property(lambda self: self.rollouts_per_condition)  # type: ignore[misc]
 
     def __post_init__(self) -> None:
+        require(self.rollouts_per_condition >= 2, "a fit needs rollouts_per_condition of 2 or more")
         super().__post_init__()
-        require(self.n_envs >= 2, "n_envs is the rollouts of each condition, and a fit needs 2 or more")
 
     def default_env_kwargs(self, env: str | None) -> dict[str, Any]:
         return {"terminate": False} if env == NAVIGATION else {}
@@ -128,7 +134,7 @@ class MDGPSRecipe(OnlineConfig):
 PRESETS: dict[str, dict[str, Preset]] = {
     "mdgps": {
         "paper": {
-            "n_envs": 5,
+            "rollouts_per_condition": 5,
             "batch_size": 25,
             "policy.n_conditions": 4,
             "policy.fit_updates": 4000,

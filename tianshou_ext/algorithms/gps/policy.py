@@ -47,7 +47,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         cost: cost(x, u, t), a torch scalar for one state [dX], action [dU] and step. A file cannot hold it:
             to train a loaded policy further, set its `cost`.
         network: your own, from standardised states [B, dX] to actions [B, dU], with the bounds at ±1.
-        options: the fields of `MDGPSConfig`. `horizon` and `n_conditions` are needed.
+        options: the fields of `MDGPSConfig`. `episode_length` and `n_conditions` are needed.
     """
 
     config: MDGPSConfig
@@ -85,9 +85,9 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         require(not self.observations.images, "MDGPS fits linear models to a state, and cannot use images")
         require(not str(device).startswith("mps"), "MDGPS needs float64, which mps lacks: use the CPU")
         device = usable_device(device)
-        require(config.horizon, "horizon is needed: the number of steps in every episode")
+        require(config.episode_length, "episode_length is needed: the number of steps in every episode")
         self.horizon, self.n_states, self.n_actions = (
-            int(config.horizon or 0),
+            int(config.episode_length or 0),
             self.observations.size,
             math.prod(box.shape),
         )
@@ -220,8 +220,9 @@ class MDGPSPolicy(Learner, OnPolicyBase):
             return lqr.expected_cost(cost, lqr.forward_pass(dynamics, controller, start)).sum(1).mean().item()
 
         if not self.n_updates:
-            self.observations.update(x.float())
-            self.observations.standardizer.std.clamp_(min=1e-3)
+            if c.normalize_obs:
+                self.observations.update(x.float())
+                self.observations.standardizer.std.clamp_(min=1e-3)
             fit()  # so that π starts out as the first controllers
         reference = self._linearized(x, recent) if c.reference == "policy" else self.controllers
         sampled = values.sum(1).mean().item()

@@ -23,14 +23,16 @@ BUILT_IN = {"Reacher-v5": costs.reacher, "Pendulum-v1": costs.pendulum, NAVIGATI
 
 def resolve(config: MDGPSRecipe, task: Task) -> MDGPSRecipe:
     limit = task.step_limit
-    horizon = config.policy.horizon or limit or 0
-    require(horizon, f"{config.env} has no TimeLimit: give its episodes' length as --policy.horizon")
-    require(limit in (None, horizon), f"the horizon must be the time limit, {limit}: set max_episode_steps")
+    horizon = config.policy.episode_length or limit or 0
+    require(horizon, f"{config.env} has no TimeLimit: give its episodes' length as --policy.episode_length")
+    require(
+        limit in (None, horizon), f"episode_length must be the time limit, {limit}: set max_episode_steps"
+    )
     # A larger budget does not add conditions to a run that goes on.
     count = task.saved_options.get("policy.n_conditions", config.policy.n_conditions)
-    count = count or min(max(config.steps // (6 * config.n_envs * horizon), 1), 25)
+    count = count or min(max(config.steps // (6 * config.rollouts_per_condition * horizon), 1), 25)
     require(count <= EVAL_SEEDS, f"n_conditions must be at most {EVAL_SEEDS}")
-    return replace(config, policy=replace(config.policy, horizon=horizon, n_conditions=count))
+    return replace(config, policy=replace(config.policy, episode_length=horizon, n_conditions=count))
 
 
 def build(config: MDGPSRecipe, task: Task) -> Setup:
@@ -39,7 +41,7 @@ def build(config: MDGPSRecipe, task: Task) -> Setup:
     # Conditions are seeds of `reset`.
     train = range(config.train_seed, config.train_seed + policy.n_conditions)
     test = range(config.eval_seed, config.eval_seed + config.eval_episodes)
-    size = config.n_envs * policy.n_conditions * policy.horizon
+    size = config.rollouts_per_condition * policy.n_conditions * policy.horizon
     require(config.steps >= size, f"steps must be at least {size}, one iteration of all conditions")
 
     def report(evaluator: Evaluator) -> dict[str, float]:

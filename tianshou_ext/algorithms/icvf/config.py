@@ -8,7 +8,7 @@ from tianshou_ext.errors import check_options, require
 from tianshou_ext.runs.config import OfflineConfig, Preset
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ICVFConfig:
     """The intention-conditioned value function."""
 
@@ -18,12 +18,14 @@ class ICVFConfig:
     """Standardise observations by the data's mean and standard deviation."""
     network_type: Literal["multilinear", "monolithic"] = "multilinear"
     """Only the multilinear network has features."""
-    hidden: list[int] = field(default_factory=lambda: [64, 64])
-    """Widths of each MLP's layers. The last is the number of a member's features."""
+    width: int | list[int] = 64
+    """Width of each MLP's layers, or one for each. The last is the number of a member's features."""
+    depth: int = 2
+    """Layers of each MLP."""
     activation: Literal["relu", "gelu"] = "relu"
     """The activation after each layer. The original uses gelu with a layer norm, and relu without."""
-    layer_norm: bool = True
-    """Follow each activation with a layer norm."""
+    norm: Literal["layer", "none"] = "layer"
+    """Normalisation after each activation."""
     members: int = 2
     """Independent networks in the ensemble."""
 
@@ -43,8 +45,8 @@ class ICVFConfig:
     """A later state is at most this many transitions ahead."""
     final_observations: bool = True
     """Make each episode's final observation a state too, one that leads to itself."""
-    reward_scale: float = 1.0
-    """The reward is reward_scale at the goal, 0 elsewhere, plus reward_shift."""
+    goal_reward: float = 1.0
+    """The reward is goal_reward at the goal, 0 elsewhere, plus reward_shift."""
     reward_shift: float = -1.0
     """A constant that is added to every reward."""
     terminal: bool = True
@@ -62,30 +64,37 @@ class ICVFConfig:
     """Clamp the target network's values to those that the rewards allow."""
     tau: float = 0.05
     """Soft update coefficient of the target network."""
-    periodic_target: bool = False
-    """Copy the network to its target every 1 / tau updates instead."""
+    target_interval: int = 1
+    """Updates between soft updates of the target network."""
     lr: float = 3e-3
     """Learning rate."""
     adam_eps: float = 1e-8
     """Adam's epsilon."""
 
     @property
+    def widths(self) -> list[int]:
+        return self.width if isinstance(self.width, list) else [self.width] * self.depth
+
+    @property
     def value_range(self) -> tuple[float, float]:
         """The values of a goal that is never reached, and of one that is reached now and for ever."""
-        reward = self.reward_scale + self.reward_shift
+        reward = self.goal_reward + self.reward_shift
         return self.reward_shift / (1 - self.gamma), reward if self.terminal else reward / (1 - self.gamma)
 
     def __post_init__(self) -> None:
+        counts = ["width", "depth", "members", "stride", "max_distance", "target_interval"]
         check_options(
             self,
-            positive=["members", "stride", "max_distance", "reward_scale", "tau", "lr", "adam_eps"],
+            positive=[*counts, "goal_reward", "tau", "lr", "adam_eps"],
             fraction=["p_current", "p_future", "p_random", "p_same_goal", "gamma", "expectile", "tau"],
         )
         total = self.p_current + self.p_future + self.p_random
         require(
             math.isclose(total, 1, abs_tol=1e-6), f"p_current + p_future + p_random must be 1, not {total:g}"
         )
-        require(self.hidden and min(self.hidden) > 0, f"hidden must be positive widths, not {self.hidden}")
+        require(
+            len(self.widths) == self.depth, f"width has {len(self.widths)} layers, but depth is {self.depth}"
+        )
         require(0 < self.gamma < 1, f"gamma must be above 0 and below 1, not {self.gamma}")
 
 
@@ -114,8 +123,8 @@ _ICVF: Preset = {
     "steps": 1_000_000,
     "decay_lr": False,
     "policy.normalize_obs": False,
-    "policy.hidden": [256, 256],
-    "policy.layer_norm": False,
+    "policy.width": 256,
+    "policy.norm": "none",
     "policy.members": 2,
     "policy.stride": 1,
     "policy.p_current": 0.2,

@@ -13,9 +13,9 @@ from tianshou_ext.nn.mlp import ACTIVATIONS, EnsembleLinear, initialize, layer_n
 def _body(n_in: int, config: ICVFConfig) -> nn.Module:
     """An MLP whose last layer has its activation too."""
     layers = nn.Sequential()
-    for width in config.hidden:
+    for width in config.widths:
         layers.extend([EnsembleLinear(n_in, width, config.members), ACTIVATIONS[config.activation]()])
-        if config.layer_norm:
+        if config.norm == "layer":
             layers.append(layer_norm(width, eps=1e-6))
         n_in = width
     return initialize(layers, nn.init.xavier_uniform_)
@@ -23,7 +23,7 @@ def _body(n_in: int, config: ICVFConfig) -> nn.Module:
 
 def _linear(n_out: int, config: ICVFConfig) -> nn.Module:
     lecun_normal = partial(nn.init.kaiming_normal_, nonlinearity="linear")
-    return initialize(EnsembleLinear(config.hidden[-1], n_out, config.members), lecun_normal)
+    return initialize(EnsembleLinear(config.widths[-1], n_out, config.members), lecun_normal)
 
 
 class Multilinear(nn.Module):
@@ -31,7 +31,7 @@ class Multilinear(nn.Module):
 
     def __init__(self, n_features: int, config: ICVFConfig) -> None:
         super().__init__()
-        size = config.hidden[-1]
+        size = config.widths[-1]
         self.phi, self.psi, self.transform = (
             _body(n_features, config),
             _body(n_features, config),

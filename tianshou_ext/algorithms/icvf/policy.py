@@ -147,10 +147,8 @@ class ICVFPolicy(Learner, OfflineBase):
         loss = losses.expectile_loss(value, target, advantage, config.expectile)
 
         self.n_updates += 1
-        if not config.periodic_target:
+        if int(self.n_updates) % config.target_interval == 0:
             self.update_target(config.tau)
-        elif int(self.n_updates) % math.floor(1 / config.tau) == 0:
-            self.update_target(1.0)
         gradient_step(self.optim, loss)
         seen = losses.diagnostics(value[0].detach(), target[0], advantage, values.intent, rew, mask)
         return ICVFStats(loss=loss.item(), **seen)

@@ -50,7 +50,7 @@ class GoalBuffer(EpisodeBuffer):
                 else np.asarray(self.same_state(obs, goals), bool)
             )
             batch[name] = goals
-            batch[f"{name}_rew"] = config.reward_scale * reached + config.reward_shift
+            batch[f"{name}_rew"] = config.goal_reward * reached + config.reward_shift
             batch[f"{name}_mask"] = ~(reached & config.terminal)
         return Batch(batch)
 

@@ -8,7 +8,7 @@ from tianshou_ext.errors import check_options, require
 from tianshou_ext.runs.config import OnPolicyConfig, Preset
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PPOLearnerConfig:
     """What the PPO policies share."""
 
@@ -57,7 +57,7 @@ class PPOLearnerConfig:
         )
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PPOConfig(PPOLearnerConfig):
     """PPO on flat features."""
 
@@ -73,7 +73,7 @@ class PPOConfig(PPOLearnerConfig):
         check_options(self, positive=["tile", "width"])
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class OCARLConfig(PPOConfig):
     """PPO with a network for each category of object."""
 
@@ -102,7 +102,7 @@ class OCARLConfig(PPOConfig):
         return bool(self.show_categories or self.category_weight or self.routing)
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SMORLConfig(PPOLearnerConfig):
     """PPO with attention over a set of objects."""
 

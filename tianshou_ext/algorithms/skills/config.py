@@ -8,11 +8,11 @@ from tianshou_ext.errors import check_options, require
 from tianshou_ext.runs.config import OfflineConfig, Preset
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SkillVAEConfig:
     """The skill model."""
 
-    horizon: int = 10
+    skill_length: int = 10
     """Steps in a skill."""
     skill_size: int | None = None
     """Dimensions of a skill. Default: as many as an action has, and at least 2."""
@@ -41,9 +41,9 @@ class SkillVAEConfig:
     norm: Literal["layer", "batch", "none"] = "layer"
     """Normalisation in the hidden layers."""
     beta: float = 3e-3
-    """Weight of the posterior's KL to N(0, I); its initial value if target_kl is set."""
-    target_kl: float | None = None
-    """Tune beta towards this KL per dimension."""
+    """Weight of the posterior's KL to N(0, I); its initial value if target_kl_per_dim is set."""
+    target_kl_per_dim: float | None = None
+    """Tune beta towards this KL, in nats for each dimension of a skill."""
     reconstruction_weight: float = 1.0
     """Weight of the actions' negative log-likelihood."""
     prior_loss: Literal["kl", "nll"] = "kl"
@@ -63,13 +63,13 @@ class SkillVAEConfig:
         check_options(
             self,
             positive=[
-                "horizon",
+                "skill_length",
                 "skill_size",
                 "skill_range",
                 "width",
                 "decoder_depth",
                 "prior_depth",
-                "target_kl",
+                "target_kl_per_dim",
                 "lr",
             ],
             non_negative=["beta", "reconstruction_weight", "clipped_updates"],
@@ -77,10 +77,10 @@ class SkillVAEConfig:
         )
         require(self.frames in (None, 1, 2), f"frames must be 1 or 2, not {self.frames}")
         require(self.validation < 1, "validation must leave some episodes to train on")
-        require(self.beta or self.target_kl is None, "a tuned beta cannot start at 0")
+        require(self.beta or self.target_kl_per_dim is None, "a tuned beta cannot start at 0")
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SkillPriorSACConfig:
     """SAC over skills."""
 
@@ -116,11 +116,11 @@ class SkillPriorSACConfig:
     """Skills are kept within this bound. Default: the skill model's."""
     squash: bool = False
     """Bound skills with skill_range * tanh instead of clipping them."""
-    critic_width: int = 128
+    width: int = 128
     """Width of the critics' hidden layers."""
-    critic_depth: int = 2
+    depth: int = 2
     """Hidden layers of a critic."""
-    critic_norm: Literal["layer", "none"] = "layer"
+    norm: Literal["layer", "none"] = "layer"
     """Normalisation in the critics' hidden layers."""
     clip_q_target: bool = False
     """Clamp the critics' targets to 1 / (1 - gamma) in size."""
@@ -141,8 +141,8 @@ class SkillPriorSACConfig:
                 "reward_scale",
                 "alpha_lr",
                 "max_kl",
-                "critic_width",
-                "critic_depth",
+                "width",
+                "depth",
                 "actor_lr",
                 "critic_lr",
                 "tau",
@@ -208,7 +208,7 @@ def _skills(beta: float, validation: float) -> Preset:
     }
 
 
-def _skill_sac(target_kl: float, critic_depth: int, batch_size: int, buffer_size: int) -> Preset:
+def _skill_sac(target_kl: float, depth: int, batch_size: int, buffer_size: int) -> Preset:
     return {
         "steps": 2_000_000,
         "batch_size": batch_size,
@@ -227,9 +227,9 @@ def _skill_sac(target_kl: float, critic_depth: int, batch_size: int, buffer_size
         "policy.kl_samples": 10,
         "policy.squash": True,
         "policy.skill_range": 2.0,
-        "policy.critic_width": 256,
-        "policy.critic_depth": critic_depth,
-        "policy.critic_norm": "none",
+        "policy.width": 256,
+        "policy.depth": depth,
+        "policy.norm": "none",
         "policy.critic_lr": 3e-4,
         "policy.tau": 0.005,
     }
@@ -242,8 +242,8 @@ PRESETS: dict[str, dict[str, Preset]] = {
         "paper-calvin": _skills(beta=5e-4, validation=0.01),
     },
     "skill-sac": {
-        "paper-maze": _skill_sac(target_kl=10.0, critic_depth=3, batch_size=128, buffer_size=100_000),
-        "paper-kitchen": _skill_sac(target_kl=5.0, critic_depth=6, batch_size=256, buffer_size=1_000_000),
-        "paper-calvin": _skill_sac(target_kl=5.0, critic_depth=6, batch_size=256, buffer_size=1_000_000),
+        "paper-maze": _skill_sac(target_kl=10.0, depth=3, batch_size=128, buffer_size=100_000),
+        "paper-kitchen": _skill_sac(target_kl=5.0, depth=6, batch_size=256, buffer_size=1_000_000),
+        "paper-calvin": _skill_sac(target_kl=5.0, depth=6, batch_size=256, buffer_size=1_000_000),
     },
 }

@@ -48,7 +48,7 @@ class Posterior(nn.Module):
             self.head: nn.Module = nn.Linear(width, 2 * skill_size)
         else:
             self.recurrent = None
-            self.head = skill_mlp(config.horizon * n_in, 2 * skill_size, width, 2, config.norm)
+            self.head = skill_mlp(config.skill_length * n_in, 2 * skill_size, width, 2, config.norm)
 
     def forward(self, features: Tensor, act: Tensor) -> Tensor:
         # It sees no more of the states than the decoder will.
@@ -77,7 +77,7 @@ class OpenLoopDecoder(nn.Module):
 
     def __init__(self, n_features: int, n_actions: int, skill_size: int, config: SkillVAEConfig) -> None:
         super().__init__()
-        self.horizon, width = config.horizon, config.width
+        self.horizon, width = config.skill_length, config.width
         self.recurrent = Recurrent(n_actions + skill_size, n_actions, width)
         # The action before the first, and the LSTM's state: learned constants, or from the observation.
         sizes = (n_actions, 2 * width)
@@ -123,7 +123,7 @@ class TwinCritic(nn.Module):
         super().__init__()
         self.features = Features(observations, PIXEL_ENCODER)
         n_in = self.features.size + skill_size
-        self.net = skill_mlp(n_in, 1, config.critic_width, config.critic_depth, config.critic_norm, members=2)
+        self.net = skill_mlp(n_in, 1, config.width, config.depth, config.norm, members=2)
 
     def forward(self, obs: Tensor, skill: Tensor) -> Tensor:
         return self.net(torch.cat([self.features(obs), skill], -1)).squeeze(-1)

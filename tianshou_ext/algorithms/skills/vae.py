@@ -106,7 +106,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         )
         self._frame = ObservationPreprocessor(observation_space, config.obs_keys)
         self.config = config = resolve_options(config, self._frame, self.action_space)
-        self.horizon, self.frames = config.horizon, config.frames or default_frames(self._frame)
+        self.horizon, self.frames = config.skill_length, config.frames or default_frames(self._frame)
         self.bounds_from_data = config.bounds_from_data
         n_actions, skill_size = math.prod(self.action_space.shape), int(config.skill_size or 0)
         self.skill_space = gym.spaces.Box(-config.skill_range, config.skill_range, (skill_size,))
@@ -130,7 +130,9 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
         optimizer = adam if config.optimizer == "adam" else torch.optim.RAdam
         self.optim = optimizer(self.to(usable_device(device)).parameters(), config.lr)
-        self.beta = DualVariable(config.beta, partial(optimizer, lr=3e-4) if config.target_kl else None)
+        self.beta = DualVariable(
+            config.beta, partial(optimizer, lr=3e-4) if config.target_kl_per_dim else None
+        )
         self.beta.to(device)
         self._held_out: Batch | None = None
 
@@ -153,7 +155,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         require(
             max(steps) >= self.horizon,
             f"every episode is shorter than a skill of {self.horizon} steps (the longest has {max(steps)}): "
-            "lower the horizon",
+            "lower skill_length",
         )
         usable = [episodes[i] for i in np.random.permutation(len(steps)) if steps[i] >= self.horizon]
         n_held_out = min(math.ceil(self.config.validation * len(usable)), len(usable) - 1)
@@ -177,7 +179,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         loss = self._loss(batch)
         stats = self._stats(loss)
         gradient_step(self.optim, loss.total, 1e-3 if self.n_updates < self.config.clipped_updates else None)
-        self.beta.step(loss.kl, self.config.target_kl or 0.0)
+        self.beta.step(loss.kl, self.config.target_kl_per_dim or 0.0)
         self.n_updates += 1
         return stats
 

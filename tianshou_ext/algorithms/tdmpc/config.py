@@ -8,7 +8,7 @@ from tianshou_ext.errors import check_options, require
 from tianshou_ext.runs.config import OffPolicyConfig, Preset
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class LatentPlannerConfig:
     """What both policies share."""
 
@@ -26,14 +26,14 @@ class LatentPlannerConfig:
     """Width of the encoder's hidden layer."""
     activation: Literal["relu", "silu", "elu"] = "relu"
     """Activation of the hidden layers. With elu, each layer norm is followed by tanh, as in the original."""
-    reward_norm: bool = False
-    """Give the reward head the layer norm that the critics have."""
+    reward_head_norm: Literal["layer", "none"] = "none"
+    """Normalisation in the reward head's first layer. The critics always have a layer norm there."""
     head_gain: float = 0.0
     """Scale of the initial weights of the reward head's and the critics' last layers."""
     actor_std: float = 0.05
     """The actor's standard deviation, unless it is learned."""
 
-    horizon: int = 3
+    unroll_steps: int = 3
     """Steps that the model is unrolled in training."""
     gamma: float | None = None
     """Discount per action or skill. Default: from a recipe's time limit, else 0.99, or 0.97 for skills."""
@@ -99,7 +99,7 @@ class LatentPlannerConfig:
                 "width",
                 "encoder_width",
                 "actor_std",
-                "horizon",
+                "unroll_steps",
                 "reward_scale",
                 "reward_peak",
                 "lr",
@@ -135,7 +135,7 @@ class LatentPlannerConfig:
         )
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class TDMPCConfig(LatentPlannerConfig):
     """TD-MPC on the environment's own actions."""
 
@@ -149,7 +149,7 @@ class TDMPCConfig(LatentPlannerConfig):
         check_options(self, positive=["action_repeat"])
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class TDMPCPriorConfig(LatentPlannerConfig):
     """TD-MPC over skills."""
 
@@ -270,9 +270,9 @@ def _skill_tdmpc(target_kl: float, reward_scale: float) -> Preset:
         "updates_per_decision": 10.0,
         "warmup_steps": 5_000,
         "policy.reward_scale": reward_scale,
-        "policy.reward_norm": True,
+        "policy.reward_head_norm": "layer",
         "policy.head_gain": 0.01,
-        "policy.horizon": 4,
+        "policy.unroll_steps": 4,
         "policy.adam_eps": 1e-7,
         "policy.schedule": 2_500,
         "policy.learn_std": False,
@@ -299,7 +299,7 @@ PRESETS: dict[str, dict[str, Preset]] = {
             "warmup_steps": 20_000,
             "warmup_updates": 5_000,
             "policy.action_repeat": 4,
-            "policy.horizon": 5,
+            "policy.unroll_steps": 5,
             "policy.schedule": 25_000,
         },
     },

@@ -51,7 +51,7 @@ class LatentModel(nn.Module):
         self.encoder = nn.Sequential(features, _head(features.size, hidden, config.latent_size, config))
         n_in = config.latent_size + n_actions
         self.dynamics = _head(n_in, [config.width] * 2, config.latent_size, config)
-        self.reward = _scalar_head(n_in, config, config.reward_norm)
+        self.reward = _scalar_head(n_in, config, config.reward_head_norm == "layer")
         self.critics = _scalar_head(n_in, config, norm=True, members=2)
         self.termination = mlp(config.latent_size, [config.width], 1, activation=config.activation)
         # It starts training at the first termination, and until it has learned it should predict none.

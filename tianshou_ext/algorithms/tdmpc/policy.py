@@ -156,7 +156,8 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self.check_replay(batch)
         self.fit_reward_scale(buffer.rew)
-        batch.__dict__["windows"] = replay_windows(buffer, indices, self.config.horizon)  # time comes first
+        # Past Batch's checks, as time comes first.
+        batch.__dict__["windows"] = replay_windows(buffer, indices, self.config.unroll_steps)
         return batch
 
     def fit_reward_scale(self, rewards: np.ndarray) -> None:
