@@ -11,6 +11,7 @@ from tianshou_ext.data.validation import (
     check_action_shape,
     matching_keys,
     select_observations,
+    with_action_indices,
     with_unit_actions,
 )
 from tianshou_ext.errors import InputError, require
@@ -87,12 +88,11 @@ def _check_observations(episodes: Episodes, env: gym.Env) -> None:
 
 
 def _check_actions(episodes: Episodes, env: gym.Env) -> None:
-    space, act = env.action_space, episodes[0].act
-    if act is None:
+    space = env.action_space
+    if episodes[0].act is None:
         return
     if isinstance(space, gym.spaces.Discrete):
-        taken = np.unique(np.concatenate([np.ravel(one.act) for one in episodes]))  # type: ignore[arg-type]
-        require(np.isin(taken, space.start + np.arange(space.n)).all(), f"some actions are not in {space}")
+        with_action_indices(episodes, space)
     elif isinstance(space, gym.spaces.Box):
         check_action_shape(episodes, space)
         if is_bounded(space):
