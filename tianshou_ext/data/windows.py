@@ -12,6 +12,39 @@ from tianshou_ext.data.episodes import Episode
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
 
+class JoinedImages:
+    """Arrays that are indexed as if joined, and stay where they are, which may be on disk."""
+
+    def __init__(self, parts: list[np.ndarray]) -> None:
+        self.parts = [np.asarray(part) for part in parts]
+        self.first_rows = np.cumsum([0, *map(len, parts)])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        flat, first = np.ravel(rows), self.parts[0]
+        owners = np.searchsorted(self.first_rows, flat, "right") - 1
+        images = np.empty((len(flat), *first.shape[1:]), first.dtype)
+        for at, (owner, row) in enumerate(zip(owners, flat - self.first_rows[owners], strict=True)):
+            images[at] = self.parts[owner][row]
+        return images.reshape(*np.shape(rows), *first.shape[1:])
+
+
+class JoinedObservations:
+    """The observations of episodes back to back, indexed by an array of rows. Images are not copied."""
+
+    def __init__(self, episodes: Sequence[Episode]) -> None:
+        observations = [leaves(episode.obs) for episode in episodes]
+        self.parts: dict[str, np.ndarray | JoinedImages] = {}
+        for path in observations[0]:
+            parts = [one[path] for one in observations]
+            is_image = all(np.ndim(part) > 2 and np.asarray(part).dtype == np.uint8 for part in parts)
+            self.parts[path] = JoinedImages(parts) if is_image else np.concatenate(parts)
+
+    def __getitem__(self, rows: np.ndarray) -> Any:
+        if "" in self.parts:
+            return self.parts[""][rows]
+        return Batch({path: part[rows] for path, part in self.parts.items()})
+
+
 class EpisodeBuffer(ReplayBuffer):
     """Episodes back to back, one row an observation. A subclass says what a sample is.
 
@@ -23,9 +56,7 @@ class EpisodeBuffer(ReplayBuffer):
         self.rng = np.random.default_rng(np.random.randint(2**31))
         self.lengths = np.array([episode.n_observations for episode in episodes])
         self.first_rows = np.cumsum(self.lengths) - self.lengths
-        parts = [leaves(episode.obs) for episode in episodes]
-        joined = {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
-        self.observations: Any = joined[""] if "" in joined else Batch(joined)
+        self.observations = JoinedObservations(episodes)
 
     def __len__(self) -> int:
         return int(self.lengths.sum())
