@@ -12,7 +12,7 @@ install: $(VENV)/installed
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) torch
-	$(PIP) '$(HOST)' --editable '.[data,robotics,export,ray,video,wandb,dev]'
+	$(PIP) '$(HOST)' --editable '.[data,robotics,export,ray,video,vision,wandb,dev]'
 	touch $@
 
 demo: install

@@ -21,6 +21,7 @@ from tianshou.utils.net import discrete
 import encoders
 import tianshou_ext
 from tests import host_training
+from tests.data.videos import write_video_folder
 from tianshou_ext import api, cli, registry
 from tianshou_ext.commands import sweep
 from tianshou_ext.envs.maze_demos import save_demonstrations
@@ -80,6 +81,8 @@ def make_the_readers_files(text):
     for name in ("demos.hdf5", "more.hdf5"):
         with h5py.File(name, "w") as file:
             file.update(arrays)
+    if "lerobot_folder" in text:
+        write_video_folder(Path("lerobot_folder"))
     if "--skills runs/demo" in text:
         save_demonstrations(Path("runs/demo/demonstrations.npz"), seed=0, steps=500)
         data = "--data runs/demo/demonstrations.npz"

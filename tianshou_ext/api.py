@@ -135,7 +135,8 @@ def evaluate(
             not (env or env_kwargs or episodes or video),
             "--data plays no episode: drop --env, --env-kwargs, --episodes and --video",
         )
-        errors = score_on_recordings(policy, load_episodes(data), deterministic is not False, seed)
+        recordings = load_episodes(data, observation_space=lambda: policy.frame_preprocessor.spaces)
+        errors = score_on_recordings(policy, recordings, deterministic is not False, seed)
         return Result(errors, lambda: Agent(policy), [describe_action_errors(errors)])
     episodes = episodes or 50
     if deterministic is not None:

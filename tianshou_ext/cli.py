@@ -15,6 +15,8 @@ from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
+import yaml
+
 from tianshou_ext import registry
 from tianshou_ext.commands.sweep import plan_sweep, run_sweep
 from tianshou_ext.core.summary import summary_of
@@ -106,8 +108,17 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--env-kwargs", type=json.loads, default={}, help="its arguments, as JSON")
     inspect.add_argument("--out-of-bounds", choices=["clip", "rescale"], help="for actions; needs --env")
     _add_reading_flags(inspect)
+    inspect.add_argument("--contact-sheet", metavar="FILE.png", help="draw some frames of every camera")
     inspect.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
+
+
+def _yaml(text: str) -> Any:
+    """As `train` reads an option."""
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise argparse.ArgumentTypeError(f"cannot read {text!r}") from None
 
 
 def _add_reading_flags(command: argparse.ArgumentParser) -> None:
@@ -122,7 +133,18 @@ def _add_reading_flags(command: argparse.ArgumentParser) -> None:
         "--autoreset", choices=["next-step", "same-step", "disabled"], help="of a vector environment's log"
     )
     command.add_argument("--action-units", choices=["env", "unit"], help="default: as the format says")
-    command.add_argument("--max-gb", type=float, default=DataConfig.max_gb, help="larger data is refused")
+    command.add_argument(
+        "--cameras", type=_yaml, help="true, false or [NAME, ...] (default: the environment's)"
+    )
+    command.add_argument(
+        "--image-size", type=json.loads, help="of their frames: the shorter side, or [height, width]"
+    )
+    command.add_argument(
+        "--max-gb",
+        type=float,
+        default=DataConfig.max_gb,
+        help="larger data is refused, and frames go to disk",
+    )
 
 
 def _take_data_config(flags: dict[str, Any]) -> DataConfig:
@@ -167,7 +189,7 @@ def _export(args: argparse.Namespace) -> str:
 def _inspect(args: argparse.Namespace) -> str:
     inspection = import_module("tianshou_ext.commands.inspect")
     data = _take_data_config(vars(args))
-    summary = inspection.inspect_data(data, args.env, args.env_kwargs)
+    summary = inspection.inspect_data(data, args.env, args.env_kwargs, args.contact_sheet)
     return json.dumps(summary) if args.json else inspection.describe_data(summary)
 
 
@@ -175,7 +197,10 @@ def _eval(args: argparse.Namespace) -> str:
     options = {name: value for name, value in vars(args).items() if name not in ("command", "json")}
     data = _take_data_config(options)
     if data.data:
-        options["data"] = resolve_name("tianshou_ext.runs.task:read_data")(data)
+        load = resolve_name("tianshou_ext.runs.load:load_to_act")
+        options["data"] = resolve_name("tianshou_ext.runs.task:read_data")(
+            data, observation_space=lambda: load(args.run).frame_preprocessor.spaces
+        )
     else:
         require(data == DataConfig(), "the options for reading data need --data")
     result = resolve_name("tianshou_ext.api:evaluate")(**options)

@@ -64,4 +64,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"{error.name} is not installed: pip install 'tianshou-ext[{extra}]'") from None
+        raise InputError(missing_extra(str(error.name), extra)) from None
+
+
+def missing_extra(module: str, extra: str) -> str:
+    return f"{module} is not installed: pip install 'tianshou-ext[{extra}]'"

@@ -2,35 +2,67 @@
 
 import json
 import warnings
-from contextlib import closing
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
+from tianshou_ext.data.contact_sheet import HEIGHT, image_paths, write_contact_sheet
+from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.summary import misfits, summarize
 from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.envs.make import make_env, step_limit
-from tianshou_ext.errors import require
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.task import read_data
 
 
-def inspect_data(config: DataConfig, env_name: str | None, env_kwargs: dict[str, Any]) -> dict[str, Any]:
+def inspect_data(
+    config: DataConfig, env_name: str | None, env_kwargs: dict[str, Any], contact_sheet: str | None = None
+) -> dict[str, Any]:
     require(env_name or not config.out_of_bounds, "--out-of-bounds needs --env")
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        episodes = read_data(config)
-    summary = summarize(episodes)
-    summary["warnings"][:0] = [str(warning.message) for warning in caught]
-    if env_name:
-        with closing(make_env(env_name, env_kwargs)) as env:
-            (problems, notes), limit = misfits(episodes, env), step_limit(env)
-            if not problems and (keys := matching_keys(episodes, env.observation_space)):
-                summary["obs_keys"] = keys
-        if limit and summary["steps"]["max"] > limit + 1:
-            notes.append(
-                f"episodes outlast the limit of {limit} steps: if endings are unmarked, pass --episode-length"
-            )
-        summary |= {"env": env_name, "fits": not problems, "problems": problems}
-        summary["warnings"] += notes
+    require(
+        contact_sheet is None or Path(contact_sheet).suffix.lower() == ".png",
+        f"--contact-sheet needs the name of a .png file, not {contact_sheet!r}",
+    )
+    with closing(make_env(env_name, env_kwargs)) if env_name else nullcontext() as env:
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            episodes = read_data(config, observation_space=lambda: env and env.observation_space)
+        summary = summarize(episodes)
+        summary["warnings"][:0] = [str(warning.message) for warning in caught]
+        if env is not None:
+            _add_fit(summary, episodes, env)
+            summary["env"] = env_name
+    if contact_sheet:
+        write_contact_sheet(_with_images(episodes, config), Path(contact_sheet))
+        summary["contact_sheet"] = contact_sheet
     return summary
+
+
+def _add_fit(summary: dict[str, Any], episodes: Episodes, env: gym.Env) -> None:
+    (problems, notes), limit = misfits(episodes, env), step_limit(env)
+    if not problems and (keys := matching_keys(episodes, env.observation_space)):
+        summary["obs_keys"] = keys
+    if limit and summary["steps"]["max"] > limit + 1:
+        notes.append(
+            f"episodes outlast the limit of {limit} steps: if endings are unmarked, pass --episode-length"
+        )
+    summary |= {"fits": not problems, "problems": problems}
+    summary["warnings"] += notes
+
+
+def _with_images(episodes: Episodes, config: DataConfig) -> Episodes:
+    """If no camera was read, all are, at the size at which they are drawn."""
+    if image_paths(episodes):
+        return episodes
+    require(config.cameras is None, "--contact-sheet has nothing to draw with --cameras false")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they have been reported
+        try:
+            return read_data(replace(config, cameras=True, image_size=HEIGHT))
+        except InputError as error:
+            raise InputError(f"cannot draw a contact sheet: {error}") from None
 
 
 def describe_data(summary: dict[str, Any]) -> str:
@@ -54,4 +86,6 @@ def describe_data(summary: dict[str, Any]) -> str:
     if summary.get("fits"):
         parts = f", as its observation's {', '.join(summary['obs_keys'])}" if "obs_keys" in summary else ""
         lines.append(f"fits {summary['env']}{parts}")
+    if "contact_sheet" in summary:
+        lines.append(f"wrote {summary['contact_sheet']}")
     return "\n".join(lines)

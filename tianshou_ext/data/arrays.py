@@ -1,8 +1,8 @@
 """What a reader hands over: arrays by role, not yet cut into episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,24 @@ from tianshou_ext.nn.observations import differ, leaves
 
 Columns = dict[str, Any]
 Autoreset = Literal["next-step", "same-step", "disabled"]
+ImageSize = int | Sequence[int]
+"""The shorter side, which keeps a frame's proportions, or its height and width."""
+Decode = Callable[[np.ndarray, ImageSize | None], Generator[np.ndarray, None, None]]
+"""From row numbers and a size to those rows' frames, each uint8 [H, W, 3]."""
 
 END_FLAGS = ("terminated", "truncated", "done")
 FLAGS = ("starts", *END_FLAGS)
 OFFSETS = ("lengths", "ends", "splits")
 PER_STEP = ("act", "rew", "obs_next", "episode", "env", "step", *FLAGS)
 EMPTY_LINE, EMPTY_ROW = 1, 2
+
+
+class Camera(NamedTuple):
+    """Frames that are still in their files."""
+
+    name: str
+    size: ImageSize | None
+    decode: Decode
 
 
 @dataclass
@@ -45,6 +57,8 @@ class Recording:
     """Whether each episode's last action and reward lead nowhere."""
     autoreset: Autoreset | None = None
     """What the format is known to do at an ending."""
+    cameras: dict[str, Camera] = field(default_factory=dict)
+    """By path, the parts of the observations that hold row numbers in place of frames."""
 
     @property
     def n_steps(self) -> int:

@@ -61,6 +61,10 @@ def stem_of(name: str) -> str:
     return name.replace(".", "/").partition("/")[0]
 
 
+def is_within(name: str, stem: str) -> bool:
+    return name == stem or name.startswith((f"{stem}/", f"{stem}."))
+
+
 def find_names(stems: Collection[str], keys: Keys) -> dict[str, str]:
     """For each role that `keys` does not settle, the stem that is one of its aliases, if there is one."""
     require(not keys.get("mask"), "only a robomimic file has masks to choose from")
@@ -87,7 +91,7 @@ def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
         find_names(unclaimed, keys) | {role: one for role, one in keys.items() if one}
     ).items():
         parts: dict[str, Any] = {}
-        for name, path in {given: ""}.items() if isinstance(given, str) else _paths(given).items():
+        for name, path in {given: ""}.items() if isinstance(given, str) else part_paths(given).items():
             found = _parts(source, name, path)
             require(found, f"there is no array {name!r}; found: {names}")
             parts |= found
@@ -112,7 +116,7 @@ def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
     return columns
 
 
-def _paths(names: Sequence[str]) -> dict[str, str]:
+def part_paths(names: Sequence[str]) -> dict[str, str]:
     """Each of a list is a part of a dict, under its own name, less that of its group if none then clash."""
     short = {name: re.split("[/.]", name, maxsplit=1)[-1] for name in names}
     return short if len(set(short.values())) == len(short) else {name: name for name in names}
@@ -121,9 +125,8 @@ def _paths(names: Sequence[str]) -> dict[str, str]:
 def _parts(source: Mapping[str, Any], stem: str, path: str) -> dict[str, Any]:
     """The array or dict `stem`, or the dict that is spread over names such as "stem/a" and "stem.b"."""
     parts: dict[str, Any] = {}
-    prefixes = (f"{stem}/", f"{stem}.")
     for name in source:
-        if name == stem or name.startswith(prefixes):
+        if is_within(name, stem):
             parts |= leaves(source[name], f"{path}/{name[len(stem) + 1 :]}".strip("/"))
     try:
         return {path: part if hasattr(part, "shape") else np.asarray(part) for path, part in parts.items()}

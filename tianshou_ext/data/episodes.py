@@ -3,15 +3,17 @@
 import json
 import os
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from numpy.lib import format as npy
 from tianshou.data import Batch, ReplayBuffer
 
 from tianshou_ext.data.actions import OutOfBounds, check_shape, scale_to_unit
@@ -70,7 +72,8 @@ class Episodes:
     `action_units` is "env" for the environment's own, "unit" for [-1, 1], or None if unknown.
     `env` is the environment that they were recorded in, if the source says. `column_names` are those of
     "obs" and "act" in a table, `out_of_bounds` is as for `load_episodes`, and `notes` are what `inspect`
-    says of the source. `names` say where each episode came from, for an error about it.
+    says of the source. `cameras` are the parts of the observations that were decoded as such, each with its
+    name in the source. `names` say where each episode came from, for an error about it.
     """
 
     def __init__(
@@ -84,6 +87,7 @@ class Episodes:
         self.column_names: ColumnNames = {}
         self.out_of_bounds: OutOfBounds | None = None
         self.notes: list[str] = []
+        self.cameras: dict[str, str] = {}
         # Before the colon, Gymnasium would read a module to import, and a file may not name code.
         self.env = env if env and ":" not in env.id else None
         require(action_units in ("env", "unit", None), "action_units must be 'env' or 'unit'")
@@ -137,9 +141,13 @@ class Episodes:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an npz file, under exactly this name, from which `load_episodes` gives all of it back."""
-        arrays: dict[str, Any] = _joined([episode.columns() for episode in self])
-        for name, array in arrays.items():
-            require(array.dtype.kind in "biuf", f"{name} holds {array.dtype}, and only numbers can be saved")
+        tables = [episode.columns() for episode in self]
+        arrays = {name: [np.asarray(table[name]) for table in tables] for name in tables[0]}
+        for name, parts in arrays.items():
+            for part in parts:
+                require(
+                    part.dtype.kind in "biuf", f"{name} holds {part.dtype}, and only numbers can be saved"
+                )
         notes: dict[str, Any] = {
             SAVED_MARK: SAVED_VERSION,
             "obs_ends": np.cumsum([episode.n_observations for episode in self]),
@@ -151,8 +159,11 @@ class Episodes:
             notes["recorded_env"] = json.dumps(self.env)
         if self.column_names:
             notes["column_names"] = json.dumps(self.column_names)
-        with replacing(Path(path)) as file:
-            np.savez(file, **arrays | notes)
+        arrays |= {name: [np.asarray(note)] for name, note in notes.items()}
+        with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, parts in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    _write_joined(member, parts)
 
     def to_buffer(self, action_space: Any = None) -> ReplayBuffer:
         """The transitions as a full Tianshou buffer. With a bounded Box, actions are scaled to [-1, 1].
@@ -207,6 +218,16 @@ def match_columns(episodes: list[Episode], names: ColumnNames, wanted: ColumnNam
 
 def _joined(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def _write_joined(file: IO[bytes], parts: list[np.ndarray]) -> None:
+    """As one npy array. They are not joined in memory first, as frames may not fit there."""
+    dtype = np.result_type(*{part.dtype for part in parts})
+    shape = (sum(map(len, parts)), *parts[0].shape[1:]) if parts[0].ndim else ()
+    header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(file, header)
+    for part in parts:
+        file.write(np.ascontiguousarray(part, dtype).reshape(-1).view(np.uint8).data)
 
 
 def _nested(flat: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from tianshou_ext.data.arrays import Recording
 from tianshou_ext.data.cutting import cut
 from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes, match_columns
+from tianshou_ext.data.frames import with_frames
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import require
 
@@ -17,6 +18,7 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
     first = recordings[0]
     episodes: list[Episode] = []
     names: list[str] = []
+    owners: list[Recording] = []
     for recording in recordings:
         with reading.within(recording.name):
             found = match_columns(cut(recording, reading), recording.column_names, first.column_names)
@@ -27,6 +29,7 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
             start = 0 if recording.name else len(episodes)
             names += [f"episode {start + number}{of}" for number in range(len(found))]
         episodes += found
+        owners += [recording] * len(found)
     env = first.env if all(recording.env == first.env for recording in recordings) else None
     joined = Episodes(episodes, units or _units(recordings), env, names=names)
 
@@ -46,6 +49,8 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
                 for number, one in enumerate(episodes)
             )
     joined.column_names = first.column_names
+    if any(recording.cameras for recording in recordings):
+        return with_frames(joined, owners, names, reading)
     return joined
 
 

@@ -2,19 +2,22 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from functools import cache
 from numbers import Real
 from typing import Any, get_args
 
+import gymnasium as gym
 import h5py
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer as StableBaselinesBuffer
 from tianshou.data import ReplayBuffer
 
 from tianshou_ext.data.actions import OutOfBounds
-from tianshou_ext.data.arrays import Autoreset, Recording
+from tianshou_ext.data.arrays import Autoreset, ImageSize, Recording
 from tianshou_ext.data.buffers import read_stable_baselines, read_tianshou
+from tianshou_ext.data.cameras import check_camera_options, with_names_of
 from tianshou_ext.data.columns import Keys, check_keys
 from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes
 from tianshou_ext.data.formats import read_hdf5, read_paths
@@ -36,6 +39,9 @@ def load_episodes(
     autoreset: Autoreset | None = None,
     action_units: ActionUnits | None = None,
     out_of_bounds: OutOfBounds | None = None,
+    cameras: bool | str | Sequence[str] | None = None,
+    image_size: ImageSize | None = None,
+    observation_space: gym.Space | Callable[[], Any] | None = None,
     max_gb: float = 8.0,
 ) -> Episodes:
     """Read files (a path, folder, pattern or list), a Minari id, arrays, episodes or a replay buffer.
@@ -53,7 +59,13 @@ def load_episodes(
             as in a Tianshou buffer, training asks for this unless both are the same.
         out_of_bounds: what to do with actions outside the environment's bounds: "clip" them, or "rescale"
             their dimension's range to the bounds. By default a few are clipped, and many refused.
-        max_gb: files whose wanted arrays are larger are refused before they are read.
+        cameras: those of LeRobot, robomimic or ALOHA to read beside the numbers: True for all, or their
+            names. By default, those that `observation_space` has, and without one, none.
+        image_size: what their frames are resized to: the shorter side, or (height, width).
+        observation_space: an environment's, or a function that gives it. Cameras are read at its sizes, and
+            they and the numbers beside them get its names. It changes nothing where no camera is read.
+        max_gb: files whose wanted arrays are larger are refused before they are read. Cameras are not:
+            their frames are kept on disk if they pass it.
     """
     check_keys(keys := keys or {})
     require(
@@ -69,15 +81,25 @@ def load_episodes(
         ("out_of_bounds", out_of_bounds, OutOfBounds),
     ):
         require(value in (None, *get_args(kind)), f"{name} must be one of {get_args(kind)}, not {value!r}")
-    reading = Reading(keys, episode_length and int(episode_length), layout, autoreset)
+    check_camera_options(cameras, image_size)
+    require(
+        isinstance(observation_space, gym.Space | None) or callable(observation_space),
+        f"observation_space must be a Gymnasium space, not {type(observation_space).__name__}",
+    )
+    space = cache(observation_space) if callable(observation_space) else lambda: observation_space
+    reading = Reading(
+        keys, episode_length and int(episode_length), layout, autoreset, cameras, image_size, space, max_gb
+    )
     if isinstance(source, Episodes):
         require(reading == Reading(), "these episodes are already read: give such options where they were")
-        if not (action_units or out_of_bounds):
+        if not (action_units or out_of_bounds or (source.cameras and space())):
             return source
         episodes = copy(source)
         episodes.action_units = action_units or source.action_units
     else:
         episodes = _read(source, reading, action_units, max_gb)
+    if episodes.cameras and space():
+        episodes = with_names_of(space(), episodes)
     episodes.out_of_bounds = out_of_bounds or episodes.out_of_bounds
     for warning in reading.warnings[:MOST_WARNINGS]:
         warnings.warn(warning, stacklevel=2)
@@ -94,6 +116,11 @@ def _read(source: Any, reading: Reading, units: ActionUnits | None, max_gb: floa
                 recordings = read_paths(source, reading)
             else:
                 recordings = _read_object(source, reading)
+            require(
+                not (reading.cameras or reading.image_size) or any(one.cameras for one in recordings),
+                "no camera is read here: cameras and image_size are for those of robomimic, ALOHA and "
+                "LeRobot (its videos from version 2), and other images are chosen with keys",
+            )
             episodes = join(recordings, reading, units)
     except MemoryError:
         raise InputError(

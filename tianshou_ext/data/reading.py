@@ -1,7 +1,7 @@
 """What the user said about a source, what is to be told back, and arrays measured before they are read."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tianshou_ext.data.arrays import Autoreset, Columns, first_part, map_parts
+from tianshou_ext.data.arrays import Autoreset, Columns, ImageSize, first_part, map_parts
 from tianshou_ext.data.columns import Keys, find_columns
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
@@ -65,6 +65,12 @@ class Reading:
     episode_length: int | None = None
     layout: Layout | None = None
     autoreset: Autoreset | None = None
+    cameras: bool | str | Sequence[str] | None = None
+    image_size: ImageSize | None = None
+    observation_space: Callable[[], Any] = field(default=lambda: None, compare=False)
+    """It is asked for only if there are cameras, as that may make an environment."""
+    frames_gb: float = field(default=math.inf, compare=False)
+    """Frames are kept on disk if the data would take more memory with them."""
     max_gb: float = math.inf
     only_measure: bool = False
     n_bytes: int = 0
@@ -123,7 +129,10 @@ def _side_by_side(parts: dict[str, np.ndarray]) -> np.ndarray:
     return np.concatenate([part if part.ndim > axes else part[..., None] for part in parts.values()], -1)
 
 
-def refuse_lfs_pointer(path: Path) -> None:
+def refuse_lfs_pointer(path: Path, name: str = "") -> None:
     with path.open("rb") as file:
         is_pointer = file.read(len(LFS_POINTER)) == LFS_POINTER
-    require(not is_pointer, f"{path.name} is a Git LFS pointer, not the data: fetch it with `git lfs pull`")
+    require(
+        not is_pointer,
+        f"{name or path.name} is a Git LFS pointer, not the data: fetch it with `git lfs pull`",
+    )

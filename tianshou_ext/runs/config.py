@@ -112,8 +112,12 @@ class DataConfig:
     """Whether recorded actions are in the environment's units or in [-1, 1]. Default: as the format says."""
     out_of_bounds: Literal["clip", "rescale"] | None = None
     """What to do with recorded actions outside the bounds. Default: clip a few, and refuse many."""
+    cameras: bool | list[str] | str | None = None
+    """The data's cameras to read: true for all, false, or their names. Default: the environment's."""
+    image_size: int | list[int] | None = None
+    """Resize their frames to this shorter side, or to [height, width]. Default: as the environment's."""
     max_gb: float = 8.0
-    """Larger data is refused before it is read."""
+    """Larger data is refused before it is read, and the frames of cameras are kept on disk."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -102,7 +102,8 @@ class RunFolder:
     def check_inputs(self, requested: dict[str, Any], describe: Callable[[dict], dict]) -> None:
         if not self.record.exists():
             return
-        record, now = self.read(self.record, "asked", "sha256"), describe(requested)["sha256"]
+        record, cameras = self.read(self.record, "asked", "sha256"), self.resolved_options().get("cameras")
+        now = describe(requested | {"cameras": cameras})["sha256"]
         for name in sorted(record["sha256"].keys() | now.keys()):
             path = requested.get(name)
             known = path in (None, record["asked"].get(name), self.resolved_options().get(name))

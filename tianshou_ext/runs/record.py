@@ -25,7 +25,7 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
     for name in input_options():
         if name == "data" and config.get(name):
             with suppress(InputError):  # a label of episodes, or a wrong path that reading will report
-                parts = [digest(path) for path in matches(config[name])]
+                parts = [digest(path, bool(config.get("cameras"))) for path in matches(config[name])]
                 hashes[name] = parts[0] if len(parts) == 1 else _combined(parts)
         elif config.get(name) and (path := Path(str(config[name])).expanduser()).exists():
             hashes[name] = digest(checkpoint_of(path))
@@ -37,13 +37,15 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def digest(path: Path) -> str:
-    """A file's SHA-256. For a folder, that of its files' digests, without videos and hidden files."""
+def digest(path: Path, videos: bool = False) -> str:
+    """A file's SHA-256. For a folder, that of its files' digests, without hidden files and unread videos."""
     if not path.is_dir():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    parts = [digest(one) for one in sorted(path.iterdir()) if one.name[0] != "." and one.name != "videos"]
-    return _combined(parts)
+    entries = [
+        one for one in sorted(path.iterdir()) if one.name[0] != "." and (videos or one.name != "videos")
+    ]
+    return _combined([digest(one, videos) for one in entries])
 
 
 def _combined(digests: list[str]) -> str:
@@ -60,5 +62,6 @@ def label(option: Any) -> str:
         for name, column in episode.columns().items():
             array = np.asarray(column)
             checksum.update(f"{name} {array.shape} {episode.terminated}".encode())
-            checksum.update(b"" if array.dtype.hasobject else array.tobytes())
+            if not array.dtype.hasobject:  # without a copy, as frames may be on disk
+                checksum.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return f"<{len(option)} episodes {checksum.hexdigest()[:16]}>"

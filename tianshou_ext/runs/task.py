@@ -1,8 +1,9 @@
 """A run's environment, data and input runs, each opened once."""
 
 import re
+import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,13 +11,15 @@ from typing import Any, TypeVar
 import gymnasium as gym
 
 from tianshou_ext import registry
+from tianshou_ext.data.cameras import LEFT_OUT
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.observations import leaves
 from tianshou_ext.runs.config import DataConfig, OnlineConfig, RunConfig, input_runs
-from tianshou_ext.runs.folder import RunFolder, environment_for
+from tianshou_ext.runs.folder import RunFolder, environment_for, flattened
 from tianshou_ext.runs.load import custom_networks, load
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -42,6 +45,7 @@ class Task:
         for path in self.runs.values():
             require(Path(path).expanduser().exists(), f"{path}: no such run")
 
+        self.env_name: str | None = None  # as the data may be read to find it
         self.env_name, saved_kwargs = self._default_env()
         require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")
         require(self.env_name or not getattr(config, "out_of_bounds", None), "--out-of-bounds needs --env")
@@ -61,6 +65,8 @@ class Task:
     def complete(self, config: Config) -> Config:
         """`config` with the options that all recipes share filled in. A recipe's `resolve` does the rest."""
         eval_every = config.eval_every or max(config.steps // 10, 1)
+        if self._chooses_cameras and self.data.cameras:
+            config = replace(config, cameras=list(self.data.cameras.values()))  # type: ignore[call-arg]
         return replace(
             config,
             env=self.env_name,
@@ -101,8 +107,35 @@ class Task:
 
     @cached_property
     def data(self) -> Episodes:
-        assert isinstance(self.config, DataConfig)
-        return read_data(self.config, self._objects.get("data"))
+        config: Any = self.config
+        if self._chooses_cameras and self.saved_options:  # a run goes on with those that it began with
+            config = replace(config, cameras=self.saved_options.get("cameras") or False)
+        episodes = read_data(config, self._objects.get("data"), self.observed_space)
+        for note in episodes.notes if self._chooses_cameras and not self.env_name else ():
+            if note.startswith(LEFT_OUT):
+                warnings.warn(note, stacklevel=1)
+        return episodes
+
+    @property
+    def _chooses_cameras(self) -> bool:
+        """Whether the data is in files, and the options leave open which cameras to read."""
+        config = self.config
+        in_files = isinstance(config, DataConfig) and bool(config.data) and "data" not in self._objects
+        return in_files and getattr(config, "cameras", None) is None
+
+    def observed_space(self) -> Any:
+        """What the policy will see of the environment, by path. None without one."""
+        if not self.env_name:
+            return None
+        for option in self.runs:
+            if self._inputs[option].gives_env:
+                return self.load(option).frame_preprocessor.spaces
+        options, parts = flattened(asdict(self.config)), leaves(self.env.observation_space)
+        keys = tuple(
+            f"{key}/"
+            for key in options.get("policy.obs_keys") or options.get("pretrain.policy.obs_keys") or ()
+        )
+        return {path: part for path, part in parts.items() if not keys or f"{path}/".startswith(keys)}
 
     def missing_runs(self) -> dict[str, str]:
         """The input runs to be trained first, as recipes by option."""
@@ -146,7 +179,9 @@ def _make_env(env: Any, env_kwargs: dict[str, Any], **more: Any) -> gym.Env:
     return make_env(env, env_kwargs | more)
 
 
-def read_data(config: DataConfig, episodes: Episodes | None = None) -> Episodes:
+def read_data(
+    config: DataConfig, episodes: Episodes | None = None, observation_space: Callable[[], Any] | None = None
+) -> Episodes:
     """The data that `config` names, unless its `episodes` are at hand."""
     require(
         episodes is None
@@ -162,6 +197,9 @@ def read_data(config: DataConfig, episodes: Episodes | None = None) -> Episodes:
             autoreset=config.autoreset,
             action_units=config.action_units,
             out_of_bounds=config.out_of_bounds,
+            cameras=config.cameras,
+            image_size=config.image_size,
+            observation_space=observation_space,
             max_gb=config.max_gb,
         )
     except InputError as error:

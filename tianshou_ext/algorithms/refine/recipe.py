@@ -46,7 +46,7 @@ def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
 
 def build(config: RefineRecipe, task: Task) -> Setup:
     clone = task.load("bc")
-    data = task.data if config.data else _data_of_clone(task.runs["bc"], config)
+    data = task.data if config.data else _data_of_clone(task, config)
     options = asdict(config.policy) | task.networks
     policy = RefinePolicy(clone=clone, demonstrations=data, device=config.device, **options)
     policy.close_gate()
@@ -88,9 +88,9 @@ def _evaluate(policy: RefinePolicy, evaluator: Evaluator, episodes: int, seed: i
     return measures
 
 
-def _data_of_clone(path: str, config: RefineRecipe) -> Episodes:
+def _data_of_clone(task: Task, config: RefineRecipe) -> Episodes:
     """The demonstrations that the clone's run read, in the way that it read them."""
-    names = [field.name for field in fields(DataConfig)]
+    path, names = task.runs["bc"], [field.name for field in fields(DataConfig)]
     require(
         all(getattr(config, name) == getattr(DataConfig(), name) for name in names),
         "the options for reading data need --data",
@@ -99,7 +99,8 @@ def _data_of_clone(path: str, config: RefineRecipe) -> Episodes:
     saved = folder.read(folder.config) if folder.config.is_file() else {}
     require(saved.get("data"), f"{path} does not say what its demonstrations are: pass them as --data")
     try:
-        return read_data(DataConfig(**{name: saved[name] for name in names if name in saved}))
+        options = DataConfig(**{name: saved[name] for name in names if name in saved})
+        return read_data(options, observation_space=task.observed_space)
     except InputError as error:
         raise InputError(
             f"cannot read the demonstrations of {path}, so pass them as --data: {error}"

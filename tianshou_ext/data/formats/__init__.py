@@ -59,7 +59,7 @@ def read_hdf5(file: h5py.Group, reading: Reading, holds: Holds = "many") -> list
     if robomimic.demos(file):
         return robomimic.read(file, reading)
     arrays = datasets(file)
-    return flat.with_d4rl_units(flat.read_arrays(arrays, reading, holds), arrays)
+    return flat.with_d4rl_units(flat.read_arrays(arrays, reading, holds, file), arrays)
 
 
 def _read_path(path: Path, reading: Reading, holds: Holds) -> list[Recording]:
@@ -98,7 +98,7 @@ def _read_table(path: Path, reading: Reading, holds: Holds) -> list[Recording]:
             return read_groups(rows, reading, reading.keys)
         arrays = table_arrays(path)
         if lerobot.is_table(arrays):
-            return lerobot.read_tables({"": arrays}, reading)
+            return lerobot.read_tables({"": arrays}, path, reading)
         return flat.read_arrays(arrays, reading, holds)
 
 

@@ -1,12 +1,14 @@
-"""Arrays by name, in any container: D4RL's, OGBench's, ALOHA's, Diffusion Policy's and people's own."""
+"""Arrays by name, in any container: D4RL's, OGBench's, Diffusion Policy's and people's own."""
 
 from dataclasses import replace
 from typing import Literal
 
+import h5py
 import numpy as np
 
 from tianshou_ext.data.arrays import Recording
 from tianshou_ext.data.columns import find_columns
+from tianshou_ext.data.formats import aloha
 from tianshou_ext.data.groups import find_groups, read_groups
 from tianshou_ext.data.reading import Members, Reading, Source
 from tianshou_ext.errors import InputError
@@ -15,14 +17,17 @@ SHARED_NAMES = {"observations", "actions", "terminals"}  # of D4RL and OGBench
 Holds = Literal["many", "either"]
 
 
-def read_arrays(arrays: Source, reading: Reading, holds: Holds = "many") -> list[Recording]:
+def read_arrays(
+    arrays: Source, reading: Reading, holds: Holds = "many", file: h5py.Group | None = None
+) -> list[Recording]:
+    """`file` is the one that holds the arrays, if that is HDF5."""
     if "meta/episode_ends" in arrays:  # Diffusion Policy keeps its steps under data/
         short = {name.partition("/")[2]: name for name in arrays if name.startswith(("data/", "meta/"))}
         arrays = Members({name: name for name in arrays} | short, arrays.__getitem__)
     if groups := find_groups(arrays, reading.keys):
         return read_groups(groups, reading, reading.keys)
     if "observations/qpos" in arrays and "action" in arrays:
-        return [_read_aloha(arrays, reading)]
+        return [aloha.read(arrays, reading, file)]
     if not all(name in arrays for name in SHARED_NAMES):
         return [Recording(reading.columns(arrays), holds)]
     # OGBench has D4RL's names, but no time limits, and no rewards or else masks.
@@ -41,14 +46,6 @@ def with_d4rl_units(recordings: list[Recording], arrays: Source) -> list[Recordi
         act is not None and act.dtype.kind in "biuf" and -1 <= act.min(initial=0) <= act.max(initial=0) <= 1
     )
     return [replace(recordings[0], action_units=None)] if unsure else recordings
-
-
-def _read_aloha(arrays: Source, reading: Reading) -> Recording:
-    """A file an episode. Its images, which may be rows of JPEG bytes, are read only if `keys` names them."""
-    if "obs" not in reading.keys and (images := [name for name in arrays if "/images/" in name]):
-        reading.notes.append(f"the images are left out: to read them, list {images} as 'obs' with keys")
-        arrays = Members([name for name in arrays if name not in images], arrays.__getitem__)
-    return Recording(reading.columns(arrays), "either")
 
 
 def _read_ogbench(arrays: Source, reading: Reading, holds: Holds) -> Recording:

@@ -1,17 +1,22 @@
 """Opening an HDF5 file, and listing its arrays without reading them."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import h5py
 import numpy as np
+from PIL import Image
 
+from tianshou_ext.data.arrays import Decode, ImageSize
+from tianshou_ext.data.frames import decode_picture, resized
 from tianshou_ext.data.reading import Members, Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, require
+
+BLOCK_BYTES = 2**23  # of frames, read at once
 
 
 @contextmanager
@@ -79,6 +84,47 @@ def _check_sources(dataset: h5py.Dataset, path: str) -> None:
         require(file.is_file(), missing)
         with h5py.File(file) as other:
             require(source.dset_name in other, missing)
+
+
+def is_camera(array: Stored) -> bool:
+    return array.dtype == np.uint8 and len(array.shape) == 4 and array.shape[-1] == 3
+
+
+def frame_decoder(group: h5py.Group, path: str, final: str | None = None) -> Decode:
+    """For an array of frames or of JPEG files. The last row of the array `final` follows its own."""
+    filename, above = Path(group.file.filename), group.name
+
+    def decode(rows: np.ndarray, size: ImageSize | None) -> Generator[np.ndarray, None, None]:
+        with nullcontext(group.file) if group else opened(filename) as file:  # a closed group is false
+            dataset = file[above][path]
+            own = rows[rows < len(dataset)]
+            yield from _frames(dataset, path, own, size)
+            if len(own) < len(rows):
+                following = file[above][final]
+                yield from _frames(following, str(final), np.array([len(following) - 1]), size)
+
+    return decode
+
+
+def _frames(
+    dataset: h5py.Dataset, path: str, rows: np.ndarray, size: ImageSize | None
+) -> Iterator[np.ndarray]:
+    if dataset.is_virtual:
+        _check_sources(dataset, path)
+    # Whole chunks are read at a time, as a compressed one is unpacked anew for each read.
+    chunk = dataset.chunks[0] if dataset.chunks else 1
+    row_bytes = dataset.nbytes // len(dataset) if not dataset.dtype.hasobject else BLOCK_BYTES // 16
+    step = chunk * max(BLOCK_BYTES // max(chunk * row_bytes, 1), 1)
+    first, block = -step, np.empty(0)
+    for row in rows.tolist():
+        if not first <= row < first + step:
+            first = row - row % step
+            block = dataset[first : min(first + step, rows.max() + 1)]
+        frame = block[row - first]
+        if dataset.ndim == 4:
+            yield resized(Image.fromarray(frame), size) if size else frame
+        else:  # ALOHA encodes with OpenCV, which takes the first channel for blue
+            yield decode_picture(frame, size, f"{path} at row {row}")[..., ::-1]
 
 
 def numbered(group: Any, prefix: str) -> list[str]:

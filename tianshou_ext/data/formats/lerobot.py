@@ -1,12 +1,17 @@
 """LeRobot datasets of versions 1 to 3. The tables present are trusted, not the totals in their metadata."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from tianshou_ext.data.arrays import Columns, Recording, take
+from tianshou_ext.data.arrays import Camera, Columns, Recording, take
+from tianshou_ext.data.cameras import choose_cameras
+from tianshou_ext.data.columns import Keys, listed
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
+from tianshou_ext.data.formats.lerobot_cameras import Cameras, first_rows
+from tianshou_ext.data.frames import observation_names, with_row_numbers
 from tianshou_ext.data.reading import Reading, Source
 from tianshou_ext.errors import require
 from tianshou_ext.nn.observations import leaves
@@ -25,16 +30,21 @@ def is_table(arrays: Source) -> bool:
 
 def read(files: list[Path], reading: Reading) -> list[Recording]:
     with arrow_errors():
-        return read_tables({str(Path(*file.parts[-2:])): table_arrays(file) for file in files}, reading)
+        sources = {str(Path(*file.parts[-2:])): table_arrays(file) for file in files}
+        return read_tables(sources, files[0], reading)
 
 
-def read_tables(sources: Mapping[str, Source], reading: Reading) -> list[Recording]:
-    """`next.done` is true on several rows of some datasets, so only `episode_index` tells episodes apart."""
+def read_tables(sources: Mapping[str, Source], file: Path, reading: Reading) -> list[Recording]:
+    """`file` is the path of any of them.
+
+    `next.done` is true on several rows of some datasets, so only `episode_index` tells episodes apart.
+    """
     require(reading.keys.get("episode", True), "LeRobot's episode cannot be left out")
     names = list(sources)
     usual = {"obs": "observation.state", "rew": "next.reward"}
     keys = NAMES | {role: name for role, name in usual.items() if name in sources[names[0]]}
-    found = reading.read_all(sources, {**keys, "env": None, **reading.keys})
+    sources, all_keys, cameras = _with_cameras(sources, file, {**keys, "env": None, **reading.keys}, reading)
+    found = reading.read_all(sources, all_keys)
     layouts = [{path: part.shape[1:] for path, part in leaves(columns).items()} for columns in found]
     for name, table, layout in zip(names, found, layouts, strict=True):
         for role in NAMES.keys() & table.keys():
@@ -48,5 +58,34 @@ def read_tables(sources: Mapping[str, Source], reading: Reading) -> list[Recordi
     order = np.lexsort([columns[role].ravel() for role in ("step", "episode") if role in columns])
     columns = {role: take(column, order) for role, column in columns.items()}
     if "step" not in columns:
-        return [Recording(columns | {"row": order}, autoreset="disabled")]
-    return [Recording(columns | {"row": columns["step"]}, row_word="frame", autoreset="disabled")]
+        return [Recording(columns | {"row": order}, autoreset="disabled", cameras=cameras)]
+    columns["row"] = columns["step"]
+    return [Recording(columns, row_word="frame", autoreset="disabled", cameras=cameras)]
+
+
+def _with_cameras(
+    sources: Mapping[str, Source], file: Path, keys: Keys, reading: Reading
+) -> tuple[Mapping[str, Source], Keys, dict[str, Camera]]:
+    """The tables and keys with the cameras that are to be read, and those by path."""
+    found, given = Cameras(list(sources.values()), file), keys.get("obs")
+    named = [name for name in listed(given) if name in found.names]
+    if named and reading.cameras is None:
+        reading = replace(reading, cameras=named)
+    if found.damage:
+        require(not reading.cameras, found.damage)
+        reading.notes.append(f"{found.damage}, so no video is read")
+    sizes = choose_cameras(found.names, reading, found.unreadable())
+    require(set(named) <= sizes.keys(), f"keys lists the cameras {named}, and cameras leaves some out")
+    if not sizes:
+        return sources, keys, {}
+    firsts = first_rows(found.tables)
+    sources = {
+        name: with_row_numbers(table, dict.fromkeys(sizes, np.arange(first, end)))
+        for (name, table), first, end in zip(sources.items(), firsts, firsts[1:], strict=False)
+    }
+    paths = observation_names(given, next(iter(sources.values())), sizes)
+    if list(paths) == [given]:
+        paths = {str(given): ""}
+    else:
+        keys = {**keys, "obs": list(paths)}
+    return sources, keys, {paths[name]: Camera(name, sizes[name], found.decoder(name)) for name in sizes}

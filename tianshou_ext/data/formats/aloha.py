@@ -1,0 +1,34 @@
+"""ALOHA's HDF5 files: one for each episode, with its cameras as frames or as rows of JPEG bytes."""
+
+import h5py
+import numpy as np
+
+from tianshou_ext.data.arrays import Camera, Recording
+from tianshou_ext.data.cameras import candidates, choose_cameras
+from tianshou_ext.data.formats.hdf5 import frame_decoder, is_camera
+from tianshou_ext.data.frames import observation_names, with_row_numbers
+from tianshou_ext.data.reading import Members, Reading, Source, Stored
+
+
+def read(arrays: Source, reading: Reading, file: h5py.Group | None) -> Recording:
+    """Where the arrays are not those of an HDF5 `file`, images are read only if `keys` names them."""
+    images = [name for name in arrays if "/images/" in name]
+    found = [name for name in images if file and (is_camera(arrays[name]) or _is_compressed(arrays[name]))]
+    sizes = choose_cameras(candidates(found, reading), reading)
+    if "obs" not in reading.keys:
+        if others := [name for name in images if name not in found]:
+            reading.notes.append(f"the images are left out: to read them, list {others} as 'obs' with keys")
+        arrays = Members([name for name in arrays if name not in images], arrays.__getitem__)
+    if not (file and sizes):
+        return Recording(reading.columns(arrays), "either")
+    arrays = with_row_numbers(arrays, {name: np.arange(len(file[name])) for name in sizes})
+    paths = observation_names(reading.keys.get("obs", "observations"), arrays, sizes)
+    cameras = {paths[name]: Camera(name, size, frame_decoder(file, name)) for name, size in sizes.items()}
+    columns = reading.read_all({"": arrays}, {**reading.keys, "obs": list(paths)})[0]
+    return Recording(columns, "either", cameras=cameras)
+
+
+def _is_compressed(array: Stored) -> bool:
+    """Rows of bytes that are padded to one length, or strings of them."""
+    is_padded = len(array.shape) == 2 and array.dtype == np.uint8
+    return is_padded or (len(array.shape) == 1 and array.dtype.kind in "OS")
