@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.results import SPEED, markdown, speed_table
 
-BENCHMARKS = ("sac", "whole_run", "replay", "tdmpc", "icvf", "ppo", "gps", "loading")
+BENCHMARKS = ("sac", "whole_run", "replay", "tdmpc", "icvf", "ppo", "gps", "loading", "video")
 
 
 def main() -> None:
