@@ -239,7 +239,7 @@ def test_bytes_overwritten_anywhere_in_av1_frames_are_seen():
     data = path.read_bytes()
     for at in range(200, data.index(b"moov") - 100, 200):
         path.write_bytes(data[:at] + np.random.bytes(20) + data[at + 20 :])
-        with pytest.raises(InputError, match="is damaged|lost frames"):
+        with pytest.raises(InputError, match=r"is damaged|lost frames"):
             list(frames_at(path, np.arange(4) / FPS, 0.5 / FPS, None, str))
 
 
