@@ -1,6 +1,7 @@
 """Reading a LeRobot folder of videos, and one ten times as large, beside PyAV alone on the same files."""
 
 import multiprocessing
+import shutil
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -10,7 +11,7 @@ import av
 import numpy as np
 
 from benchmarks.timing import Row, in_turns, peak_gigabytes
-from tests.data.videos import TOP, write_video_folder
+from tests.data.videos import TOP, table_of, video_path, write_table, write_video_folder
 from tianshou_ext import load_episodes
 
 EPISODE, SIZE = 100, (96, 128)
@@ -20,13 +21,23 @@ TEXTURE = np.random.default_rng(0).integers(256, size=(80, 110, 3), dtype=np.uin
 
 def drifting_texture(episode: int, step: int, size: tuple[int, int]) -> np.ndarray:
     """Neither flat nor noise, either of which would decode at a rate unlike a camera's. It is only a view."""
-    return TEXTURE[episode % 50 + step :, 2 * step :][: size[0], : size[1]]
+    return TEXTURE[step:, 2 * step :][: size[0], : size[1]]
 
 
-def write(folder: Path, episodes: int, size: tuple[int, int]) -> Path:
-    """With LeRobot's own settings: AV1, and a keyframe every second frame."""
+def write(folder: Path, size: tuple[int, int]) -> Path:
+    """One episode, with LeRobot's own settings: AV1, and a keyframe every second frame."""
     options = {"codec": "libsvtav1", "g": "2", "crf": "30", "preset": "12"}
-    return write_video_folder(folder, 3, [EPISODE] * episodes, {TOP: size}, drifting_texture, **options)
+    return write_video_folder(folder, 2, [EPISODE], {TOP: size}, drifting_texture, **options)
+
+
+def repeat(one: Path, episodes: int) -> Path:
+    """A folder with copies of that episode, as encoding takes far longer than all the reading."""
+    folder = shutil.copytree(one, one.with_name(str(episodes)))
+    for episode in range(1, episodes):
+        write_table(folder / f"data/chunk-000/file-{episode:03}.parquet", table_of(episode, EPISODE))
+        (path := video_path(folder, 2, TOP, episode)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(video_path(one, 2, TOP, 0), path)
+    return folder
 
 
 def bare_read(folder: Path) -> np.ndarray:
@@ -43,24 +54,25 @@ def read(folder: Path, max_gb: float = 8.0) -> object:
     return load_episodes(folder, image_size=SIZE, max_gb=max_gb)
 
 
-def added_gigabytes(small: Path, large: Path, max_gb: float) -> float:
+def added_gigabytes(one: Path, large: Path, max_gb: float) -> float:
     """How far reading `large` raises the peak memory of a new process, once the libraries are loaded."""
-    read(small / "data/chunk-000/file-000.parquet")
+    read(one)
     before = peak_gigabytes()
     read(large, max_gb)
     return peak_gigabytes() - before
 
 
-def measure(episodes: int = 10, turns: int = 5) -> Iterator[Row]:
+def measure(episodes: int = 5, turns: int = 3) -> Iterator[Row]:
     frames = episodes * EPISODE
     max_gb = 2 * frames * SIZE[0] * SIZE[1] * 3 / 1e9  # so the small folder fits, and the large one does not
     for size in CAMERAS:
         with tempfile.TemporaryDirectory() as folder:
-            small, large = (write(Path(folder, str(n)), n * episodes, size) for n in (1, 10))
+            one = write(Path(folder, "one"), size)
+            small, large = repeat(one, episodes), repeat(one, 10 * episodes)
             rivals = {"bare": partial(bare_read, small), "ours": partial(read, small, max_gb)}
             seconds = in_turns(rivals | {"ten": partial(read, large, max_gb)}, turns, calls=1)
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                added = pool.apply(added_gigabytes, (small, large, max_gb))
+                added = pool.apply(added_gigabytes, (one, large, max_gb))
         ours = seconds["ours"]
         ratios = (
             f"{ours / seconds['bare']:.2f} x as long as PyAV alone; ten times the frames take "
