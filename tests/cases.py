@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import singledispatch
 
 import torch
+from torch import nn
 
 from tests import host_training
-from tests.tasks import DictLine, Line, PixelLine, line_demonstrations
+from tests.tasks import CameraLine, DictLine, Line, PixelLine, line_demonstrations
 from tianshou_ext.host import OfflineBase, OnPolicyBase
 
 
@@ -42,12 +43,28 @@ class PolicyCase:
     q: Callable | None = None  # for those that learn it from a replay buffer: (policy, obs, act) to Q [B]
     chain_options: dict = field(default_factory=dict)  # to learn Q fast, and of the rewards alone
     acts: bool = True
-    kinds: tuple = (Line, DictLine, PixelLine)  # the observations that it reads
+    kinds: tuple = (Line, DictLine, PixelLine, CameraLine)  # the observations that it reads
+    with_encoder: Callable | None = None  # (kind, encoder) to a policy, if not by `new(kind, encoder=...)`
+    frames: int = 2  # of each camera, that an update reads for each row of its batch
     updates: int = 60
 
     @property
     def kind(self):
         return self.kinds[0]
+
+
+class Camera(nn.Module):
+    """A user's encoder, for images of any size. It counts the frames that it has seen."""
+
+    def __init__(self, channels=3):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(channels, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.1), nn.ReLU())
+        self.seen = 0
+
+    def forward(self, pixels, objects=None):
+        features = self.layers(pixels / 255).mean((2, 3))
+        self.seen += len(pixels)
+        return features
 
 
 def weights(module):

@@ -56,6 +56,38 @@ class PixelLine(Line):
         return image
 
 
+class CameraLine(Line):
+    """Two cameras of different sizes, and a number."""
+
+    observation_space = Dict(
+        {
+            "front": Box(0, 255, (8, 8, 3), np.uint8),
+            "wrist": Box(0, 255, (3, 10, 12), np.uint8),
+            "x": Box(-1, 1, (1,)),
+        }
+    )
+
+    def observe(self):
+        def image(name, speed):
+            shape = self.observation_space[name].shape
+            return (
+                (speed * (self.x + 1) + 7 * np.arange(np.prod(shape)))
+                .astype(int)
+                .astype(np.uint8)
+                .reshape(shape)
+            )
+
+        return {"front": image("front", 100), "wrist": image("wrist", 60), "x": np.float32([self.x])}
+
+
+class StereoLine(CameraLine):
+    """Its cameras are of one size."""
+
+    observation_space = Dict(
+        CameraLine.observation_space.spaces | {"wrist": CameraLine.observation_space["front"]}
+    )
+
+
 class Fatal(Line):
     """Kills its process at its 25th step, if it is the one that takes away the file `kill-one`."""
 

@@ -18,12 +18,13 @@ from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import require
+from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import DataConfig, input_runs
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder, environment_for
-from tianshou_ext.runs.load import custom_networks, load_to_act, start_from
+from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, start_from
 from tianshou_ext.runs.options import merge
 from tianshou_ext.runs.record import describe, label
 from tianshou_ext.runs.recordings import score_on_recordings
@@ -74,7 +75,8 @@ def train(
                 config = task.complete(requested)
                 if hasattr(family, "resolve"):
                     config = family.resolve(config, task)
-                setup = family.build(config, task)
+                with joining_cameras(joins_cameras(folder.checkpoint if task.saved_options else config.init)):
+                    setup = family.build(config, task)
                 if config.init:
                     start_from(setup.policy, config.init)
                 folder.finish(loop.run(setup, config, task, folder, callback))
@@ -89,12 +91,14 @@ def _load_agent(run: Path, objects: dict[str, Any]) -> Agent:
 
 def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolder) -> None:
     """Train, on the run's data and inside its folder, each input run that it needs and was not given."""
+    kept = getattr(registry.family_of(config.recipe).part("recipe"), "OWN_NETWORKS", ())
     for option, recipe in task.missing_runs().items():
         shared = ["env", "env_kwargs", "seed", "device", "threads", "progress", "logger"]
         shared += [field.name for field in fields(DataConfig)]
         options = {name: objects.get(name, getattr(config, name)) for name in shared}
         kind = registry.policy_class(str(input_runs(type(config))[option].policy))
-        options |= {name: x for name, x in task.networks.items() if name in signature(kind).parameters}
+        taken = signature(kind).parameters.keys() - set(kept)
+        options |= {name: x for name, x in task.networks.items() if name in taken}
         if config.preset in registry.presets(recipe):
             options["preset"] = config.preset
         task.runs[option] = str(folder.path / option)

@@ -10,6 +10,6 @@ def new_bc(kind=Line, **options):
     return ext.BCPolicy(**spaces_of(kind) | {"width": 32, "validation": 0.1} | options)
 
 
-CASES = [PolicyCase("BCPolicy", new_bc)]
+CASES = [PolicyCase("BCPolicy", new_bc, frames=1)]
 SMALL = "--policy.width 32 --policy.validation 0.1"
 RUNS = {"bc": f"bc {LINE} {SHORT} --data data.npz --steps 25 --eval-every 5 {SMALL}"}

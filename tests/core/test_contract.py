@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,13 +10,15 @@ import pytest
 import torch
 from tianshou.data import PrioritizedVectorReplayBuffer
 from tianshou.utils.torch_utils import policy_within_training_step
+from torch import nn
 
 import tianshou_ext as ext
 from tests import chain, host_training
-from tests.cases import same, train, weights
+from tests.cases import Camera, same, train, weights
 from tests.families import CASES
 from tests.skills.cases import new_skills
-from tests.tasks import Line, line_demonstrations
+from tests.tasks import CameraLine, Line, PixelLine, StereoLine, line_demonstrations
+from tianshou_ext.runs.load import custom_networks
 
 
 def each(condition=lambda case: True):
@@ -126,6 +129,71 @@ def test_frozen_parts_stay_frozen_and_the_users_copy_is_left_alone(case):
     train(policy.eval().train())
     assert all(same(before[name], weights(getattr(policy, name))) for name in case.frozen)
     assert all(parameter.requires_grad for parameter in skills.decoder.parameters())
+
+
+def with_encoder(case, kind, encoder):
+    return case.with_encoder(kind, encoder) if case.with_encoder else case.new(kind, encoder=encoder)
+
+
+def cameras_in(policy):
+    return [module for module in policy.modules() if isinstance(module, Camera)]
+
+
+@each(lambda case: PixelLine in case.kinds)
+def test_a_frozen_encoder_stays_frozen_is_shared_and_sees_each_frame_once(case, tmp_path, monkeypatch):
+    kind, encoder = case.kinds[-1], Camera().requires_grad_(False)
+    before, policy, seen = weights(encoder), with_encoder(case, kind, encoder), []
+    learn = type(policy).learn
+
+    def counted(policy, batch, *args, **kwargs):
+        encoder.seen = 0
+        stats = learn(policy, batch, *args, **kwargs)
+        seen.append(encoder.seen / len(policy.frame_preprocessor.images))
+        return stats
+
+    monkeypatch.setattr(type(policy), "learn", counted)
+    train(policy, kind, updates=4, batch_size=16).eval().train()
+    assert seen[-1] <= 16 * case.frames
+    assert same(before, weights(encoder))
+    assert cameras_in(policy) == [encoder]
+    assert not any(module.training for module in encoder.modules())
+
+    policy.save(tmp_path / "policy.pt")
+    networks = {"encoder": Camera().requires_grad_(False), "head": nn.Linear(4, 2)}
+    loaded = ext.load(tmp_path / "policy.pt", **{name: networks[name] for name in custom_networks(tmp_path)})
+    np.testing.assert_array_equal(behaviour(case, policy, kind), behaviour(case, loaded, kind))
+
+
+@each(lambda case: CameraLine in case.kinds)
+def test_an_encoder_reads_each_camera_and_trains_around_its_frozen_part(case):
+    backbone, top = Camera().requires_grad_(False), nn.Linear(4, 3)
+    before, first = weights(backbone), top.weight.clone()
+    policy = with_encoder(case, CameraLine, nn.Sequential(backbone, top))
+    train(policy, CameraLine, updates=4, batch_size=8)
+    assert same(before, weights(backbone))
+    assert cameras_in(policy) == [backbone]
+    assert not torch.equal(first, top.weight)
+
+    if hasattr(policy, "planner"):  # whose choice among its samples may be the same
+        policy.config = replace(policy.config, act_with="actor")
+
+    def answer(obs):
+        if not case.acts:
+            return policy.value(obs, start)
+        return ext.Agent(policy, deterministic=True).act(obs)
+
+    start = CameraLine().reset(seed=0)[0]
+    for name in start:
+        assert not np.array_equal(answer(start), answer(start | {name: start[name] // 8})), name
+
+
+@each(lambda case: CameraLine in case.kinds and not case.with_encoder)
+def test_an_encoder_made_for_the_joined_channels_is_given_them(case):
+    channels = 12 if case.name == "SkillVAEPolicy" else 6
+    encoder = Camera(channels)
+    before = weights(encoder)
+    train(case.new(StereoLine, encoder=encoder), StereoLine, updates=4, batch_size=8)
+    assert not same(before, weights(encoder))
 
 
 @each(lambda case: case.q)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -80,7 +80,6 @@ def test_dict_parts_are_joined_in_the_order_chosen():
         (DictLine.observation_space, None, "'label' must be a Box.*obs_keys"),
         (DictLine.observation_space, ["leg"], "no key 'leg'; its keys are: arm/x"),
         (Box(0, 1, (16, 16, 3)), None, "must be uint8"),
-        (Dict(a=PixelLine.observation_space, b=Box(0, 255, (8, 8, 3), np.uint8)), None, "one size"),
     ],
 )
 def test_unusable_observation_spaces(space, keys, message):

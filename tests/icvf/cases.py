@@ -12,7 +12,7 @@ def new_icvf(kind=Line, **options):
 
 
 CASES = [
-    PolicyCase("ICVFPolicy", new_icvf, acts=False),
+    PolicyCase("ICVFPolicy", new_icvf, acts=False, frames=4),
 ]
 RUNS = {
     "icvf": f"icvf {LINE} {SHORT} --data data.npz --steps 20 --eval-every 5 --batch-size 16",

@@ -3,6 +3,7 @@
 from functools import cache
 
 import torch
+from torch import nn
 
 import tianshou_ext as ext
 from encoders import fit_sprites
@@ -31,10 +32,15 @@ def new_smorl(kind=PixelLine, **options):
     return ext.SMORLPolicy(**spaces_of(kind) | {"detector": line_sprites()} | options)
 
 
+def with_head(new):
+    return lambda kind, encoder: new(kind, encoder=encoder, head=nn.Linear(4, 2))
+
+
+ONE_IMAGE = {"kinds": (PixelLine,), "updates": 8, "frames": 1}
 CASES = [
-    PolicyCase("ObjectCentricPPOPolicy", new_ppo),
-    PolicyCase("OCARLPolicy", new_ocarl, kinds=(PixelLine,), updates=8),
-    PolicyCase("SMORLPolicy", new_smorl, kinds=(PixelLine,), updates=8),
+    PolicyCase("ObjectCentricPPOPolicy", new_ppo, frames=1),
+    PolicyCase("OCARLPolicy", new_ocarl, with_encoder=with_head(new_ocarl), **ONE_IMAGE),
+    PolicyCase("SMORLPolicy", new_smorl, with_encoder=with_head(new_smorl), **ONE_IMAGE),
 ]
 RUNS = {
     "ppo": f"ppo {PPO} --rollout-steps 32 --policy.width 16",

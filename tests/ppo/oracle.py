@@ -25,7 +25,7 @@ SHARED = {
     "miss_rate": 0.0,
     "deterministic_eval": False,
 }
-PPO_DEFAULTS = SHARED | {"trunk": "impala", "tile": 8, "width": 256}
+PPO_DEFAULTS = SHARED | {"trunk": "tile", "tile": 8, "width": 256}
 OCARL_DEFAULTS = SHARED | {
     "trunk": "tile",
     "tile": 8,
@@ -74,6 +74,9 @@ class PPO(Oracle):
 
     def tiles(self, images):
         tile = self.options.tile
+        for axis in (1, 2):  # the last row and column are repeated, to fill whole tiles
+            side = images.shape[axis]
+            images = images.index_select(axis, torch.arange(-(-side // tile) * tile).clamp(max=side - 1))
         cells = torch.stack([torch.stack(row.split(tile, 2), 1) for row in images.split(tile, 1)], 1).flatten(
             3
         )

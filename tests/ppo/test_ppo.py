@@ -203,7 +203,7 @@ def test_any_layout_of_a_frame_with_no_objects_gives_finite_numbers(kind, shape)
         (new_ppo, {"head": nn.Linear(32, 5)}, r"must give \[B, 2\]"),
         (new_ppo, {"action_space": gym.spaces.MultiBinary(2)}, "Discrete or a Box"),
         (new_ppo, {"observation_space": Box(0, 1, (64, 64))}, "looks like a grey image"),
-        (new_ppo, {"kind": PixelLine, "encoder": encoders.TileTrunk((3, 16, 16))}, "must give 2 axes"),
+        (new_ppo, {"encoder": nn.Unflatten(1, (2, 1))}, "must give 2 axes"),
         (new_smorl, {"heads": 2}, "there is no goal"),
         (
             new_smorl,

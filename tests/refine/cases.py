@@ -43,6 +43,11 @@ def new_refine(kind=Line, **options):
     return ext.RefinePolicy(**{"clone": clone, "demonstrations": data} | SMALL | options)
 
 
-CASES = [PolicyCase("RefinePolicy", new_refine)]
+def over_encoder(kind, encoder):
+    clone = host_training.train_offline(new_bc(kind, encoder=encoder), rewarded_demonstrations(kind), 2)
+    return new_refine(kind, clone=clone)
+
+
+CASES = [PolicyCase("RefinePolicy", new_refine, with_encoder=over_encoder, frames=0)]
 FLAGS = " ".join(f"--policy.{name} {value}" for name, value in SMALL.items())
 RUNS = {"refine": f"refine {ONLINE} --bc bc --steps 200 --policy.assume_success true {FLAGS}"}

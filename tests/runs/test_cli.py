@@ -227,7 +227,7 @@ def test_the_papers_settings_train(recipe):
         (f"train ocarl {PPO} --oracle true", "bounded grid of `labels`"),
         (f"train ocarl {PPO}", "steps must be at least 5064"),
         (f"train rrl {PPO} {SPRITES}", "no objects are discovered"),
-        (f"train ppo {PPO} --policy.tile 5", "not a grid of 5 x 5 tiles"),
+        (f"train rrl {PPO} --policy.tile 5", "not a grid of 5 x 5 tiles"),
         (f"train hiu-sac {LINE}", "info has no 'sub_reward'"),
         (f"train hiu-sac {SPLIT} --policy.n_subtasks 3", "has 2 sub-tasks, not 3"),
         (f"train sac {LINE} --policy.target_entropy 1", "cannot be reached"),

@@ -7,13 +7,13 @@ from torch import nn
 
 import tianshou_ext as ext
 from tests import host_training
-from tests.cases import train
+from tests.cases import Camera, train
 from tests.commands import run
 from tests.families import RUNS
 from tests.ppo.cases import new_ppo
 from tests.sac.cases import new_sac
-from tests.skills.cases import new_skill_sac, new_skills, trained_skills
-from tests.tasks import DictLine, PixelLine, Spot, line_demonstrations
+from tests.skills.cases import new_skill_sac, new_skills, over_encoder, trained_skills
+from tests.tasks import CameraLine, DictLine, PixelLine, Spot, line_demonstrations
 from tianshou_ext.envs.make import make_env
 from tianshou_ext.nn.observations import leaves
 from tianshou_ext.runs.folder import RunFolder
@@ -66,13 +66,22 @@ def open_skills():
             lambda: train(new_ppo(Spot, action_space=Spot(5).action_space), lambda: Spot(5), 1),
             lambda: Spot(5),
         ),
+        (lambda: train(new_ppo(CameraLine), CameraLine, 1), CameraLine),
     ],
-    ids=["open skills on pairs of dicts", "pixels", "discrete"],
+    ids=["open skills on pairs of dicts", "pixels", "discrete", "two cameras"],
 )
 def test_other_observations_and_actions(new, new_env, tmp_path):
     new().save(tmp_path / "policy.pt")
     ext.export(tmp_path / "policy.pt", tmp_path / "policy.onnx")
     assert_plays_as_its_agent(tmp_path / "policy.onnx", ext.Agent.load(tmp_path / "policy.pt"), new_env())
+
+
+def test_a_frozen_encoder_is_exported_and_takes_each_cameras_raw_frames(tmp_path):
+    encoder = Camera().requires_grad_(False)
+    policy = train(over_encoder(new_skill_sac)(CameraLine, encoder), CameraLine, 4)
+    policy.save(tmp_path / "policy.pt")
+    ext.export(tmp_path / "policy.pt", tmp_path / "policy.onnx", encoder=encoder)
+    assert_plays_as_its_agent(tmp_path / "policy.onnx", ext.Agent(policy), CameraLine())
 
 
 def test_a_model_that_differs_from_the_agent_is_not_written(tmp_path, monkeypatch):

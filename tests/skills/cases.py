@@ -34,6 +34,16 @@ def new_skill_sac(kind=Line, skills=None, **options):
     return ext.SkillPriorSACPolicy(skills=skills or trained_skills(kind), **{"width": 32} | options)
 
 
+def over_encoder(new):
+    """For a learner over skills, which have the encoder."""
+
+    def with_encoder(kind, encoder):
+        skills = host_training.train_offline(new_skills(kind, encoder=encoder), line_demonstrations(kind), 2)
+        return new(kind, skills)
+
+    return with_encoder
+
+
 class PlainDecoder(nn.Module):
     """A decoder whose action is the skill itself, so that a skill's exact value is known."""
 
@@ -50,11 +60,13 @@ with seeded(0, torch.device("cpu")):
 ON_CHAIN |= {"reward_scale": 1.0, "tau": 0.2}
 
 CASES = [
-    PolicyCase("SkillVAEPolicy", new_skills),
+    PolicyCase("SkillVAEPolicy", new_skills, frames=1 + 3),
     PolicyCase(
         "SkillPriorSACPolicy",
         new_skill_sac,
         frozen=("skills",),
+        with_encoder=over_encoder(new_skill_sac),
+        frames=2 * 2,
         q=lambda policy, obs, act: policy.critic(obs, act).mean(0),
         chain_options=ON_CHAIN | {"actor_lr": 7e-4, "critic_lr": 1e-2},
     ),

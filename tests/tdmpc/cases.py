@@ -3,8 +3,9 @@
 import tianshou_ext as ext
 from tests.cases import PolicyCase, spaces_of
 from tests.commands import ONLINE
-from tests.skills.cases import ON_CHAIN, trained_skills
+from tests.skills.cases import ON_CHAIN, over_encoder, trained_skills
 from tests.tasks import Line
+from tianshou_ext.algorithms.tdmpc.config import TDMPCConfig, TDMPCPriorConfig
 
 SMALL_PLANNER = {
     "latent_size": 8,
@@ -32,9 +33,17 @@ def latent_q(policy, obs, act):
 QUICK = {"reward_scale": 1.0, "tau": 0.2, "lr": 5e-3, "unroll_steps": 1, "value_weight": 1.0}
 
 CASES = [
-    PolicyCase("TDMPCPolicy", new_tdmpc, q=latent_q, chain_options=QUICK),
     PolicyCase(
-        "TDMPCPriorPolicy", new_skill_tdmpc, frozen=("skills",), q=latent_q, chain_options=ON_CHAIN | QUICK
+        "TDMPCPolicy", new_tdmpc, q=latent_q, chain_options=QUICK, frames=1 + TDMPCConfig.unroll_steps
+    ),
+    PolicyCase(
+        "TDMPCPriorPolicy",
+        new_skill_tdmpc,
+        frozen=("skills",),
+        q=latent_q,
+        chain_options=ON_CHAIN | QUICK,
+        with_encoder=over_encoder(new_skill_tdmpc),
+        frames=2 * (1 + TDMPCPriorConfig.unroll_steps),
     ),
 ]
 RUNS = {

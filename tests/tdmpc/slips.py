@@ -14,7 +14,7 @@ SLIPS = [
     Slip(
         "cuts the gradient between unrolled steps", "[latents[-1], act[t]]", "[latents[-1].detach(), act[t]]"
     ),
-    Slip("takes the KL at imagined latents", "(flat, encoded, ongoing)", "(flat, imagined, ongoing)"),
+    Slip("takes the KL at imagined latents", "obs, encoded, ongoing)", "obs, imagined, ongoing)"),
     Slip("reverses the KL to the prior", "actor.kl(prior)", "prior.kl(actor)"),
     Slip("warm-starts from a plan that was not moved on", "state.plan[warm, 1:]", "state.plan[warm, :-1]"),
     Slip("plans with the higher critic", "q.amin(0, keepdim=True)", "q.amax(0, keepdim=True)"),

@@ -22,6 +22,8 @@ from tianshou_ext.core.summary import describe_result
 from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require, typed_option
+from tianshou_ext.nn.cameras import JOINING
+from tianshou_ext.nn.frozen import frozen_parts, with_first_copies
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
 Config = TypeVar("Config")
@@ -83,6 +85,8 @@ class Learner(nn.Module):
         """`networks` holds the constructor's arguments through which a user may give their own."""
         super().__init__(**spaces_and_scaling)
         self.custom_networks = [name for name, network in networks.items() if network is not None]
+        self.frozen_parts = [part.eval() for network in networks.values() for part in frozen_parts(network)]
+        self.joined_cameras = JOINING.get()
         self.register_buffer("n_updates", torch.zeros((), dtype=torch.long))
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -98,6 +102,8 @@ class Learner(nn.Module):
             self.training = mode
             for name, child in self.named_children():
                 child.train(mode and name not in self.always_eval)
+            for part in self.frozen_parts:
+                part.eval()
         return self
 
     def tensor(self, array: Any) -> Tensor:
@@ -225,6 +231,7 @@ class Learner(nn.Module):
             "subclass": None if known in (type(self), Learner) else type(self).__name__,
             "options": asdict(self.config),
             "own_networks": self.custom_networks,
+            "joined_cameras": self.joined_cameras,
             **self._constructor_args(),
         }
 
@@ -247,13 +254,13 @@ class Learner(nn.Module):
         return {"blueprint": self.constructor_spec(), "weights": self.state_dict(), "optimizers": optimizers}
 
     def restore(self, contents: dict[str, Any]) -> None:
-        self.load_state_dict(contents["weights"])
+        self.load_state_dict(with_first_copies(self, contents["weights"]))
         for name, optim in self.optimizers().items():
             optim.load_state_dict(contents["optimizers"][name])
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """Take another run's weights, normalisers and counters, for `--init`. The optimisers start anew."""
-        self.load_state_dict(weights)
+        self.load_state_dict(with_first_copies(self, weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write weights, normalisers, optimisers, options and spaces, for `tianshou_ext.load`."""

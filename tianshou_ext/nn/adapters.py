@@ -9,31 +9,34 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
-from tianshou_ext.errors import InputError
+from tianshou_ext.nn.features import features_unless_whole
+from tianshou_ext.nn.frozen import HoldsFrozen, frozen_parts
 from tianshou_ext.nn.observations import ObservationPreprocessor, one_or_dict
 
 
-class EncoderNet(nn.Module):
+class EncoderNet(HoldsFrozen):
     """`encoder` as the `preprocess_net` of a stock Tianshou actor or critic. A map is flattened.
 
-    The encoder is given a float tensor, or a dict of them, with images as [B, C, H, W] from 0 to 255.
+    The encoder is given a float tensor, or a dict of them, with images as [B, C, H, W] from 0 to 255. One
+    that takes no dict is given each camera, and the other numbers are appended as they are.
     """
 
     def __init__(self, observation_space: gym.Space, encoder: nn.Module) -> None:
         super().__init__()
         self.observations, self.encoder = ObservationPreprocessor(observation_space), encoder
         self.to(next((parameter.device for parameter in encoder.parameters()), "cpu"))
-        try:
-            with torch.no_grad():
-                self.output_dim = self.eval()(self.observations.blank())[0].shape[1]
-        except (ValueError, RuntimeError) as error:
-            raise InputError(f"{type(encoder).__name__} cannot read {observation_space}: {error}") from None
+        self.frozen_parts = frozen_parts(encoder)
+        self.features = features_unless_whole(self.observations, encoder)
+        with torch.no_grad():
+            self.output_dim = self.eval()(self.observations.blank())[0].shape[1]
         self.train()
 
     def get_output_dim(self) -> int:
         return self.output_dim
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[Tensor, Any]:
+        if self.features is not None:
+            return self.features.encode(self.observations.flatten(obs)), state
         return self.encoder(one_or_dict(self.observations.tensors(obs))).flatten(1), state
 
 

@@ -1,4 +1,4 @@
-"""The first stage of a network: an encoder for the pixels. The one module that imports `encoders`."""
+"""The first stage of a network: an encoder for each camera. The one module that imports `encoders`."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,9 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.observations import ObservationPreprocessor
+from tianshou_ext.nn.cameras import Cameras
+from tianshou_ext.nn.frozen import HoldsFrozen, frozen_parts, is_frozen
+from tianshou_ext.nn.observations import ObservationPreprocessor, one_or_dict
 
 DETECTORS = ("SpriteModel", "Oracle")
+FROZEN_BATCH = 1024  # frames at a time, so that encoding a whole data set needs little memory
 
 
 def our_encoders() -> ModuleType:
@@ -46,33 +49,145 @@ def build_detector(name: str, arguments: list[Any]) -> nn.Module:
     return build_encoder(name, *arguments)
 
 
-class Features(nn.Module):
-    """Flat observations [..., O] to features [..., size].
+class Features(HoldsFrozen):
+    """Rows [..., O] from `observations` to features [..., size]: those of each camera, then the numbers.
 
-    With images, the encoder maps them [N, C, H, W] to [N, F] and the other numbers are appended; `default`
-    names ours. Without, a given `encoder` maps the numbers [N, O] to [N, F], or they pass unchanged.
+    An encoder maps one camera's images [N, C, H, W] to [N, ...]. Each camera gets the one of ours that
+    `default` names, unless an `encoder` is given: one for all, or an `nn.ModuleDict` by camera. Without
+    cameras, that maps the numbers [N, O] to [N, F].
+
+    A frozen `encoder` is handed to `observations`, whose rows are then the features already. So it runs once,
+    however many networks read them.
     """
 
     def __init__(
         self, observations: ObservationPreprocessor, default: str, encoder: nn.Module | None = None
     ) -> None:
         super().__init__()
-        self.image_shape, self.n_pixels = observations.image_shape, observations.n_pixels
-        if encoder is None and self.n_pixels:
-            encoder = build_encoder(default, self.image_shape)
-        self.encoder = encoder
-        with torch.no_grad():
-            device = next((parameter.device for parameter in self.parameters()), None)
-            self.size = self.eval()(torch.zeros(1, observations.size, device=device)).shape[-1]
+        self.cameras, self.frame_by_frame = observations.cameras, False
+        self.encoder: Any = _in_order(encoder, self.cameras)
+        self.frozen_parts = frozen_parts(self.encoder)
+        self.frozen = encoder is not None and is_frozen(encoder)
+        if encoder is None and self.cameras:
+            ours = [build_encoder(default, shape) for shape in self.cameras.shapes]
+            self.encoder = nn.ModuleList(ours) if len(ours) > 1 else ours[0]
+        self.size = self.eval()._fit(observations.size)
         self.train()
+        observations.cameras = self.cameras
+        if self.frozen:
+            observations.frozen_encoder = observations.frozen_encoder or self.encode
 
     def forward(self, obs: Tensor) -> Tensor:
+        return obs if self.encoder is None or self.frozen else self.encode(obs)
+
+    def encode(self, obs: Tensor) -> Tensor:
+        """From rows that hold pixels, whether or not the encoder is frozen."""
+        if not self.cameras:
+            return self._run(self.encoder, obs, axes=1)
+        images = self.cameras.split(obs)
+        features = self._encode_pairs(images) if self.frame_by_frame else self._encode_cameras(images)
+        return torch.cat([*features, obs[..., self.cameras.n_pixels :]], -1)
+
+    def _encode_cameras(self, images: list[Tensor]) -> list[Tensor]:
+        if type(self.encoder) is nn.ModuleList:
+            return list(map(self._run, self.encoder, images))
+        if len(images) > 1 and all(x.shape == images[0].shape for x in images):
+            # One batch, so that batch norm has the same statistics in training as afterwards.
+            return list(self._run(self.encoder, torch.stack(images)).unbind())
+        return [self._run(self.encoder, x) for x in images]
+
+    def _encode_pairs(self, images: list[Tensor]) -> list[Tensor]:
+        """In windows [B, T, ...] of consecutive steps, a frame is in two pairs, and is encoded once."""
+        pairs = [x.unflatten(-3, (2, -1)) for x in images]
+        if images[0].ndim == 5 and all(torch.equal(x[:, 1:, 0], x[:, :-1, 1]) for x in pairs):
+            features = self._encode_cameras([torch.cat([x[:, :1, 0], x[:, :, 1]], 1) for x in pairs])
+            return [torch.cat([x[:, :-1], x[:, 1:]], -1) for x in features]
+        return [x.flatten(-2) for x in self._encode_cameras(pairs)]
+
+    def _run(self, encoder: nn.Module, inputs: Tensor, axes: int = 3) -> Tensor:
+        """[..., F], where one input has the last `axes`."""
+        batch = inputs.reshape(-1, *inputs.shape[-axes:])
+        outputs = (
+            torch.cat([encoder(x) for x in batch.split(FROZEN_BATCH)]) if self.frozen else encoder(batch)
+        )
+        if len(outputs) != len(batch):
+            raise ValueError(f"it gave {len(outputs)} rows for {len(batch)}")
+        return outputs.reshape(*inputs.shape[:-axes], -1)
+
+    @torch.no_grad()
+    def _fit(self, n_inputs: int) -> int:
+        """Settle how the encoder is given the images, and return the number of features.
+
+        A module does not say how many channels it takes, so it is tried: on each camera, on each frame of a
+        camera's pair, and on all cameras joined along their channels.
+        """
         if self.encoder is None:
-            return obs
-        rows = obs.reshape(-1, obs.shape[-1])
-        if self.n_pixels:
-            images = rows[:, : self.n_pixels].reshape(-1, *self.image_shape)
-            features = torch.cat([self.encoder(images).flatten(1), rows[:, self.n_pixels :]], -1)
-        else:
-            features = self.encoder(rows)
-        return features.reshape(*obs.shape[:-1], -1)
+            return n_inputs
+        cameras, errors = self.cameras, []
+        ways = [(cameras, False)]
+        if cameras and cameras.are_pairs:
+            ways.append((cameras, True))
+        if cameras.can_join and type(self.encoder) is not nn.ModuleList:
+            ways.append((cameras.joined(), False))
+        device = next((x.device for x in (*self.parameters(), *self.buffers())), None)
+        for way in ways:
+            self.cameras, self.frame_by_frame = way
+            try:
+                return self.encode(torch.zeros(1, n_inputs, device=device)).shape[-1]
+            except Exception as error:  # the user's code may raise anything
+                errors.append(error)
+        raise InputError(
+            f"the encoder cannot read {_describe(cameras, n_inputs)}: {_reason(errors[0])}"
+        ) from errors[0]
+
+
+def _in_order(encoder: nn.Module | None, cameras: Cameras) -> nn.Module | None:
+    """Encoders by camera as a list. A subclass of `ModuleDict` is an encoder itself."""
+    if type(encoder) is nn.ModuleList:
+        require(len(encoder) == len(cameras), f"there are {len(encoder)} encoders for {len(cameras)} cameras")
+    if type(encoder) is not nn.ModuleDict:
+        return encoder
+    require(
+        cameras and set(encoder) == set(cameras.paths),
+        f"there are encoders for {list(encoder)}, but the cameras are {list(cameras.paths)}",
+    )
+    return nn.ModuleList(encoder[name] for name in cameras.paths)
+
+
+def _describe(cameras: Cameras, n_inputs: int) -> str:
+    if not cameras:
+        return f"numbers [N, {n_inputs}]"
+    shapes = zip(cameras.paths, cameras.shapes, strict=True)
+    return " and ".join(f"{name or 'images'} [N, {c}, {h}, {w}]" for name, (c, h, w) in shapes)
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+@torch.no_grad()
+def features_unless_whole(observations: ObservationPreprocessor, encoder: nn.Module) -> Features | None:
+    """`Features` around `encoder`, or None if that reads the whole observation: its lone part, or a dict."""
+    try:
+        encoder.eval()(one_or_dict(observations.tensors(observations.blank())))
+        return None
+    except Exception as error:  # as in `Features._fit`
+        whole = f"{type(encoder).__name__} cannot read the whole observation: {_reason(error)}"
+        if not observations.cameras:
+            raise InputError(whole) from error
+    try:
+        return Features(observations, "", encoder)
+    except InputError as error:
+        raise InputError(f"{error}; and {whole}" if len(observations.spaces) > 1 else str(error)) from error
+
+
+class CameraShift(nn.Module):
+    """Shifts each camera in rows [N, O] at random, by up to its `pads`. A pair's frames move together."""
+
+    def __init__(self, cameras: Cameras, pads: list[int]) -> None:
+        super().__init__()
+        self.cameras, self.shifts = cameras, nn.ModuleList(build_encoder("RandomShift", pad) for pad in pads)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        pairs = zip(self.shifts, self.cameras.split(rows), strict=True)
+        return self.cameras.put([shift(images) for shift, images in pairs], rows)

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from tianshou_ext.compat import keep_old_names
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.cameras import Cameras, Shape
 from tianshou_ext.nn.normalizers import RunningNormalizer
 
 
@@ -54,6 +55,17 @@ def _channels_first(image: Tensor, shape: tuple[int, ...]) -> Tensor:
     return image.flatten(-len(shape), -3)
 
 
+def _image_shape(space: gym.spaces.Box) -> Shape:
+    channels, height, width = _channels_first(torch.empty(space.shape), space.shape).shape
+    return channels, height, width
+
+
+def _is_pair(space: gym.Space) -> bool:
+    """Whether it holds two consecutive observations, as skills may see them."""
+    parts = space.spaces if isinstance(space, gym.spaces.Dict) else {}
+    return parts.keys() == {"previous", "current"} and parts["previous"] == parts["current"]
+
+
 def _is_image(space: gym.spaces.Box) -> bool:
     return space.dtype == np.uint8 and len(space.shape) >= 2 and sorted(space.shape)[-2] >= 8
 
@@ -76,8 +88,10 @@ def one_or_dict(parts: dict[str, Tensor]) -> Any:
 class ObservationPreprocessor(nn.Module):
     """Turns observations with any leading axes into [..., size]: the pixels, then the standardised rest.
 
-    `keys` chooses and orders the parts of a dict (default: all, in the space's order). Images (uint8) are
-    joined along their channels and keep the range 0 to 255. Parts named in `not_images` are read as numbers.
+    `keys` chooses and orders the parts of a dict (default: all, in the space's order). Images (uint8) keep
+    the range 0 to 255, and `cameras` finds them again. Parts named in `not_images` are read as numbers.
+
+    Once `Features` has set a `frozen_encoder`, `standardize` ends with it, and so gives its features.
     """
 
     def __init__(
@@ -102,16 +116,18 @@ class ObservationPreprocessor(nn.Module):
             path for path, part in self.spaces.items() if _is_image(part) and path not in not_images
         ]
         self.vectors = [path for path in self.spaces if path not in self.images]
-        self.image_shape = self._joined_image_shape()
-        self.n_pixels = math.prod(self.image_shape)
+        shapes = {path: _image_shape(self.spaces[path]) for path in self.images}
+        self.cameras = Cameras.of(shapes, _is_pair(space))
+        self.n_pixels = self.cameras.n_pixels
+        self.frozen_encoder: Callable[[Tensor], Tensor] | None = None
         self.size = sum(math.prod(part.shape) for part in self.spaces.values())
         self.standardizer = RunningNormalizer(self.size - self.n_pixels)
 
-    def _joined_image_shape(self) -> tuple[int, int, int]:
-        given = [self.spaces[path].shape for path in self.images]
-        shapes = [_channels_first(torch.empty(shape), shape).shape for shape in given]
-        require(len({shape[1:] for shape in shapes}) <= 1, f"images must be of one size, not {given}")
-        return (sum(shape[0] for shape in shapes), shapes[0][1], shapes[0][2]) if shapes else (0, 0, 0)
+    @property
+    def image_shape(self) -> Shape:
+        """(C, H, W) of the only camera."""
+        (shape,) = self.cameras.shapes
+        return shape
 
     @property
     def keys(self) -> list[str] | None:
@@ -161,7 +177,11 @@ class ObservationPreprocessor(nn.Module):
 
     def flatten(self, obs: Any) -> Tensor:
         """As `forward`, without standardising."""
-        parts, columns = self.tensors(obs), []
+        return self.join(self.tensors(obs))
+
+    def join(self, parts: dict[str, Tensor]) -> Tensor:
+        """From the result of `tensors` to that of `flatten`."""
+        columns = []
         for path in self.images + self.vectors:
             axes = 3 if path in self.images else len(self.spaces[path].shape)
             columns.append(parts[path].flatten(-axes) if axes else parts[path][..., None])
@@ -173,10 +193,11 @@ class ObservationPreprocessor(nn.Module):
             self.standardizer.update(flat.flatten(0, -2)[:, self.n_pixels :])
 
     def standardize(self, flat: Tensor) -> Tensor:
-        if not self.vectors:
-            return flat
-        vector = self.standardizer(flat[..., self.n_pixels :])
-        return torch.cat([flat[..., : self.n_pixels], vector], -1) if self.images else vector
+        """From the rows of `flatten` to those that the networks read."""
+        if self.vectors:
+            vector = self.standardizer(flat[..., self.n_pixels :])
+            flat = torch.cat([flat[..., : self.n_pixels], vector], -1) if self.images else vector
+        return self.frozen_encoder(flat) if self.frozen_encoder else flat
 
     def forward(self, obs: Any) -> Tensor:
         return self.standardize(self.flatten(obs))

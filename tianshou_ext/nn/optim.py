@@ -1,6 +1,5 @@
 """Gradient steps, target networks and schedules."""
 
-import copy
 import math
 import sys
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tianshou_ext.compat import keep_old_names
+from tianshou_ext.nn.frozen import shared_copy
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -89,16 +89,19 @@ def _traced_adam(optim: torch.optim.Optimizer, grads: Sequence[Tensor | None]) -
 
 
 def frozen_copy(network: M) -> M:
-    return copy.deepcopy(network).requires_grad_(False).eval()
+    return shared_copy(network).requires_grad_(False).eval()
 
 
 class TargetUpdater:
-    """Moves a target network towards its online one. The modules are walked once, here."""
+    """Moves a target network towards its online one. What they share is left alone."""
 
     def __init__(self, target: nn.Module, online: nn.Module) -> None:
-        self.parameters: tuple[list[Any], list[Any]] = list(target.parameters()), list(online.parameters())
+        weights = [
+            (a, b) for a, b in zip(target.parameters(), online.parameters(), strict=True) if a is not b
+        ]
+        self.parameters: tuple[list[Any], list[Any]] = [a for a, _ in weights], [b for _, b in weights]
         pairs = zip(target.modules(), online.modules(), strict=True)
-        self.with_buffers = [pair for pair in pairs if list(pair[0].buffers(recurse=False))]
+        self.with_buffers = [(a, b) for a, b in pairs if a is not b and list(a.buffers(recurse=False))]
 
     @torch.no_grad()
     def __call__(self, tau: float) -> None:

@@ -10,6 +10,7 @@ from tianshou_ext import registry
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_detector
 from tianshou_ext.nn.saved import upgraded
@@ -84,6 +85,15 @@ def custom_networks(path: str | os.PathLike[str]) -> set[str]:
         raise InputError(f"{file} does not describe a policy: {error!r}") from None
 
 
+def joins_cameras(path: str | os.PathLike[str] | None) -> bool:
+    """Whether a policy must be made with its cameras joined, to take the weights saved at `path`."""
+    return path is not None and _joins_cameras(read_checkpoint(checkpoint_of(path)).get("blueprint", {}))
+
+
+def _joins_cameras(spec: dict[str, Any]) -> bool:
+    return spec.get("joined_cameras", True)  # all did, before files had this entry
+
+
 def _custom_networks(spec: dict[str, Any]) -> dict[str, str | None]:
     """The keywords that `load` needs. That for a subclass comes with the subclass's name."""
     needed = dict.fromkeys(spec["own_networks"])
@@ -106,11 +116,12 @@ def _class_of(spec: dict[str, Any], networks: dict[str, Any]) -> Any:
 
 
 def _build(spec: dict[str, Any], networks: dict[str, Any], device: str | torch.device) -> Learner:
-    return _class_of(spec, networks)(
-        **{key: space_from_data(data) for key, data in spec.get("spaces", {}).items()},
-        **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
-        **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
-        **{key: networks[key] for key in spec["own_networks"]},
-        **spec["options"],
-        device=device,
-    )
+    with joining_cameras(_joins_cameras(spec)):
+        return _class_of(spec, networks)(
+            **{key: space_from_data(data) for key, data in spec.get("spaces", {}).items()},
+            **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
+            **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
+            **{key: networks[key] for key in spec["own_networks"]},
+            **spec["options"],
+            device=device,
+        )

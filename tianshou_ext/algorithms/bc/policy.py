@@ -72,7 +72,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     Args:
         network: your own, from features [B, F] to chunks [B, H·A], or to logits [B, H·n] for n choices.
             The features are the standardised numbers of the observation, after those of its images.
-        encoder: your own, from images [B, C, height, width] to features.
+        encoder: your own, from one camera's images [B, C, height, width] to features.
         options: the fields of `BCConfig`.
     """
 

@@ -68,7 +68,7 @@ class ICVFPolicy(Learner, OfflineBase):
     buffer as its `buffer`; actions and rewards are not read. It has no actor.
 
     Args:
-        encoder: your own first stage, from images [N, C, H, W] (or without any, observations) to [N, F].
+        encoder: your own first stage, from a camera's images [N, C, H, W] (without any, numbers) to [N, F].
         network: your own V, from the features [B, F] of s, g and z to the members' values [K, B].
         same_state: from two batches of observations to whether they are the same state, [B]. By default a
             state reaches only the goal that is its own row. It affects training alone and is not saved.
@@ -176,7 +176,10 @@ class ICVFPolicy(Learner, OfflineBase):
         return result
 
     def _intent(self, obs: Tensor) -> Tensor:
-        return torch.ones_like(obs) if self.config.no_intent else obs
+        if not self.config.no_intent:
+            return obs
+        ones, encode = obs.new_ones(1, self.observations.size), self.observations.frozen_encoder
+        return (encode(ones) if encode else ones).repeat(len(obs), 1)
 
     def select_action(self, obs: Any, state: Batch | None, deterministic: bool) -> NoReturn:
         raise InputError(

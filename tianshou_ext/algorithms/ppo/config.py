@@ -61,8 +61,8 @@ class PPOLearnerConfig:
 class PPOConfig(PPOLearnerConfig):
     """PPO on flat features."""
 
-    trunk: Literal["impala", "tile"] = "impala"
-    """The network that encodes images. The tile trunk is far cheaper, for scenes drawn on a grid."""
+    trunk: Literal["impala", "tile"] = "tile"
+    """The network that encodes each camera. IMPALA is deeper, and over ten times the work."""
     tile: int = 8
     """Pixels on a side of the tile trunk's cells."""
     width: int = 256
@@ -77,8 +77,6 @@ class PPOConfig(PPOLearnerConfig):
 class OCARLConfig(PPOConfig):
     """PPO with a network for each category of object."""
 
-    trunk: Literal["impala", "tile"] = "tile"
-    """The network that encodes images. IMPALA is the paper's, and over ten times the work."""
     width: int = 32
     """Width of the attention, and half that of the categories' networks."""
     heads: int = 4
@@ -143,7 +141,7 @@ class PPORecipe(PPORun):
     """Learn a task with plain PPO, from images or numbers."""
 
     recipe: Literal["ppo"] = "ppo"
-    policy: PPOConfig = field(default_factory=lambda: PPOConfig(trunk="tile"))
+    policy: PPOConfig = field(default_factory=PPOConfig)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from torch.distributions import Categorical, Distribution, Independent, Normal
 
 from tianshou_ext.algorithms.ppo.config import PPOConfig
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.features import build_encoder
+from tianshou_ext.nn.features import Features, build_encoder
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
@@ -44,11 +44,11 @@ def build_trunk(shape: tuple[int, int, int], config: PPOConfig) -> Any:
 
 
 class FlatEncoder(nn.Module):
-    """Images through a trunk and other numbers standardised, then one layer: features [B, width]."""
+    """Each camera through a trunk and other numbers standardised, then one layer: features [B, width]."""
 
     def __init__(self, observations: ObservationPreprocessor, config: PPOConfig) -> None:
         super().__init__()
-        self.images, self.vectors = observations.images, observations.vectors
+        self.cameras, self.vectors = observations.cameras, observations.vectors
         for path in self.vectors:
             space = observations.spaces[path]
             require(
@@ -57,21 +57,41 @@ class FlatEncoder(nn.Module):
             )
         size = observations.size - observations.n_pixels
         self.standardizer = observations.standardizer
-        if self.images:
-            self.trunk = build_trunk(observations.image_shape, config)
-            size += math.prod(self.trunk.out_shape)
-        self.output = nn.Linear(size, config.width)
+        self.tile = config.tile if config.trunk == "tile" else 1
+        shapes = [(c, h + -h % self.tile, w + -w % self.tile) for c, h, w in self.cameras.shapes]
+        trunks = [build_trunk(shape, config) for shape in shapes]
+        self.trunk: Any = trunks[0] if len(trunks) == 1 else nn.ModuleList(trunks)
+        self.output = nn.Linear(size + sum(math.prod(trunk.out_shape) for trunk in trunks), config.width)
 
     def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor:
         features = [self.standardizer(self.numbers(obs))] if self.vectors else []
-        if self.images:
-            pixels = obs if isinstance(obs, Tensor) else torch.cat([obs[path] for path in self.images], 1)
-            features.append(self.trunk(pixels).movedim(1, -1).flatten(1))
+        parts = dict.fromkeys(self.cameras.images, obs) if isinstance(obs, Tensor) else obs
+        trunks = [self.trunk] if len(self.cameras) == 1 else self.trunk
+        for trunk, pixels in zip(trunks, self.cameras.stack(parts), strict=True):
+            features.append(trunk(self._whole_tiles(pixels)).movedim(1, -1).flatten(1))
         return self.output(torch.cat(features, 1)).relu()
+
+    def _whole_tiles(self, pixels: Tensor) -> Tensor:
+        """Repeat the bottom and right edges, as far as the last tiles reach."""
+        below, right = (-side % self.tile for side in pixels.shape[2:])
+        return nn.functional.pad(pixels, (0, right, 0, below), "replicate") if below or right else pixels
 
     def numbers(self, obs: Tensor | dict[str, Tensor]) -> Tensor:
         parts = [obs] if isinstance(obs, Tensor) else [obs[path] for path in self.vectors]
         return torch.cat([part.reshape(len(part), -1) for part in parts], 1)
+
+
+class CameraEncoder(nn.Module):
+    """A user's encoder as the other families apply it: to each camera, beside the standardised numbers."""
+
+    def __init__(self, observations: ObservationPreprocessor, features: Features) -> None:
+        super().__init__()
+        self.observations, self.features = observations, features
+
+    def forward(self, obs: Tensor | dict[str, Tensor]) -> Tensor:
+        reader = self.observations
+        parts = dict.fromkeys(reader.images, obs) if isinstance(obs, Tensor) else obs
+        return self.features(reader.standardize(reader.join(parts)))
 
 
 class ObjectsOnly(nn.Module):

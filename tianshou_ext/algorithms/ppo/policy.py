@@ -12,7 +12,13 @@ from torch.distributions import Distribution
 
 from tianshou_ext.algorithms.ppo import losses
 from tianshou_ext.algorithms.ppo.config import PPOConfig
-from tianshou_ext.algorithms.ppo.networks import ActionDistribution, FlatEncoder, initialized, output_mlp
+from tianshou_ext.algorithms.ppo.networks import (
+    ActionDistribution,
+    CameraEncoder,
+    FlatEncoder,
+    initialized,
+    output_mlp,
+)
 from tianshou_ext.algorithms.ppo.perception import Perception
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, configure, require_finite
@@ -20,7 +26,8 @@ from tianshou_ext.errors import require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.devices import usable_device
-from tianshou_ext.nn.features import describe_detector
+from tianshou_ext.nn.features import Features, describe_detector, features_unless_whole
+from tianshou_ext.nn.frozen import is_frozen
 from tianshou_ext.nn.normalizers import RunningNormalizer
 from tianshou_ext.nn.observations import image_keys, leaves
 from tianshou_ext.nn.optim import adam, gradient_step
@@ -39,13 +46,13 @@ class PPOStats(TrainingStats):
 class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
     """Minimises  −min(ρ·Â, clip(ρ, 1 ± ε)·Â) + c_V·(R − V)² − c_H·entropy + the encoder's own loss.
 
-    That is PPO (Schulman et al., 2017), for Discrete and Box actions. Values, log-probabilities and detected
-    objects are stored as the policy acts, so an update never computes them again.
+    That is PPO (Schulman et al., 2017), for Discrete and Box actions. Values, log-probabilities, detected
+    objects and a frozen encoder's features are stored as the policy acts, and not computed again.
 
     Args:
-        encoder: your own network, from observations to features. It is given a float tensor [B, ...], or a
-            dict of them; images are [B, C, H, W], 0 to 255. With a detector, its `Objects` are a second
-            argument. If it has a method `with_loss`, training calls that for (features, weighted loss).
+        encoder: your own network, from one camera's images [B, C, H, W] (0 to 255) to features. Or one for
+            the whole observation, unscaled: a float tensor [B, ...] or a dict of them, and with a detector
+            its `Objects`. If that has a method `with_loss`, training calls it for (features, weighted loss).
         head: your own network, from those features to [B, 1 + A]: the value, then the logits or means.
         detector: an `encoders.Detector`. The policy keeps a frozen copy, and saves it with itself.
         options: the fields of `PPOConfig`.
@@ -83,7 +90,10 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         self.encoder: Any = initialized(self._default_encoder()) if encoder is None else encoder
         self.return_moments = RunningNormalizer(1)
         with torch.no_grad():
-            features = self.to(usable_device(device)).encoder.eval()(*self.perception.blank_inputs())
+            self.to(usable_device(device)).eval()
+            if encoder is not None and self.observations.cameras and not detector and self.feature_axes == 2:
+                self.encoder = self._on_each_camera(encoder, flat=head is None)
+            features = self.encoder.eval()(*self.perception.blank_inputs())
             require(
                 head is not None or features.ndim == self.feature_axes,
                 f"the encoder must give {self.feature_axes} axes, the batch first and features last, "
@@ -96,9 +106,20 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
             f"the head must give [B, {wanted}], the value and then one number an "
             f"action, but gave {shape} for one observation",
         )
-        self.encoder.train()
-        self.head.train()
-        self.optim = adam(self.parameters(), config.lr)
+        self._stores_features = is_frozen(self.encoder) and isinstance(features, Tensor)
+        self.optim = adam(self.train().parameters(), config.lr)
+
+    def _on_each_camera(self, encoder: nn.Module, flat: bool) -> nn.Module:
+        """`encoder` applied to each camera, unless it reads the whole observation. `flat` flattens a map."""
+        features = features_unless_whole(self.observations, encoder)
+        if features is None and flat and encoder(*self.perception.blank_inputs()).ndim > 2:
+            features = Features(self.observations, "", encoder)
+        if features is None:
+            return encoder
+        require(
+            not hasattr(encoder, "with_loss"), "an encoder with `with_loss` must read the whole observation"
+        )
+        return CameraEncoder(self.observations, features)
 
     def _default_keys(self, detector: nn.Module | None) -> list[str] | None:
         """All but an image's true `labels`, which only an oracle may read."""
@@ -135,8 +156,8 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
     def forward(
         self, batch: Batch, state: Batch | None = None, deterministic: bool | None = None, **kwargs: Any
     ) -> Batch:
-        objects = self.perception.detect(batch.obs)
-        value, distribution = self._heads(self.encoder(*self.perception.inputs(batch.obs, objects)))
+        stored = self._perceive(batch.obs)
+        value, distribution = self._heads(self._features(self._inputs(batch.obs, stored)))
         require_finite(value)
         act = distribution.mode if self.acts_deterministically(deterministic) else distribution.sample()
         result = Batch(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=None)
@@ -144,7 +165,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
             numbers = torch.stack([value, distribution.log_prob(act)], 1).cpu().numpy()
             # From 1, so that the zeros of a transition collected at random match no weights.
             version = np.full(len(act), int(self.n_updates) + 1)
-            result.policy = Batch(value_and_logp=numbers, version=version, **objects)
+            result.policy = Batch(value_and_logp=numbers, version=version, **stored)
         return result
 
     def deterministic_action(self, obs: Any) -> Tensor:
@@ -158,12 +179,29 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
             return act + space.start
         return super().map_action(act).clip(self.action_space.low, self.action_space.high)
 
-    def values(self, obs: Any, stored: Batch | None = None) -> np.ndarray:
+    def values(self, obs: Any, stored: Any = None) -> np.ndarray:
         """V [B] of a batch of observations, in the reward's units."""
         with torch.no_grad():
-            objects = self.perception.detect(obs) if stored is None else stored
-            value, _ = self._heads(self.encoder(*self.perception.inputs(obs, objects)))
+            stored = self._perceive(obs) if stored is None else stored
+            value, _ = self._heads(self._features(self._inputs(obs, stored)))
         return self.return_scale * value.cpu().numpy()
+
+    @torch.no_grad()
+    def _perceive(self, obs: Any) -> dict[str, np.ndarray]:
+        """What training cannot change, as arrays to store: the objects, and a frozen encoder's features."""
+        stored = self.perception.detect(obs)
+        if self._stores_features:
+            stored["features"] = self.encoder(*self.perception.inputs(obs, stored)).cpu().numpy()
+        return stored
+
+    def _inputs(self, obs: Any, stored: Any) -> tuple:
+        """The arguments of the first network that trains."""
+        if self._stores_features:
+            return (torch.as_tensor(stored["features"], device=self.n_updates.device),)
+        return self.perception.inputs(obs, stored)
+
+    def _features(self, inputs: tuple) -> Tensor:
+        return inputs[0] if self._stores_features else self.encoder(*inputs)
 
     def _heads(self, features: Tensor) -> tuple[Tensor, Distribution]:
         outputs = self.head(features)
@@ -204,36 +242,39 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         value, reports = self.return_scale * value, []
         # A short remainder joins the last minibatch.
         cuts = range(batch_size, len(batch) - batch_size + 1, batch_size) if batch_size else []
+        open_ended = np.flatnonzero(batch.end & ~batch.terminated)
+        last = batch.obs_next[open_ended]
+        stored = self._perceive(last) if self._stores_features and len(open_ended) else None
         for epoch in range(repeat):
             if epoch and self.config.recompute_advantage:
                 parts = np.split(np.arange(len(batch)), cuts)
                 value = np.concatenate([self._frozen_values(batch.obs[p], batch.policy[p]) for p in parts])
             if not epoch or self.config.recompute_advantage:
-                advantage = self._advantages(batch, value)
+                value_next = np.roll(value, -1)
+                if len(open_ended):
+                    value_next[open_ended] = self._frozen_values(last, stored)
+                advantage = self._advantages(batch, value, value_next)
                 scaled = [x / self.return_scale for x in (value, value + advantage)]
                 targets = self.tensor(np.stack([logp_old, advantage, *scaled]))
             for rows in np.split(np.random.permutation(len(batch)), cuts):
-                inputs = self.perception.inputs(batch.obs[rows], batch.policy[rows])
+                inputs = self._inputs(batch.obs[rows], batch.policy[rows])
                 reports.append(self._step(inputs, self.tensor(batch.act[rows]), *targets[:, rows]))
 
         # Statistics move only now: from collection to here, the stored numbers had to stay true.
         if self.config.return_scaling:
             self.return_moments.update(self.tensor(value + advantage)[:, None])
-        if isinstance(self.encoder, FlatEncoder) and self.encoder.vectors:
+        if isinstance(self.encoder, FlatEncoder | CameraEncoder) and self.observations.vectors:
             self.observations.update(self.observations.flatten(batch.obs))
         return PPOStats(
             **{name: torch.stack([r[name] for r in reports]).mean().item() for name in reports[0]}
         )
 
-    def _advantages(self, batch: Batch, value: np.ndarray) -> np.ndarray:
-        value_next, open_ended = np.roll(value, -1), np.flatnonzero(batch.end & ~batch.terminated)
-        if len(open_ended):
-            value_next[open_ended] = self._frozen_values(batch.obs_next[open_ended])
+    def _advantages(self, batch: Batch, value: np.ndarray, value_next: np.ndarray) -> np.ndarray:
         return losses.advantages(
             batch.rew, value, value_next, batch.terminated, batch.end, self.gamma, self.config.gae_lambda
         )
 
-    def _frozen_values(self, obs: Any, stored: Batch | None = None) -> np.ndarray:
+    def _frozen_values(self, obs: Any, stored: Any) -> np.ndarray:
         """`values` in evaluation mode, as at collection."""
         values = self.eval().values(obs, stored)
         self.train()
@@ -249,10 +290,10 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         returns: Tensor,
     ) -> dict[str, Tensor]:
         c = self.config
-        if hasattr(self.encoder, "with_loss"):
+        if hasattr(self.encoder, "with_loss") and not self._stores_features:
             features, aux_loss = self.encoder.with_loss(*inputs)
         else:
-            features, aux_loss = self.encoder(*inputs), returns.new_zeros(())
+            features, aux_loss = self._features(inputs), returns.new_zeros(())
         value, distribution = self._heads(features)
         log_ratio = distribution.log_prob(act.reshape(-1, *distribution.event_shape)) - logp_old
         advantage = losses.normalize(advantage) if c.advantage_normalization else advantage

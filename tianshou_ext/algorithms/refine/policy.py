@@ -1,6 +1,5 @@
 """Refining a clone: a small edit to its actions is learned by RL, and what works is cloned back."""
 
-import copy
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -27,6 +26,7 @@ from tianshou_ext.envs.monitor import Outcome, summarize
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
+from tianshou_ext.nn.frozen import shared_copy
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step
 from tianshou_ext.runs.evaluation import Evaluator
 
@@ -82,7 +82,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         )
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
         self.config = config = replace(config, gamma=self.gamma)
-        self.clone = copy.deepcopy(clone)
+        self.clone = shared_copy(clone)  # type: ignore[type-var]
         self.chunk_size, self.bounds_from_data = clone.chunk_size, clone.bounds_from_data
         n_actions = self.action_space.low.size
         n_inputs = clone.features.size + clone.chunk_size * n_actions

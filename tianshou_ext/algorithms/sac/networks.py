@@ -1,6 +1,5 @@
 """The actor with a head for each sub-task, and the critics of all tasks. Heads run as one batched product."""
 
-import copy
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from tianshou_ext.algorithms.sac.config import ActorCriticConfig
 from tianshou_ext.algorithms.sac.losses import ActorOutput, deterministic_output, stochastic_output
 from tianshou_ext.nn.features import Features
+from tianshou_ext.nn.frozen import shared_copy
 from tianshou_ext.nn.mlp import initialize, mlp
 
 
@@ -85,7 +85,7 @@ class _Critic(nn.Module):
         config: ActorCriticConfig,
     ) -> None:
         super().__init__()
-        self.features, self.count, self.n_tasks = copy.deepcopy(features), count, n_tasks
+        self.features, self.count, self.n_tasks = shared_copy(features), count, n_tasks
         n_in = features.size + n_actions
         self.trunk = _trunk(n_in, config, count) if n_tasks > 1 else None
         self.heads = _mlp(config.width if self.trunk else n_in, depth, 1, config, count * n_tasks)

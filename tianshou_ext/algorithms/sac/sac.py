@@ -25,8 +25,8 @@ class SACPolicy(ActorCritic):
 
     Args:
         observation_space, action_space: the environment's. Actions are a bounded Box.
-        encoder: your own network, from images [N, C, H, W] (0 to 255) or numbers [N, O] to features [N, F].
-            The actor uses it, and the critics copies of it.
+        encoder: your own network, from one camera's images [N, C, H, W] (0 to 255), or without any from
+            numbers [N, O], to features [N, F]. The critics train copies of it, unless it is frozen.
         device: the torch device.
         options: the fields of `SACConfig`, with a dict for each group, as in `critics={"count": 1}`.
     """

@@ -107,9 +107,11 @@ class _Constant(nn.Module):
         return self.value.expand(len(features), -1)
 
 
-def build_prior(observations: ObservationPreprocessor, skill_size: int, config: SkillVAEConfig) -> nn.Module:
+def build_prior(
+    observations: ObservationPreprocessor, skill_size: int, config: SkillVAEConfig, encoder: nn.Module | None
+) -> nn.Module:
     """p(z | s): flat observations [B, O] to a Gaussian head [B, 2D], with a pixel encoder of its own."""
-    features = Features(observations, PIXEL_ENCODER)
+    features = Features(observations, PIXEL_ENCODER, encoder)
     head = skill_mlp(features.size, 2 * skill_size, config.width, config.prior_depth, config.norm)
     return nn.Sequential(features, head)
 
@@ -118,10 +120,14 @@ class TwinCritic(nn.Module):
     """Flat observations [B, O] and skills [B, D] to two values, [2, B]."""
 
     def __init__(
-        self, observations: ObservationPreprocessor, skill_size: int, config: SkillPriorSACConfig
+        self,
+        observations: ObservationPreprocessor,
+        skill_size: int,
+        config: SkillPriorSACConfig,
+        encoder: nn.Module | None,
     ) -> None:
         super().__init__()
-        self.features = Features(observations, PIXEL_ENCODER)
+        self.features = Features(observations, PIXEL_ENCODER, encoder)
         n_in = self.features.size + skill_size
         self.net = skill_mlp(n_in, 1, config.width, config.depth, config.norm, members=2)
 

@@ -1,6 +1,5 @@
 """Phase 2: SAC over frozen skills, with the KL to their prior in place of the entropy."""
 
-import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,6 +21,7 @@ from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
+from tianshou_ext.nn.frozen import trainable_copy
 from tianshou_ext.nn.gaussian import Gaussian
 from tianshou_ext.nn.mlp import scale_output
 from tianshou_ext.nn.normalizers import RewardScaler
@@ -47,7 +47,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
 
     Args:
         skills: a trained skill model. The policy keeps a frozen copy, and saves it with itself.
-        critic: your own network, flat observations [B, O] and skills [B, D] to two values [2, B].
+        critic: your own network, from what the prior reads, [B, O], and skills [B, D] to two values [2, B].
         options: the fields of `SkillPriorSACConfig`.
     """
 
@@ -79,8 +79,8 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         self.gamma = config.default_gamma if config.gamma is None else config.gamma
         self.skills = frozen_copy(skills)
         self.observations = self.skills.observations
-        self.actor = copy.deepcopy(self.skills.prior).requires_grad_()
-        self.critic = critic or TwinCritic(self.observations, size, config)
+        self.actor = trainable_copy(self.skills.prior)
+        self.critic = critic or TwinCritic(self.observations, size, config, self.skills.encoder_for_learner())
         self.critic_target = frozen_copy(self.critic)
         # The output layers of a user's critic are unknown, so it could not follow a change of scale.
         self.reward_scaler = RewardScaler(config.reward_scale, peak=10.0, settle=critic is not None)

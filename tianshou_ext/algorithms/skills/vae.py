@@ -33,6 +33,7 @@ from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.features import Features
+from tianshou_ext.nn.frozen import shared_copy, trainable_copy
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
@@ -76,9 +77,11 @@ class SkillVAEPolicy(Learner, OfflineBase):
     Give Tianshou's offline trainer `Episodes` or a buffer as its `buffer`. Acting rolls out the prior.
 
     Args:
+        encoder: your own first stage, from a camera's images [N, C, H, W] (without any, numbers) to [N, F].
+            The prior and a learner over these skills train copies of it, unless it is frozen.
         posterior: your own network, features [B, H, F] and actions [B, H, A] to mean and log σ [B, 2D].
         decoder: features [B, T, F] and a skill [B, D] to actions in [-1, 1]: [B, T, A], or [B, H, A] if open.
-        prior: flat observations [B, O] to mean and log σ [B, 2D].
+        prior: flat observations [B, O], or a frozen encoder's features, to mean and log σ [B, 2D].
         options: the fields of `SkillVAEConfig`.
     """
 
@@ -90,6 +93,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         *,
         observation_space: gym.Space,
         action_space: gym.Space,
+        encoder: nn.Module | None = None,
         posterior: nn.Module | None = None,
         decoder: nn.Module | None = None,
         prior: nn.Module | None = None,
@@ -98,7 +102,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
     ) -> None:
         config = configure(SkillVAEConfig, options)
         super().__init__(
-            {"posterior": posterior, "decoder": decoder, "prior": prior},
+            {"encoder": encoder, "posterior": posterior, "decoder": decoder, "prior": prior},
             observation_space=observation_space,
             action_space=require_box(action_space),
             action_scaling=True,
@@ -116,20 +120,22 @@ class SkillVAEPolicy(Learner, OfflineBase):
         keys = config.obs_keys if self.frames == 1 else pairs
         self.observations = ObservationPreprocessor(stacked_space(observation_space, self.frames), keys)
 
-        self.features = Features(self.observations, networks.PIXEL_ENCODER)
+        self.features = Features(self.observations, networks.PIXEL_ENCODER, encoder)
         sizes = (self.features.size, n_actions, skill_size, config)
         decoder_class = (
             networks.ClosedLoopDecoder if config.decoding == "closed" else networks.OpenLoopDecoder
         )
         self.posterior = posterior or networks.Posterior(*sizes)
         self.decoder = decoder or decoder_class(*sizes)
-        self.prior = prior or networks.build_prior(self.observations, skill_size, config)
+        twin = None if encoder is None else shared_copy(self.features).encoder
+        self.prior = prior or networks.build_prior(self.observations, skill_size, config, twin)
         # Where the prior can be trusted: a learner that cannot copy its weights distils it on these.
         n_examples = min(4096, 2**21 // self.observations.size + 1)
         self.register_buffer("examples", torch.zeros(n_examples, self.observations.size))
 
         optimizer = adam if config.optimizer == "adam" else torch.optim.RAdam
-        self.optim = optimizer(self.to(usable_device(device)).parameters(), config.lr)
+        trained = [weight for weight in self.to(usable_device(device)).parameters() if weight.requires_grad]
+        self.optim = optimizer(trained, config.lr)
         self.beta = DualVariable(
             config.beta, partial(optimizer, lr=3e-4) if config.target_kl_per_dim else None
         )
@@ -217,6 +223,10 @@ class SkillVAEPolicy(Learner, OfflineBase):
         )
 
     # Use as a low level and as a prior
+
+    def encoder_for_learner(self) -> nn.Module | None:
+        """If the user gave an encoder: itself if it is frozen, or else a copy to train."""
+        return trainable_copy(self.features).encoder if "encoder" in self.custom_networks else None
 
     def prior_at(self, flat: Tensor) -> Gaussian:
         """p(z | s) for observations [N, O] from `observations.flatten`."""

@@ -24,7 +24,7 @@ from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.devices import usable_device
-from tianshou_ext.nn.features import build_encoder
+from tianshou_ext.nn.features import CameraShift
 from tianshou_ext.nn.mlp import scale_output
 from tianshou_ext.nn.normalizers import RewardScaler
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -70,8 +70,9 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         self.encoder_target = frozen_copy(self.model.encoder)
         self.critics_target = frozen_copy(self.model.critics)
         self.reward_scaler = RewardScaler(config.reward_scale, config.reward_peak)
-        pad = min(observations.image_shape[1:]) // 21 if config.image_shift is None else config.image_shift
-        self.shift = build_encoder("RandomShift", pad) if pad and observations.images else None
+        cameras, pad = observations.cameras, config.image_shift
+        pads = [min(shape[1:]) // 21 if pad is None else pad for shape in cameras.shapes]
+        self.shift = CameraShift(cameras, pads) if any(pads) else None
         self.register_buffer("n_decisions", torch.zeros((), dtype=torch.long))
         self.register_buffer("seen_ending", torch.tensor(False))
         self.to(usable_device(device))
@@ -175,7 +176,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         self.seen_ending |= bool(windows.terminated.any())
         flat = torch.cat([self.observations.flatten(batch.obs), self.observations.flatten(windows.obs_next)])
         self._prepare(flat[: valid.shape[1]])
-        obs = self._shifted(self.observations.standardize(flat))
+        obs = self._augmented(flat)
         weight = self.tensor(batch.get("weight", 1.0))
 
         loss, q, imagined, encoded = self._model_loss(obs, windows, valid, terminated)
@@ -186,7 +187,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         ongoing = torch.cat([valid[:1], valid * (1 - terminated)])
         with precision(self.config, obs.device):
             q_actor = self.model.values(imagined, self.actor(imagined)).float().view(2, *ongoing.shape)
-            penalty, extra = self._actor_penalty(flat, encoded, ongoing)
+            penalty, extra = self._actor_penalty(flat, obs, encoded, ongoing)
         actor_loss = losses.actor_loss(q_actor, losses.step_weights(ongoing, self.config.rho)) + penalty
         gradient_step(self.actor_optim, actor_loss, self.config.max_grad_norm)
 
@@ -241,18 +242,15 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
             loss = loss._replace(total=loss.total + config.termination_weight * error)
         return loss, q.detach(), imagined.detach(), torch.cat([latents[0].detach(), z_next])
 
-    def _shifted(self, obs: Tensor) -> Tensor:
-        if self.shift is None:
-            return obs
-        n_pixels = self.observations.n_pixels
-        images = self.shift(obs[:, :n_pixels].view(-1, *self.observations.image_shape)).flatten(1)
-        return torch.cat([images, obs[:, n_pixels:]], -1) if self.observations.vectors else images
+    def _augmented(self, flat: Tensor) -> Tensor:
+        """Rows for the encoder, with their images shifted at random."""
+        return self.observations.standardize(flat if self.shift is None else self.shift(flat))
 
     def _prepare(self, flat: Tensor) -> None:
         """Called before each update, with its first observations."""
 
     def _actor_penalty(
-        self, flat: Tensor, z: Tensor, ongoing: Tensor
+        self, flat: Tensor, obs: Tensor, z: Tensor, ongoing: Tensor
     ) -> tuple[Tensor | float, dict[str, float]]:
         """A term for the actor's loss and its statistics, from the windows' real observations and latents."""
         return 0.0, {}
@@ -270,7 +268,7 @@ class TDMPCPolicy(LatentPlanner):
     Until its first update it acts uniformly at random.
 
     Args:
-        encoder: your own first stage, from images [N, C, H, W] (or without any, observations) to [N, F].
+        encoder: your own first stage, from a camera's images [N, C, H, W] (without any, numbers) to [N, F].
         options: the fields of `TDMPCConfig`. With `action_repeat`, collect from `policy.wrap(envs)`.
     """
 

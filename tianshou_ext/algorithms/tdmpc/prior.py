@@ -17,6 +17,7 @@ from tianshou_ext.envs.skills import Skills, stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
+from tianshou_ext.nn.frozen import is_frozen
 from tianshou_ext.nn.gaussian import Gaussian
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, frozen_copy, gradient_step
@@ -34,7 +35,7 @@ class TDMPCPriorPolicy(LatentPlanner):
 
     Args:
         skills: a trained skill model. The policy keeps a frozen copy, and saves it with itself.
-        encoder: as for `TDMPCPolicy`.
+        encoder: as for `TDMPCPolicy`. If the skills were given one, the planner uses that instead.
         options: the fields of `TDMPCPriorConfig`.
     """
 
@@ -57,13 +58,30 @@ class TDMPCPriorPolicy(LatentPlanner):
         prior_size = frozen.prior_at(frozen.examples[:1]).mean.shape[-1]
         require(prior_size == size, f"the prior is over {prior_size} numbers, but a skill has {size}")
         space = stacked_space(skills.observation_space, skills.frames)
-        observations = ObservationPreprocessor(space, skills.observations.keys)
-        if config.normalize_obs:
-            observations.update(frozen.examples.cpu())
+        inherited = frozen.encoder_for_learner() if hasattr(frozen, "encoder_for_learner") else None
+        require(
+            inherited is None or encoder is None or encoder in skills.modules(),  # type: ignore[attr-defined]
+            "the skills have an encoder of your own, which the planner uses too: give it no other",
+        )
+        if inherited is not None and is_frozen(inherited):  # the planner and the prior read the same rows
+            observations = frozen.observations
+            require(
+                config.normalize_obs, "with the skills' frozen encoder, normalize_obs is the skills' option"
+            )
+        else:
+            observations = ObservationPreprocessor(space, skills.observations.keys)
+            if config.normalize_obs:
+                observations.update(frozen.examples.cpu())
         actor = GaussianActor(size, config, limit) if config.learn_std else SquashedActor(size, config)
         spaces = {"observation_space": space, "action_space": gym.spaces.Box(-limit, limit, (size,))}
-        super().__init__(config, observations, actor, encoder, device, **spaces)
+        super().__init__(
+            config, observations, actor, encoder if inherited is None else inherited, device, **spaces
+        )
         self.skills, self.limit = frozen, limit
+        if inherited is not None:
+            self.custom_networks = []  # `load` gives it to the skills
+        if self._shares_rows and config.image_shift is None:
+            self.shift = None  # the prior has seen no shifted image
         tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha, config.max_alpha)
         self.to(usable_device(device))
@@ -71,6 +89,14 @@ class TDMPCPriorPolicy(LatentPlanner):
     @property
     def low_level(self) -> Skills:
         return self.skills
+
+    @property
+    def _shares_rows(self) -> bool:
+        return self.observations is self.skills.observations
+
+    def _prior_at(self, flat: Tensor, obs: Tensor) -> Gaussian:
+        """At `flat`, which the planner reads as `obs`."""
+        return Gaussian.from_head(self.skills.prior(obs)) if self._shares_rows else self.skills.prior_at(flat)
 
     def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
         prior = self.skills.prior_at(flat)
@@ -91,16 +117,19 @@ class TDMPCPriorPolicy(LatentPlanner):
             return
         optim = adam([*self.model.encoder.parameters(), *self.actor.parameters()], self.config.lr)
         examples = self.skills.examples
-        obs, prior = self.observations.standardize(examples), self.skills.prior_at(examples)
+        obs = self.observations.standardize(examples)
+        prior = self._prior_at(examples, obs)
         for _ in range(self.config.distill_updates):
             rows = torch.randint(len(obs), (DISTILL_BATCH,))
-            z = self.model.encoder(self._shifted(obs[rows]))
+            z = self.model.encoder(obs[rows] if self.shift is None else self._augmented(examples[rows]))
             gradient_step(optim, self._divergence(z, Gaussian(prior.mean[rows], prior.log_std[rows])).mean())
         self.encoder_target.load_state_dict(self.model.encoder.state_dict())
 
-    def _actor_penalty(self, flat: Tensor, z: Tensor, ongoing: Tensor) -> tuple[Tensor, dict[str, float]]:
+    def _actor_penalty(
+        self, flat: Tensor, obs: Tensor, z: Tensor, ongoing: Tensor
+    ) -> tuple[Tensor, dict[str, float]]:
         """α·K̄ for each latent of the actor's sum, with the α from before this update's step."""
-        kl = self._divergence(z, self.skills.prior_at(flat)).clamp(-MAX_KL, MAX_KL)
+        kl = self._divergence(z, self._prior_at(flat, obs)).clamp(-MAX_KL, MAX_KL)
         mean_kl = (kl * ongoing.flatten()).sum() / ongoing.sum()
         alpha = self.alpha.value
         self.alpha.step(mean_kl, self.config.target_kl)

@@ -9,6 +9,8 @@ from tianshou_ext.algorithms.tdmpc.prior import TDMPCPriorPolicy
 from tianshou_ext.runs.setup import Setup, replay_buffer
 from tianshou_ext.runs.task import Task
 
+OWN_NETWORKS = ("encoder",)  # the planner's, though skills that are trained first take one too
+
 
 def resolve(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> TDMPCRecipe | SkillTDMPCRecipe:
     if isinstance(config, SkillTDMPCRecipe):

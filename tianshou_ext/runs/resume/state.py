@@ -96,7 +96,7 @@ class TrainingState:
         require(
             shapes_of(upgraded(contents["weights"], self.policy)) == shapes_of(self.policy.state_dict())
             and contents["optimizers"].keys() == self.policy.optimizers().keys(),
-            f"{self.path} holds a {theirs} with other networks",
+            f"{self.path} holds a {theirs} with other networks: get the policy from tianshou_ext.load",
         )
         require(
             bool(saved["scheduler"]) == bool(self.policy.lr_scheduler)

@@ -1,0 +1,64 @@
+"""The parts of a user's network that came frozen. They stay in evaluation mode, and copies share them."""
+
+import copy
+from typing import Self, TypeVar
+
+from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def is_frozen(network: nn.Module) -> bool:
+    return not any(parameter.requires_grad for parameter in network.parameters())
+
+
+def frozen_parts(network: nn.Module | None) -> list[nn.Module]:
+    """`network` if it is frozen, or else its frozen sub-modules, but none without weights, as dropout is."""
+    if not isinstance(network, nn.Module):
+        return []
+    if is_frozen(network):
+        return [network]
+    return [part for child in network.children() if list(child.parameters()) for part in frozen_parts(child)]
+
+
+class HoldsFrozen(nn.Module):
+    """A module around a user's network. What was frozen is noted once, as a target copy freezes the rest."""
+
+    frozen_parts: list[nn.Module]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self.frozen_parts:
+            part.eval()
+        return self
+
+
+def _held(network: nn.Module) -> list[nn.Module]:
+    return [part for one in network.modules() if isinstance(one, HoldsFrozen) for part in one.frozen_parts]
+
+
+def shared_copy(network: M) -> M:
+    """A deep copy, except of the frozen parts of a user's encoder."""
+    return copy.deepcopy(
+        network, {id(module): module for part in _held(network) for module in part.modules()}
+    )
+
+
+def trainable_copy(network: M) -> M:
+    """A `shared_copy` in which everything else trains."""
+    twin = shared_copy(network).requires_grad_()
+    for part in _held(twin):
+        part.requires_grad_(False)
+    return twin
+
+
+def with_first_copies(network: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """`weights`, with each buffer of a shared frozen encoder as it is under its first name.
+
+    Older files hold copies of that encoder, whose statistics drifted apart. The first one acted.
+    """
+    frozen = {id(buffer) for part in _held(network) for buffer in part.buffers()}
+    first: dict[int, str] = {}
+    buffers = network.named_buffers(remove_duplicate=False)
+    sources = {name: first.setdefault(id(buffer), name) for name, buffer in buffers if id(buffer) in frozen}
+    return {name: weights[sources.get(name, name)] for name in weights}
