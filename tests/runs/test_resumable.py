@@ -152,7 +152,7 @@ def another_policy(path):
     [
         (another_policy, "policy.pt holds a DDPGPolicy, not a SACPolicy"),
         (lambda path: new_sac().save(path), "policy.pt holds a policy alone"),
-        (lambda path: torch.save({"format_version": 2}, path), "policy.pt has format version 2"),
+        (lambda path: torch.save({"format_version": 99}, path), "policy.pt has format version 99"),
         (lambda path: path.write_bytes(path.read_bytes()[:-1]), "policy.pt is damaged"),
         (lambda path: max(path.parent.glob("replay/*")).unlink(), "replay_.*: no such checkpoint"),
     ],
