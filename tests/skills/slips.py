@@ -54,4 +54,10 @@ SLIPS = [
         "tianshou_ext/core",
         "core/test_contract.py::test_a_subclass_is_asked_for_and_never_loads_as_its_parent",
     ),
+    Slip(
+        "doubles the skills' effect",
+        "(2 * self.action_variance)",
+        "self.action_variance",
+        test="skills/test_collapse.py::test_skills_reach_the_linear_optimum_and_do_not_warn",
+    ),
 ]

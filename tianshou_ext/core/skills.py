@@ -1,6 +1,7 @@
 """Running skills step by step, and the base of policies whose actions are skills."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -18,6 +19,8 @@ from tianshou_ext.errors import require
 from tianshou_ext.nn.gaussian import Gaussian
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
+LEAST_SKILL_EFFECT = 0.02  # a collapsed decoder's own error can reach 0.013
+
 
 class SkillsWithPrior(Skills, Protocol):
     """What a learner needs of a skill model, which must be a torch module. `SkillVAEPolicy` is one."""
@@ -29,6 +32,18 @@ class SkillsWithPrior(Skills, Protocol):
     def prior_at(self, flat: Tensor) -> Gaussian: ...
 
     def constructor_spec(self) -> dict[str, Any]: ...
+
+
+def warn_if_no_control(skills: Any) -> None:
+    """For a skill model that has a `skill_effect`. Its losses would not show a collapse."""
+    effect = skills.skill_effect() if hasattr(skills, "skill_effect") else None
+    if effect is not None and effect < LEAST_SKILL_EFFECT:
+        warnings.warn(
+            f"these skills give a learner almost no control (skill_effect is {effect:.2g}, under "
+            f"{LEAST_SKILL_EFFECT}): the decoder acts alike whichever is chosen. If the demonstrations "
+            "show the task itself, use `train refine`. If not, record more varied ones, or lower beta",
+            stacklevel=3,
+        )
 
 
 def advance_skills(

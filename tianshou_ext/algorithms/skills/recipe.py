@@ -7,6 +7,7 @@ from tianshou_ext.algorithms.common.recipe import build_over_skills, resolve_ove
 from tianshou_ext.algorithms.skills.config import SkillSACRecipe, SkillsRecipe
 from tianshou_ext.algorithms.skills.sac import SkillPriorSACPolicy
 from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy, default_frames, resolve_options
+from tianshou_ext.core.skills import warn_if_no_control
 from tianshou_ext.data.validation import infer_action_space, infer_observation_space, matching_keys
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.setup import Setup
@@ -27,7 +28,12 @@ def build(config: SkillsRecipe | SkillSACRecipe, task: Task) -> Setup:
     if isinstance(config, SkillSACRecipe):
         return build_over_skills(SkillPriorSACPolicy, config, task)
     policy = SkillVAEPolicy(**_spaces(task), device=config.device, **asdict(config.policy), **task.networks)
-    return Setup(policy, policy.process_buffer(task.data))
+
+    def finish(*_: Any) -> dict[str, Any]:
+        warn_if_no_control(policy)
+        return {}
+
+    return Setup(policy, policy.process_buffer(task.data), finish=finish)
 
 
 def _spaces(task: Task) -> dict[str, Any]:

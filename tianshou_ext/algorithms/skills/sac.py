@@ -15,7 +15,7 @@ from tianshou_ext.algorithms.skills.config import SkillPriorSACConfig
 from tianshou_ext.algorithms.skills.networks import TwinCritic
 from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
 from tianshou_ext.core.policy import configure
-from tianshou_ext.core.skills import SkillLearner
+from tianshou_ext.core.skills import SkillLearner, warn_if_no_control
 from tianshou_ext.envs.skills import stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
@@ -68,6 +68,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
             isinstance(skills, SkillVAEPolicy),
             f"skills must be a SkillVAEPolicy, not {type(skills).__name__}",
         )
+        warn_if_no_control(skills)
         (size,), limit = skills.skill_space.shape, config.skill_range or skills.config.skill_range
         super().__init__(
             {"critic": critic},

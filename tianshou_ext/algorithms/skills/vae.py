@@ -37,6 +37,10 @@ from tianshou_ext.nn.frozen import shared_copy, trainable_copy
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
+from tianshou_ext.nn.saved import Upgradable
+from tianshou_ext.nn.seeding import seeded
+
+LEAST_VARIANCE = 1e-4  # of actions in [-1, 1]; against less, a decoder's own error would pass for control
 
 
 @dataclass(kw_only=True)
@@ -66,7 +70,7 @@ def resolve_options(
     )
 
 
-class SkillVAEPolicy(Learner, OfflineBase):
+class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
     """Learns to encode H steps of a demonstration as a skill z, to decode z, and to predict z from a state.
 
     With z ~ q(z | window), it minimises
@@ -87,6 +91,8 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
     config: SkillVAEConfig
     examples: Tensor
+    probe_obs: Tensor
+    action_variance: Tensor
 
     def __init__(
         self,
@@ -132,6 +138,9 @@ class SkillVAEPolicy(Learner, OfflineBase):
         # Where the prior can be trusted: a learner that cannot copy its weights distils it on these.
         n_examples = min(4096, 2**21 // self.observations.size + 1)
         self.register_buffer("examples", torch.zeros(n_examples, self.observations.size))
+        # What `skill_effect` needs of the data, so that a loaded model can tell it too.
+        self.register_buffer("probe_obs", torch.zeros(n_examples // 4 + 1, self.observations.size))
+        self.register_buffer("action_variance", torch.zeros(()))
 
         optimizer = adam if config.optimizer == "adam" else torch.optim.RAdam
         trained = [weight for weight in self.to(usable_device(device)).parameters() if weight.requires_grad]
@@ -167,11 +176,19 @@ class SkillVAEPolicy(Learner, OfflineBase):
         n_held_out = min(math.ceil(self.config.validation * len(usable)), len(usable) - 1)
         if n_held_out:
             held_out = WindowBuffer(usable[:n_held_out], self.horizon, self.frames)
-            self._held_out = held_out.sample(len(self.examples) // 4 + 1)[0]
+            self._held_out = held_out.sample(len(self.probe_obs))[0]
         windows = WindowBuffer(usable[n_held_out:], self.horizon, self.frames)
         if not self.n_updates:
             rows = windows.rng.integers(len(windows), size=len(self.examples))
             self.examples.copy_(self.observations.flatten(windows.view(rows)))
+            starts = (
+                self.observations.flatten(self._held_out.obs[:, 0])
+                if self._held_out is not None
+                else self.examples
+            )
+            self.probe_obs.copy_(starts[: len(self.probe_obs)])
+            variance = np.concatenate([np.asarray(episode.act) for episode in usable]).var(0).mean()
+            self.action_variance.fill_(max(float(variance), LEAST_VARIANCE))
             if self.config.normalize_obs:
                 windows.fit(self.observations)
         return windows
@@ -191,11 +208,31 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        """The loss terms on held-out episodes, at the posterior's mean; empty if none are held out."""
+        """`skill_effect`, and the loss terms on any held-out episodes, at the posterior's mean."""
+        effect = self.skill_effect()
+        measures = {} if effect is None else {"skill_effect": effect}
         if self._held_out is None:
-            return {}
+            return measures
         with torch_train_mode(self, enabled=False):
-            return self._stats(self._loss(self._held_out, sample=False)).get_loss_stats_dict()
+            return self._stats(self._loss(self._held_out, sample=False)).get_loss_stats_dict() | measures
+
+    @torch.no_grad()
+    def skill_effect(self) -> float | None:
+        """The share of the demonstrated actions' variance that a choice among the prior's skills controls.
+
+        It is mean (decoder(s, z) − decoder(s, z′))² / (2·mean Var a), for two samples of the prior at states
+        that were held out, if any were. It is None if the model has no record of its data.
+        """
+        if not self.action_variance:
+            return None
+        with torch_train_mode(self, enabled=False), seeded(0, self.probe_obs.device):
+            prior, limit = self.prior_at(self.probe_obs), self.config.skill_range
+            features = self.features(self.observations.standardize(self.probe_obs))[:, None]
+            one, other = (self.decoder(features, prior.sample().clamp(-limit, limit)) for _ in range(2))
+        return float((one.clamp(-1, 1) - other.clamp(-1, 1)).square().mean() / (2 * self.action_variance))
+
+    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+        return {"probe_obs": self.probe_obs, "action_variance": self.action_variance}
 
     def _loss(self, batch: Batch, sample: bool = True) -> losses.SkillLoss:
         obs, act = self.observations(batch.obs), self.tensor(batch.act)

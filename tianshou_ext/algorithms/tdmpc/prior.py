@@ -12,7 +12,7 @@ from tianshou_ext.algorithms.tdmpc.losses import squashed_kl
 from tianshou_ext.algorithms.tdmpc.networks import GaussianActor, SquashedActor
 from tianshou_ext.algorithms.tdmpc.policy import LatentPlanner
 from tianshou_ext.core.policy import configure
-from tianshou_ext.core.skills import SkillsWithPrior
+from tianshou_ext.core.skills import SkillsWithPrior, warn_if_no_control
 from tianshou_ext.envs.skills import Skills, stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.nn.devices import usable_device
@@ -53,6 +53,7 @@ class TDMPCPriorPolicy(LatentPlanner):
     ) -> None:
         config = configure(TDMPCPriorConfig, options)
         require(hasattr(skills, "prior_at"), f"skills must be a SkillVAEPolicy, not {type(skills).__name__}")
+        warn_if_no_control(skills)
         frozen: Any = frozen_copy(skills)  # type: ignore[type-var]
         (size,), limit = skills.skill_space.shape, config.skill_range or float(skills.skill_space.high[0])
         prior_size = frozen.prior_at(frozen.examples[:1]).mean.shape[-1]
