@@ -1,5 +1,7 @@
-"""The options that the families' tiny commands share."""
+"""The options that the families' tiny commands share, and ways to run a command."""
 
+import multiprocessing
+import os
 import shlex
 
 from tianshou_ext.cli import main
@@ -14,3 +16,20 @@ SPLIT = "--env TianshouExt/Navigation-v0 --steps 60"
 
 def run(command):
     return main(shlex.split(command))
+
+
+def forked(command, prepare=lambda: None):
+    """`command` in a process of its own, which skips the seconds of importing."""
+
+    def child():
+        prepare()
+        os._exit(run(command))
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    return process
+
+
+def exit_status(process):
+    process.join(120)
+    return process.exitcode

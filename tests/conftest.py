@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -8,6 +9,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import numpy as np
 import pytest
 import torch
+import torch._dynamo  # the first optimiser imports it, which each forked process would do again
 from hypothesis import settings
 
 from tests.commands import run
@@ -16,6 +18,11 @@ from tests.tasks import save_line_demonstrations
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The libraries' objects live for good, and each full collection would walk them all again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

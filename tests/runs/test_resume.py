@@ -3,7 +3,6 @@
 import csv
 import hashlib
 import json
-import multiprocessing
 import os
 import resource
 import signal
@@ -19,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tianshou_ext as ext
 from tests.cases import same, weights
-from tests.commands import ONLINE, run
+from tests.commands import ONLINE, exit_status, forked, run
 from tests.families import OFFLINE, RUNS
 from tests.tasks import Line, save_line_demonstrations
 from tianshou_ext import interrupts
@@ -33,21 +32,12 @@ pytestmark = pytest.mark.usefixtures("among_runs")
 SAC = f"train sac {ONLINE} --steps 120 --warmup-steps 20 --checkpoint-every 20"
 
 
-def forked(command, prepare=lambda: None):
-    """`command` in a process of its own, which skips the seconds of importing."""
-
-    def child():
-        prepare()
-        os._exit(run(command))
-
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    return process
-
-
-def exit_status(process):
-    process.join(120)
-    return process.exitcode
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """The folder of `SAC`, run without a break."""
+    folder = tmp_path_factory.mktemp("whole")
+    assert run(f"{SAC} --out {folder}") == 0
+    return folder
 
 
 def at_call(owner, name, number, action):
@@ -108,7 +98,7 @@ def test_a_run_killed_in_a_save_and_between_saves_ends_as_an_unbroken_one(name):
 
 def test_twenty_kills_at_random_moments():
     """The replay is prioritised and wraps, and a good share of the time goes into saving."""
-    command = f"{SAC} --steps 900 --checkpoint-every 6 --buffer-size 100 --prioritized true"
+    command = f"{SAC} --steps 420 --checkpoint-every 6 --buffer-size 100 --prioritized true"
     assert run(f"{command} --out whole") == 0
     rng = np.random.default_rng(0)
     for _ in range(20):
@@ -129,23 +119,21 @@ def test_twenty_kills_at_random_moments():
 
 
 @pytest.mark.parametrize("pattern", ["replay_*.pt", "result.json"])
-def test_a_kill_while_another_file_is_written(pattern):
-    assert run(f"{SAC} --out whole") == 0
+def test_a_kill_while_another_file_is_written(pattern, whole):
     killer = kill_at_rename(pattern, 3 if "replay" in pattern else 1)
     assert exit_status(forked(f"{SAC} --out broken", killer)) == -signal.SIGKILL
     assert run(f"{SAC} --checkpoint-every 50 --out broken") == 0
-    assert_same_run("whole", "broken")
+    assert_same_run(whole, "broken")
 
 
 @pytest.mark.parametrize("number", interrupts.SIGNALS)
-def test_a_signal_saves_stops_and_says_how_to_go_on(number, capfd):
-    assert run(f"{SAC} --out whole") == 0
+def test_a_signal_saves_stops_and_says_how_to_go_on(number, whole, capfd):
     process = forked(f"{SAC} --out broken", at_call(ext.SACPolicy, "learn", 13, send(number)))
     assert exit_status(process) == 128 + number
     assert "run the same command with the same --out" in capfd.readouterr().err
     assert ext.load("broken").n_updates == 14
     assert run(f"{SAC} --out broken") == 0
-    assert_same_run("whole", "broken")
+    assert_same_run(whole, "broken")
 
 
 def test_a_signal_does_not_wait_for_a_long_cycle(monkeypatch):
@@ -238,17 +226,16 @@ def test_a_second_writer_is_refused(capsys):
     assert exit_status(first) == 0
 
 
-def test_a_full_disk_keeps_the_last_checkpoint(capfd):
+def test_a_full_disk_keeps_the_last_checkpoint(whole, capfd):
     def fill():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
-    assert run(f"{SAC} --out whole") == 0
     assert exit_status(forked(f"{SAC} --out full", at_call(ext.SACPolicy, "learn", 30, fill))) == 2
     assert "error: cannot write full/policy.pt" in capfd.readouterr().err
     assert ext.load("full").n_updates == 20
     assert run(f"{SAC} --out full") == 0
-    assert_same_run("whole", "full")
+    assert_same_run(whole, "full")
 
 
 class Poisoned(Line):

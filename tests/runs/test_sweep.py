@@ -1,18 +1,19 @@
 """Sweeps. Ray is only ever started inside a network namespace that has nothing but loopback."""
 
+import multiprocessing
 import os
 import shlex
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import tianshou_ext as ext
 from tests.cases import same, weights
-from tests.commands import ONLINE, run
+from tests.commands import ONLINE, exit_status, forked, run
 from tianshou_ext.commands import sweep
 
 SET_UP = 'ip link set lo up && SWEEP_PID=$$ exec "$@"'
@@ -25,66 +26,52 @@ def inside(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run_beneath(prefix, arguments):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    environment.pop("RAY_ADDRESS", None)
-    words = [*prefix, sys.executable, "-m", "tianshou_ext", *shlex.split(arguments)]
-    return subprocess.run(words, capture_output=True, text=True, env=environment, timeout=600)
-
-
-@pytest.fixture(scope="module")
-def isolated():
+def on_ray(arguments):
+    """The exit status of a sweep in a namespace of its own."""
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("no network namespace can be made here")
-    return partial(run_beneath, ISOLATED)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    environment.pop("RAY_ADDRESS", None)
+    words = [*ISOLATED, sys.executable, "-m", "tianshou_ext", *shlex.split(arguments), "--ray"]
+    return subprocess.run(words, env=environment, timeout=600).returncode
 
 
-@pytest.fixture(params=["processes", "ray"])
-def command(request):
-    """Runs a sweep's command in a process of its own."""
-    if request.param == "ray":
-        isolated = request.getfixturevalue("isolated")
-        return lambda arguments: isolated(f"{arguments} --ray")
-    return partial(run_beneath, ["sh", "-c", 'SWEEP_PID=$$ exec "$@"', "sh"])
+def on_processes(arguments):
+    return exit_status(forked(arguments, lambda: os.environ.update(SWEEP_PID=str(os.getpid()))))
 
 
-def test_a_sweep_survives_a_killed_worker_and_equals_its_runs_made_one_by_one(command, capsys, monkeypatch):
-    grid = "--seeds 1 --grid policy.gamma=0.8,0.9 --workers 2 --out sweep"
+@pytest.mark.parametrize(("command", "env_workers"), [(on_processes, "inline"), (on_ray, "ray")])
+def test_a_sweep_survives_a_failure_and_a_killed_worker_and_equals_its_runs_made_one_by_one(
+    command, env_workers, capfd, monkeypatch
+):
+    """One sweep has all the cases, as each new process takes seconds to import torch."""
+    fork = multiprocessing.get_context("fork")
+    monkeypatch.setattr(sweep, "multiprocessing", SimpleNamespace(get_context=lambda _: fork))
+    Path("fails").write_text("policy: {target_entropy: 5}")
+    Path("killed").write_text("env: tests.tasks:Fatal")
+    Path("apart").write_text(f"n_envs: 1\nenv_workers: {env_workers}")
     Path("kill-one").touch()
-    done = command(f"sweep {SAC} --env tests.tasks:Fatal {grid}")
-    assert (done.returncode, done.stdout.count(" done: ")) == (0, 2), done.stderr
+    grid = f"sweep {SAC} --seeds 1 --workers 2 --out sweep --grid config=killed,apart"
+    status, (out, err) = command(f"{grid},fails"), capfd.readouterr()
+    assert (status, out.count(" done: ")) == (2, 2), err
+    assert "config=fails/seed-1 failed: a target entropy of 5.0 cannot be reached" in out
+    assert "1 of 3 runs failed" in err
     assert not Path("kill-one").exists()
-    for gamma in (0.8, 0.9):
-        assert run(f"train {SAC} --policy.gamma {gamma} --seed 1 --out {gamma}") == 0
-        assert same(weights(ext.load(f"sweep/policy.gamma={gamma}/seed-1")), weights(ext.load(f"{gamma}")))
+    for name, options in (("killed", ""), ("apart", "--n-envs 1")):
+        assert run(f"train {SAC} {options} --seed 1 --out alone/{name}") == 0
+        assert same(weights(ext.load(f"sweep/config={name}/seed-1")), weights(ext.load(f"alone/{name}")))
     # With nothing left to do, no worker is started.
     monkeypatch.setattr(sweep, "_on_processes", None)
-    assert run(f"sweep {SAC} --env tests.tasks:Fatal {grid}") == 0
-    assert capsys.readouterr().out.count(" skipped: ") == 2
+    assert run(grid) == 0
+    assert capfd.readouterr().out.count(" skipped: ") == 2
 
 
-def test_a_run_that_fails_in_its_process_gives_its_reason(capsys):
-    assert run(f"sweep {SAC} --policy.target_entropy 5 --out sweep") == 2
-    assert "seed-0 failed: a target entropy of 5.0 cannot be reached" in capsys.readouterr().out
-
-
-def test_one_failure_does_not_stop_the_rest_and_environments_run_on_ray(isolated):
-    one = f"{SAC} --n-envs 1"
-    done = isolated(
-        f"sweep {one} --ray --env-workers ray --grid policy.target_entropy=5,-1 --workers 2 --out sweep"
-    )
-    assert done.returncode == 2
-    assert "target=5/seed-0 failed: a target entropy of 5.0 cannot be reached" in done.stdout, done.stderr
-    assert "1 of 2 runs failed" in done.stderr
-    assert run(f"train {one} --policy.target_entropy -1 --out inline") == 0
-    assert same(weights(ext.load("sweep/policy.target_entropy=-1/seed-0")), weights(ext.load("inline")))
-
-
-def test_a_stopped_sweep_lets_its_runs_save(command):
+@pytest.mark.parametrize("command", [on_processes, on_ray])
+def test_a_stopped_sweep_lets_its_runs_save(command, capfd):
     run_for_long = "--env tests.tasks:Preempted --n-envs 1 --steps 900 --checkpoint-every 900"
-    done = command(f"sweep {SAC} {run_for_long} --workers 1 --out sweep")
-    assert done.returncode == 143, done.stderr
-    assert "run the same command" in done.stderr
+    status, err = command(f"sweep {SAC} {run_for_long} --workers 1 --out sweep"), capfd.readouterr().err
+    assert status == 143, err
+    assert "run the same command" in err
     assert ext.load("sweep/seed-0").n_updates >= 5
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
+from functools import cache
 from inspect import get_annotations
 from itertools import takewhile
 from pathlib import Path
@@ -38,7 +39,7 @@ def merge(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str] | N
         _check_preset(recipe, preset, [file] if file else [])
     parser, merged = _parser(recipe), None
     with _one_line_errors(recipe):
-        for layer in (registry.presets(recipe).get(preset or "", {}), from_file, given):
+        for layer in (*filter(None, [registry.presets(recipe).get(preset or ""), from_file]), given):
             merged = parser.parse_object(renamed(kind, layer, merged=False), merged)
     assert merged is not None
     values = renamed(kind, merged.as_dict())
@@ -110,6 +111,11 @@ def policy_options(recipe: str, preset: str) -> dict[str, Any]:
 
 
 def _parser(recipe: str, command_line: bool = False) -> jsonargparse.ArgumentParser:
+    return _parser_of(registry.config_class(recipe), recipe, command_line)
+
+
+@cache  # making one reads the dataclasses' source, and a sweep needs two for each run
+def _parser_of(kind: type, recipe: str, command_line: bool) -> jsonargparse.ArgumentParser:
     parser = jsonargparse.ArgumentParser(
         prog=f"tianshou-ext train {recipe}",
         usage="%(prog)s --out DIR [options]",
@@ -122,7 +128,7 @@ def _parser(recipe: str, command_line: bool = False) -> jsonargparse.ArgumentPar
             "--out", required=True, type=str, help="The run folder to make, or to go on with."
         )
         parser.add_argument("--config", action="config", help="A YAML file of options, such as a run's own.")
-    parser.add_class_arguments(kind := registry.config_class(recipe))
+    parser.add_class_arguments(kind)
     for path, old in old_options(kind).items():
         if old.late:
             parser.add_argument(f"--{path}", type=bool, help=argparse.SUPPRESS)
