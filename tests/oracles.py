@@ -164,7 +164,7 @@ class Oracle:
 
 
 def clip_of(normalizer):
-    return np.inf if normalizer == "action_standardizer" else 10.0
+    return torch.finfo().max if normalizer == "action_standardizer" else 10.0
 
 
 def discount_of(step, gamma, horizon):

@@ -74,7 +74,7 @@ def test_a_file_from_before_the_clip_was_saved_clips_only_if_it_did(case):
     clips = {
         float(x) for name, x in weights(ext.load(CHECKPOINTS[case.name])).items() if name.endswith(".clip")
     }
-    assert clips == {10 if case.name in ("BCPolicy", "RefinePolicy") else np.inf}
+    assert clips == {10 if case.name in ("BCPolicy", "RefinePolicy") else torch.finfo().max}
 
 
 def test_loading_runs_no_code(tmp_path):

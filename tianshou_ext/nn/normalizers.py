@@ -9,12 +9,13 @@ from torch import Tensor
 from tianshou_ext.nn.saved import Upgradable
 
 CLIP = 10.0  # standard deviations, as in Stable-Baselines3
+NO_CLIP = torch.finfo(torch.float32).max  # not infinity, so that a sound checkpoint holds only finite numbers
 
 
 class RunningNormalizer(Upgradable):
     """Removes the mean, divides by the standard deviation of all inputs seen, and clips at ±`clip`.
 
-    Until its first update it is the identity, and its buffer `clip` is infinite.
+    Until its first update it is the identity, and its buffer `clip` is `NO_CLIP`.
     """
 
     count: Tensor
@@ -25,8 +26,8 @@ class RunningNormalizer(Upgradable):
 
     def __init__(self, size: int, clip: float = CLIP) -> None:
         super().__init__()
-        self.clip_once_fitted, self.clip_of_old_files = clip, math.inf
-        self.register_buffer("clip", torch.tensor(math.inf))
+        self.clip_once_fitted, self.clip_of_old_files = clip, NO_CLIP
+        self.register_buffer("clip", torch.tensor(NO_CLIP))
         self.register_buffer("count", torch.zeros((), dtype=torch.long))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.zeros(size))

@@ -26,7 +26,7 @@ from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.compiling import compiled
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import Features
-from tianshou_ext.nn.normalizers import RunningNormalizer
+from tianshou_ext.nn.normalizers import NO_CLIP, RunningNormalizer
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import (
     TargetUpdater,
@@ -121,7 +121,7 @@ class ActorCritic(Learner, OffPolicyBase):
         self.config, self.n_actions = config, math.prod(box.shape)
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self._by_warmup = config.normalize_obs and config.normalize_by_warmup
-        self.action_standardizer = RunningNormalizer(self.n_actions, clip=np.inf)  # they are bounded
+        self.action_standardizer = RunningNormalizer(self.n_actions, clip=NO_CLIP)  # they are bounded
         self.register_buffer(
             "reward_scale", self.per_task("reward_scale", config.reward_scale), persistent=False
         )
