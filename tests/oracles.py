@@ -18,6 +18,8 @@ from tianshou.utils.torch_utils import policy_within_training_step
 from torch.nn import Module
 from torch.nn import functional as F
 
+from tests.cases import with_small_sizes
+
 OBSERVATIONS = Box(-np.inf, np.inf, (4,))
 ACTIONS = Box(np.float32([-1, 0, 2]), np.float32([3, 0.5, 4]))
 
@@ -329,6 +331,7 @@ def check(compare, options, small=None):
     ones, and the case without any runs the true defaults.
     """
 
+    @with_small_sizes
     def seeded_compare(known):
         torch.manual_seed(0)
         np.random.seed(0)

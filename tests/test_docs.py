@@ -32,14 +32,15 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MAZE = "TianshouExt/Maze-v0"
 TASKS = {"icvf": MAZE, "objects": "TianshouExt/Hunter-v0", "compositional": "Reacher-v5", "gps": "Reacher-v5"}
 
-OFFLINE = "--steps 2 --final-episodes 1 --progress false"
+BRIEF = "--steps 2 --progress false"
+OFFLINE = f"{BRIEF} --final-episodes 1"
 ONLINE = f"{OFFLINE} --steps 100 --eval-every 100 --eval-episodes 1 --n-envs 2 --batch-size 8"
 SMALL = {
     "sac": f"{ONLINE} --steps 8 --warmup-steps 4",
     "bc": OFFLINE,
     "refine": f"{ONLINE} --eval-episodes 2 --warmup-updates 1 --pretrain.steps 2 --pretrain.final_episodes 1",
     "skills": OFFLINE,
-    "icvf": OFFLINE,
+    "icvf": BRIEF,
     "tdmpc": f"{ONLINE} --steps 20 --warmup-updates 1 --policy.act_with actor",
     "skill-tdmpc": f"{ONLINE} --policy.distill_updates 1",
     "ocarl": f"{ONLINE} --discovery.steps 30 --discovery.updates 2",
@@ -61,6 +62,8 @@ def run_command(line):
         assert all(map(find_spec, re.findall(r"-m (\S+)", line)))
     else:
         small = SMALL.get(words[1], ONLINE) if words[0] in ("train", "sweep") else ""
+        if small == OFFLINE and "--env" not in words:
+            small = BRIEF
         if words[0] == "eval" and "--data" not in words:
             small = "--episodes 1"
         assert program == "tianshou-ext"

@@ -18,6 +18,7 @@ from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import require
+from tianshou_ext.needs import Context, options_checked
 from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
@@ -25,7 +26,7 @@ from tianshou_ext.runs.config import DataConfig, input_runs
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, start_from
-from tianshou_ext.runs.options import merge
+from tianshou_ext.runs.options import merge, refuse_idle_options
 from tianshou_ext.runs.record import describe, label
 from tianshou_ext.runs.recordings import score_on_recordings
 from tianshou_ext.runs.result import Result
@@ -64,10 +65,15 @@ def train(
     requested, folder = merge(recipe, options, labels), RunFolder(out)
     family = registry.family_of(recipe).part("recipe")
 
+    def refuse_idle(context: Context) -> None:
+        if not folder.record.exists():  # a run that has begun goes on with the options that it has
+            refuse_idle_options(requested, options, context)
+
     with folder.opened(asdict(requested) | labels, describe) as finished:
         if not finished:
             loop.check_machine(requested)
             with closing(Task(requested, objects, folder)) as task:
+                refuse_idle(task.option_context())
                 if hasattr(family, "check"):
                     family.check(requested, task)
                 _pretrain(requested, objects, task, folder)
@@ -75,8 +81,10 @@ def train(
                 config = task.complete(requested)
                 if hasattr(family, "resolve"):
                     config = family.resolve(config, task)
-                with joining_cameras(joins_cameras(folder.checkpoint if task.saved_options else config.init)):
+                joined = joins_cameras(folder.checkpoint if task.saved_options else config.init)
+                with options_checked(), joining_cameras(joined):
                     setup = family.build(config, task)
+                refuse_idle(setup.policy.option_context())
                 if config.init:
                     start_from(setup.policy, config.init)
                 folder.finish(loop.run(setup, config, task, folder, callback))

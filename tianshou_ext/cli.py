@@ -22,9 +22,10 @@ from tianshou_ext.commands.sweep import plan_sweep, run_sweep
 from tianshou_ext.core.summary import summary_of
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import Interrupted, stoppable
+from tianshou_ext.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.options import merge, parse_flags
+from tianshou_ext.runs.options import merge, parse_flags, refuse_idle_options
 from tianshou_ext.version import __version__
 
 
@@ -148,16 +149,20 @@ def _add_reading_flags(command: argparse.ArgumentParser) -> None:
 
 
 def _take_data_config(flags: dict[str, Any]) -> DataConfig:
-    """Remove the flags on data from `flags`."""
+    """Remove the flags on data from `flags`, and check them."""
     given = {name: flags.pop(name) for name in vars(DataConfig()) if name in flags}
     paths = given.pop("data") or [None]
-    return DataConfig(data=paths if len(paths) > 1 else paths[0], **given)
+    config = DataConfig(data=paths if len(paths) > 1 else paths[0], **given)
+    refuse_unmet(unmet_needs(config, Context(env=bool(flags["env"]))), as_flags=True)
+    return config
 
 
 def _train(args: argparse.Namespace, flags: list[str]) -> str:
     options = parse_flags(args.recipe, flags)
     folder = RunFolder(options.pop("out"))
-    finished = folder.check(asdict(merge(args.recipe, options)))
+    finished = folder.check(asdict(config := merge(args.recipe, options)))
+    if not folder.record.exists():  # `train` does this too, but only once torch has loaded
+        refuse_idle_options(config, options, Context())
     summary = "\n".join(
         resolve_name("tianshou_ext.api:train")(args.recipe, out=folder.path, **options).summary
     )
@@ -187,8 +192,9 @@ def _export(args: argparse.Namespace) -> str:
 
 
 def _inspect(args: argparse.Namespace) -> str:
-    inspection = import_module("tianshou_ext.commands.inspect")
     data = _take_data_config(vars(args))
+    refuse_unmet({"env_kwargs": "--env"} if args.env_kwargs and not args.env else {}, as_flags=True)
+    inspection = import_module("tianshou_ext.commands.inspect")
     summary = inspection.inspect_data(data, args.env, args.env_kwargs, args.contact_sheet)
     return json.dumps(summary) if args.json else inspection.describe_data(summary)
 
@@ -201,8 +207,6 @@ def _eval(args: argparse.Namespace) -> str:
         options["data"] = resolve_name("tianshou_ext.runs.task:read_data")(
             data, observation_space=lambda: load(args.run).frame_preprocessor.spaces
         )
-    else:
-        require(data == DataConfig(), "the options for reading data need --data")
     result = resolve_name("tianshou_ext.api:evaluate")(**options)
     if args.json:
         return json.dumps(result)

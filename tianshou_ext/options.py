@@ -50,3 +50,8 @@ def nested(flat: Mapping[str, Any], groups: Collection[str]) -> dict[str, Any]:
         else:
             options[path] = value
     return options
+
+
+def as_flag(path: str) -> str:
+    """As the manual writes it: `--eval-every`, but `--policy.actor_lr`. Both spellings of each work."""
+    return f"--{path}" if "." in path else f"--{path.replace('_', '-')}"

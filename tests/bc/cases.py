@@ -1,11 +1,12 @@
 """This family's small policy for the contract suite, and a tiny command for its recipe."""
 
 import tianshou_ext as ext
-from tests.cases import PolicyCase, spaces_of
+from tests.cases import PolicyCase, spaces_of, with_small_sizes
 from tests.commands import LINE, SHORT
 from tests.tasks import Line
 
 
+@with_small_sizes
 def new_bc(kind=Line, **options):
     return ext.BCPolicy(**spaces_of(kind) | {"width": 32, "validation": 0.1} | options)
 

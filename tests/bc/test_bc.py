@@ -237,7 +237,7 @@ def test_eval_scores_any_policy_on_recordings(name, trained, tmp_path, capsys):
     [
         (f"bc --data {{data}} {LINE}", "--data plays no episode"),
         ("bc --data {data} --episodes 3", "--data plays no episode"),
-        ("bc --episode-length 5", "need --data"),
+        ("bc --episode-length 5", "needs --data"),
         ("ppo --data {data}", "does not fit"),
         ("icvf --data {data}", "no actor"),
     ],

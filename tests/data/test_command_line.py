@@ -37,12 +37,12 @@ def test_a_run_reads_several_files_and_notices_when_one_changes(data, capsys):
 
 
 def test_actions_out_of_bounds_train_once_the_user_has_chosen(capsys):
-    command = f"train skills --data take_*.npz {BRIEF} --final-episodes 1 --out run"
+    command = f"train skills --data take_*.npz {BRIEF} --out run"
     assert run(f"{command} {LINE}") == 2
     assert "100.0% of action 0" in capsys.readouterr().err
     assert run(f"{command} --out-of-bounds rescale") == 2
     assert "needs --env" in capsys.readouterr().err
-    assert run(f"{command} {LINE} --out-of-bounds rescale") == 0
+    assert run(f"{command} {LINE} --out-of-bounds rescale --final-episodes 1") == 0
 
 
 def test_inspect_names_the_flag_that_it_needs_and_reports_doubts(capsys):

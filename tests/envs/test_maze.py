@@ -46,6 +46,7 @@ def test_the_demo_runs_every_stage(tmp_path, monkeypatch, capsys):
         monkeypatch.setitem(
             demo.OPTIONS, recipe, small | (online if recipe == "skill-tdmpc" else {"steps": 10})
         )
+    del demo.OPTIONS["icvf"]["final_episodes"]
     monkeypatch.setattr(demo_picture, "EPISODES", 1)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

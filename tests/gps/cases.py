@@ -2,7 +2,7 @@
 
 import tianshou_ext as ext
 from tests import host_training
-from tests.cases import PolicyCase, spaces_of, train
+from tests.cases import PolicyCase, spaces_of, train, with_small_sizes
 from tests.commands import ONLINE, SPLIT
 from tests.tasks import DictLine, Line
 
@@ -11,6 +11,7 @@ def line_cost(x, u, t):
     return (x.sum() - 1) ** 2 + 0.1 * (u[0] - 2) ** 2
 
 
+@with_small_sizes
 def new_mdgps(kind=Line, **options):
     small = {"cost": line_cost, "n_conditions": 2, "episode_length": 12, "width": 16, "fit_updates": 5}
     return ext.MDGPSPolicy(**spaces_of(kind) | small | options)

@@ -57,6 +57,7 @@ def policy_and_batch(case, table, **options):
     shared = {name: case.inputs[name] for name in ("expectile", "min_q", "no_intent")} | {
         "clip_values": False
     }
+    shared["min_q"] |= case.no_intent  # it cannot act then
     space = gym.spaces.Box(0, 99, ())
     policy = ICVFPolicy(
         observation_space=space, network=Table(table), gamma=case.discount, **shared, **options

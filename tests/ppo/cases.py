@@ -7,13 +7,14 @@ from torch import nn
 
 import tianshou_ext as ext
 from encoders import fit_sprites
-from tests.cases import PolicyCase, spaces_of
+from tests.cases import PolicyCase, spaces_of, with_small_sizes
 from tests.commands import PPO, SPRITES
 from tests.tasks import Line, PixelLine
 from tianshou_ext.algorithms.ppo.discovery import random_frames
 from tianshou_ext.nn.seeding import seeded
 
 
+@with_small_sizes
 def new_ppo(kind=Line, **options):
     return ext.ObjectCentricPPOPolicy(**spaces_of(kind) | {"width": 32} | options)
 
@@ -24,10 +25,12 @@ def line_sprites():
         return fit_sprites(random_frames(PixelLine(), 100, seed=0), tile=4, max_sprites=6, updates=10)
 
 
+@with_small_sizes
 def new_ocarl(kind=PixelLine, **options):
     return ext.OCARLPolicy(**spaces_of(kind) | {"detector": line_sprites(), "tile": 4} | options)
 
 
+@with_small_sizes
 def new_smorl(kind=PixelLine, **options):
     return ext.SMORLPolicy(**spaces_of(kind) | {"detector": line_sprites()} | options)
 

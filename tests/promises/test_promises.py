@@ -22,7 +22,7 @@ from tests.commands import LINE, run
 from tests.promises.algorithm import GreedyPolicy
 from tests.tasks import Line
 from tianshou_ext import registry
-from tianshou_ext.compat import old_options
+from tianshou_ext.options import as_flag
 
 HERE = Path(__file__).parent
 RELEASES = [json.loads((HERE / name).read_text("utf-8")) for name in ("names.json", "names-2.json")]
@@ -62,19 +62,19 @@ def test_every_name_takes_its_arguments_in_their_order(release):
 
 def flags_of(command, capsys):
     with pytest.raises(SystemExit):
-        run(f"{command} --help")
+        run(command)
     return {word.strip(",") for word in capsys.readouterr().out.split()}
 
 
 @pytest.mark.parametrize("command", promised("flags"))
 def test_every_command_has_its_flags(command, capsys):
-    assert set(promised("flags")[command]) <= flags_of(command, capsys)
+    assert set(promised("flags")[command]) <= flags_of(f"{command} --help", capsys)
 
 
 @pytest.mark.parametrize("recipe", promised("options"))
 def test_every_recipe_has_its_options_and_presets(recipe, capsys):
-    old = {f"--{name}" for name in old_options(registry.config_class(recipe))}
-    assert {f"--{name}" for name in promised("options")[recipe]} <= flags_of(f"train {recipe}", capsys) | old
+    flags = flags_of(f"train {recipe} --help-all", capsys) | {"--recipe"}  # which config.yaml has
+    assert set(map(as_flag, promised("options")[recipe])) <= flags
     assert set(promised("presets")[recipe]) <= set(registry.presets(recipe))
 
 

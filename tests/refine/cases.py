@@ -8,7 +8,7 @@ import torch
 import tianshou_ext as ext
 from tests import host_training
 from tests.bc.cases import new_bc
-from tests.cases import PolicyCase
+from tests.cases import PolicyCase, with_small_sizes
 from tests.commands import ONLINE
 from tests.tasks import Line, line_arrays
 
@@ -38,6 +38,7 @@ def trained_clone(kind=Line):
     return clone, data
 
 
+@with_small_sizes
 def new_refine(kind=Line, **options):
     clone, data = trained_clone(kind)
     return ext.RefinePolicy(**{"clone": clone, "demonstrations": data} | SMALL | options)

@@ -125,7 +125,14 @@ def test_refining_starts_as_the_clone_and_leaves_the_users_copy_alone():
 
 def test_a_network_of_ones_own_reaches_the_clone_that_is_trained_first(tmp_path):
     network = torch.nn.Linear(2, 2)
-    result = refine(tmp_path, Line, rewarded_demonstrations(), steps=40, network=network)
+    result = refine(
+        tmp_path,
+        Line,
+        rewarded_demonstrations(),
+        steps=40,
+        network=network,
+        pretrain={"steps": 5, "final_episodes": 1},
+    )
     assert result.agent.policy.clone.network.weight.shape == (2, 2)
     with pytest.raises(ext.InputError, match="pass it again"):
         ext.load(tmp_path)
@@ -332,7 +339,7 @@ def test_a_run_warns_of_a_clone_that_never_earns(tmp_path):
         ("--data data.npz --env Pendulum-v1 --policy.assume_success true", "does not fit the environment"),
         ("--bc bc --env Pendulum-v1", "made for other spaces"),
         ("--bc skills", "not a BCPolicy"),
-        ("--bc bc --episode-length 5", "need --data"),
+        ("--bc bc --episode-length 5", "needs --data"),
         ("--bc bc --prioritized true", "cannot be prioritized"),
         ("", "needs --bc"),
     ],

@@ -59,7 +59,17 @@ def test_defaults_then_the_preset_then_the_file_then_options():
 @pytest.mark.parametrize("name", RUNS)
 def test_the_saved_config_is_complete(name):
     options = flattened(saved_config(name))
-    adapted = ["gamma", "skill_size", "skill_range", "frames", "stride", "episode_length", "n_subtasks"]
+    adapted = [
+        "gamma",
+        "skill_size",
+        "skill_range",
+        "frames",
+        "stride",
+        "episode_length",
+        "n_subtasks",
+        "target_entropy",
+        "queries",
+    ]
     names = ["env", "eval_every", "checkpoint_every", "warmup_steps", *(f"policy.{one}" for one in adapted)]
     assert [name for name in names if name in options and options[name] is None] == []
 
@@ -69,7 +79,7 @@ def test_the_saved_config_is_complete(name):
     [
         ("sac", SAC),
         ("ppo", ONLINE | {"steps": 8, "rollout_steps": 4}),
-        ("skills", SKILLS | {"data": "data.npz"}),
+        ("skills", SKILLS | {"data": "data.npz", "env": Line}),
     ],
 )
 def test_at_most_ten_frames_lead_from_train_to_learn(recipe, options, monkeypatch):

@@ -61,7 +61,7 @@ def test_evaluating_more_often_does_not_change_training():
         "--icvf null --shaping.goal goal_obs",
         "--shaping.scale 5",
         "--shaping.discounted true",
-        "--shaping.zero_at far",
+        "--shaping.discounted true --shaping.zero_at far",
     ],
 )
 def test_shaping_options_reach_the_learner(option):
@@ -179,16 +179,14 @@ def test_a_preset_sets_defaults_that_options_override(recipe, preset):
 
 @pytest.mark.parametrize("recipe", PRESETS)
 def test_the_papers_settings_train(recipe):
+    episodes = "" if recipe == "icvf" else "--final-episodes 1"
     online = "--steps 24 --warmup-steps 12 --updates-per-decision 1"
     if recipe in OFFLINE:
         online = "--steps 2"
     if recipe in ("ppo", "ocarl", "rrl", "smorl", "mdgps"):
         online = "" if recipe == "mdgps" else "--rollout-steps 2 --steps 64 --eval-every 64"
     preset = next(iter(PRESETS[recipe]))
-    assert (
-        run(f"train {RUNS[recipe]} --preset {preset} {online} --batch-size 4 --final-episodes 1 --out paper")
-        == 0
-    )
+    assert run(f"train {RUNS[recipe]} --preset {preset} {online} --batch-size 4 {episodes} --out paper") == 0
     assert ext.load("paper").n_updates > 0
 
 
@@ -216,7 +214,7 @@ def test_the_papers_settings_train(recipe):
             f"train skill-sac --skills skills {LINE} --icvf icvf --shaping.goal [1]",
             "goal must be an observation",
         ),
-        (f"train skill-sac --skills skills {LINE} --shaping.scale 2", "need --icvf"),
+        (f"train skill-sac --skills skills {LINE} --shaping.scale 2", "needs --icvf"),
         (f"train tdmpc {LINE} --device nowhere", "device"),
         ("train tdmpc --env Nothing-v0", "Nothing"),
         ("train tdmpc --config skills/config.yaml", "recipe"),
@@ -237,7 +235,7 @@ def test_the_papers_settings_train(recipe):
         (f"train mdgps {SPLIT} --env-kwargs 'action_cost: 1'", "does not follow action_cost"),
         (f"train smorl {PPO} --steps 9999 --policy.queries 0", "queries must be positive"),
         (f"train skill-sac --skills skills {LINE} --data data.npz", "have no rewards"),
-        (f"train skill-sac --skills skills {LINE} --episode-length 3", "need --data"),
+        (f"train skill-sac --skills skills {LINE} --episode-length 3", "needs --data"),
         (f"train mdgps {LINE} --policy.episode_length 12", "pass --cost"),
         (f"train mdgps {LINE} --policy.episode_length 12 --cost tests.tasks:nothing", "cannot import"),
         ("train nothing", "invalid choice"),
@@ -276,7 +274,7 @@ def test_help_and_typing_errors_do_not_wait_for_torch():
     script = (
         "import sys; from tianshou_ext.cli import main;"
         "main(['train', 'tdmpc', '--out', 'x', '--setps', '1']);"
-        "assert 'torch' not in sys.modules; main(['train', 'skill-tdmpc', '--help'])"
+        "assert 'torch' not in sys.modules; main(['train', 'skill-tdmpc', '--help-all'])"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "--setps" in done.stderr

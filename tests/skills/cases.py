@@ -8,12 +8,13 @@ from torch import nn
 
 import tianshou_ext as ext
 from tests import host_training
-from tests.cases import PolicyCase, spaces_of
+from tests.cases import PolicyCase, spaces_of, with_small_sizes
 from tests.commands import LINE, ONLINE, SHORT
 from tests.tasks import Line, line_demonstrations
 from tianshou_ext.nn.seeding import seeded
 
 
+@with_small_sizes
 def new_skills(kind=Line, **options):
     return ext.SkillVAEPolicy(**spaces_of(kind) | {"skill_length": 3, "skill_size": 2, "width": 32} | options)
 
@@ -30,6 +31,7 @@ def trained_skills(kind=Line, updates=20):
     return skills
 
 
+@with_small_sizes
 def new_skill_sac(kind=Line, skills=None, **options):
     return ext.SkillPriorSACPolicy(skills=skills or trained_skills(kind), **{"width": 32} | options)
 

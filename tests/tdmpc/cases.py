@@ -1,7 +1,7 @@
 """This family's small policies for the contract suite, and a tiny command for each of its recipes."""
 
 import tianshou_ext as ext
-from tests.cases import PolicyCase, spaces_of
+from tests.cases import PolicyCase, spaces_of, with_small_sizes
 from tests.commands import ONLINE
 from tests.skills.cases import ON_CHAIN, over_encoder, trained_skills
 from tests.tasks import Line
@@ -17,10 +17,12 @@ SMALL_PLANNER = {
 }
 
 
+@with_small_sizes
 def new_tdmpc(kind=Line, **options):
     return ext.TDMPCPolicy(**spaces_of(kind) | SMALL_PLANNER | options)
 
 
+@with_small_sizes
 def new_skill_tdmpc(kind=Line, skills=None, **options):
     defaults = SMALL_PLANNER | {"distill_updates": 5}
     return ext.TDMPCPriorPolicy(skills=skills or trained_skills(kind), **defaults | options)

@@ -22,7 +22,6 @@ from tianshou_ext.runs.task import read_data
 def inspect_data(
     config: DataConfig, env_name: str | None, env_kwargs: dict[str, Any], contact_sheet: str | None = None
 ) -> dict[str, Any]:
-    require(env_name or not config.out_of_bounds, "--out-of-bounds needs --env")
     require(
         contact_sheet is None or Path(contact_sheet).suffix.lower() == ".png",
         f"--contact-sheet needs the name of a .png file, not {contact_sheet!r}",

@@ -21,9 +21,10 @@ import yaml
 from tianshou_ext import registry
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import GRACE, Interrupted
+from tianshou_ext.needs import Context
 from tianshou_ext.runs.cluster import ray_cluster
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.options import merge, parse_flags
+from tianshou_ext.runs.options import merge, parse_flags, refuse_idle_options
 
 MOST_RUNS = 1000
 RESTARTS = 5  # of a run whose worker dies
@@ -93,6 +94,8 @@ def run_sweep(runs: list[Run], cpus: int | None, on_ray: bool, address: str | No
     require(cpus is None or cpus >= threads, f"--workers must be at least {threads}, the threads of a run")
     finished = [run.folder.check(asdict(run.config)) for run in runs]
     for run in runs:
+        if not run.folder.record.exists():
+            refuse_idle_options(run.config, run.options, Context())
         run.folder.check_inputs(asdict(run.config), resolve_name("tianshou_ext.runs.record:describe"))
     unfinished = []
     for run, is_finished in zip(runs, finished, strict=True):

@@ -22,6 +22,7 @@ from tianshou_ext.core.summary import describe_result
 from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require, typed_option
+from tianshou_ext.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.nn.cameras import JOINING
 from tianshou_ext.nn.frozen import frozen_parts, with_first_copies
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -105,6 +106,16 @@ class Learner(nn.Module):
             for part in self.frozen_parts:
                 part.eval()
         return self
+
+    def option_context(self) -> Context:
+        reader = self.observations
+        return Context(
+            images=bool(reader.images), numbers=bool(reader.vectors), networks=self.custom_networks
+        )
+
+    def refuse_idle_options(self) -> None:
+        """For a constructor, once it has `config` and `observations`. See `tianshou_ext.needs`."""
+        refuse_unmet(unmet_needs(self.config, self.option_context()))
 
     def tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.n_updates.device)

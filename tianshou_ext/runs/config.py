@@ -1,9 +1,11 @@
 """The options that all recipes share. Nothing here imports torch."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from tianshou_ext.errors import check_options, require
+from tianshou_ext.needs import Context, Need
 
 # Each run takes its environments' seeds from its own block, so runs with different seeds share none.
 SEED_BLOCK, EVAL_SEEDS, FINAL_SEEDS = 10_000, 5_000, 7_500
@@ -93,6 +95,9 @@ class RunConfig:
     def final_seed(self) -> int:
         return self.train_seed + FINAL_SEEDS
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["env_kwargs", "final_episodes"], "--env", context.env)
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:
@@ -118,6 +123,10 @@ class DataConfig:
     """Resize their frames to this shorter side, or to [height, width]. Default: as the environment's."""
     max_gb: float = 8.0
     """Larger data is refused before it is read, and the frames of cameras are kept on disk."""
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need([field.name for field in fields(DataConfig)], "--data", self.data)
+        yield Need(["out_of_bounds"], "--env", context.env)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,6 +204,8 @@ class OnPolicyConfig(OnlineConfig):
 class OffPolicyConfig(OnlineConfig):
     """A run that learns from its own replay."""
 
+    default_warmup: ClassVar[int] = 500  # actions
+
     updates_per_decision: float = 1.0
     """Updates for each transition collected: a skill, or an action with its repeats."""
     warmup_steps: int | None = None
@@ -216,6 +227,5 @@ class OffPolicyConfig(OnlineConfig):
 
     def warmup(self, steps_per_action: int = 1) -> int:
         """`warmup_steps`, or its default."""
-        return (
-            min(500 * steps_per_action, self.steps // 4) if self.warmup_steps is None else self.warmup_steps
-        )
+        default = min(self.default_warmup * steps_per_action, self.steps // 4)
+        return default if self.warmup_steps is None else self.warmup_steps

@@ -10,6 +10,7 @@ from tianshou_ext import registry
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.needs import options_checked
 from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_detector
@@ -35,7 +36,8 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
             )
         if surplus := networks.keys() - needed.keys():
             raise InputError(f"it was saved without a network of your own as {min(surplus)!r}")
-        with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random stream
+        # Loading must not move the caller's random stream.
+        with torch.random.fork_rng(devices=[]), options_checked():
             policy = _build(contents["blueprint"], networks, device)
         policy.restore(contents)
         for optim in policy.optimizers().values():

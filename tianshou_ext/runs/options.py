@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from dataclasses import fields, is_dataclass
 from functools import cache
 from inspect import get_annotations
 from itertools import takewhile
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -19,8 +21,10 @@ import yaml
 from tianshou_ext import registry
 from tianshou_ext.compat import by_path, old_options, renamed
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.options import defaults_of
+from tianshou_ext.needs import Context, describe_need, refuse_unmet, unmet_needs
+from tianshou_ext.options import as_flag, defaults_of
 from tianshou_ext.runs.config import input_runs
+from tianshou_ext.runs.help import recipe_help
 
 
 def merge(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str] | None = None) -> Any:
@@ -48,10 +52,37 @@ def merge(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str] | N
     return _instantiate(kind, values)
 
 
+def refuse_idle_options(config: Any, options: Mapping[str, Any], context: Context) -> None:
+    """Refuse an option that `merge` was given in `options` and that cannot act in this run.
+
+    A preset serves many tasks, so its values pass. Those of a run's own config.yaml give a warning.
+    """
+    kind, file = type(config), options.get("config")
+    preset = by_path(kind, renamed(kind, registry.presets(config.recipe).get(config.preset, {})))
+    saved = by_path(kind, renamed(kind, _read(file))) if file and _is_saved_config(file) else {}
+    for path, what in unmet_needs(config, context).items():
+        holds = path, attrgetter(path)(config)
+        if holds in preset.items():
+            continue
+        if holds in saved.items():
+            warnings.warn(f"{file}: {describe_need(as_flag(path), what)}", stacklevel=1)
+        else:
+            refuse_unmet({path: what}, as_flags=True)
+
+
+def _is_saved_config(file: Any) -> bool:
+    """Whether the file sets what every run's config.yaml does, and one written by hand would not."""
+    return _read(file).keys() >= {"recipe", "env_kwargs", "preset", "device", "threads", "progress"}
+
+
 def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
     """The keywords for `train` that a command line gives. Later flags and files replace earlier ones."""
     jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
     parser = _parser(recipe, command_line=True)
+    if asks := {"-h", "--help", "--help_all"} & set(map(_underscored, flags)):
+        descriptions = {action.dest: action.help or "" for action in parser._actions}
+        print(recipe_help(recipe, descriptions, everything="--help_all" in asks), end="")
+        raise SystemExit(0)
     flags = _joined([*map(_underscored, _with_data_list(flags))])
     with _one_line_errors(recipe):
         options = parser.parse_args(_renamed_flags(recipe, flags), defaults=False).as_dict()
@@ -60,6 +91,8 @@ def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
     files = list(filter(_is_file, configs))  # the flag also takes YAML itself
     if options.get("preset"):
         _check_preset(recipe, options["preset"], files)
+    for file in filter(_is_saved_config, files):
+        options["config"] = file  # for `refuse_idle_options`. Its values are among the others already
     options.pop("recipe", None)  # the parser has checked that it is this one
     return options
 
@@ -118,8 +151,6 @@ def _parser(recipe: str, command_line: bool = False) -> jsonargparse.ArgumentPar
 def _parser_of(kind: type, recipe: str, command_line: bool) -> jsonargparse.ArgumentParser:
     parser = jsonargparse.ArgumentParser(
         prog=f"tianshou-ext train {recipe}",
-        usage="%(prog)s --out DIR [options]",
-        epilog=f"Presets: {', '.join(registry.presets(recipe)) or 'none'}.",
         exit_on_error=False,
         allow_abbrev=False,
     )
@@ -140,7 +171,9 @@ def _one_line_errors(recipe: str) -> Iterator[None]:
     try:
         yield
     except argparse.ArgumentError as error:
-        raise InputError(f"{' '.join(str(error).split())} (see tianshou-ext train {recipe} --help)") from None
+        raise InputError(
+            f"{' '.join(str(error).split())} (see tianshou-ext train {recipe} --help-all)"
+        ) from None
     except UnicodeDecodeError as error:
         raise InputError(f"a config file must be UTF-8 text: {error}") from None
 
@@ -224,8 +257,8 @@ def _joined(flags: Sequence[str]) -> list[str]:
     joined: list[str] = []
     for word in flags:
         last = joined[-1] if joined else ""
-        awaits_value = last.startswith("--") and "=" not in last and not last.startswith("--help")
-        if awaits_value and not word.startswith("--") and word != "-h":
+        awaits_value = last.startswith("--") and "=" not in last
+        if awaits_value and not word.startswith("--"):
             joined[-1] += f"={word}"
         else:
             joined.append(word)

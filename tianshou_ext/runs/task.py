@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,12 +15,15 @@ from tianshou_ext import registry
 from tianshou_ext.data.cameras import LEFT_OUT
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.validation import infer_action_space, infer_discrete_space, infer_observation_space
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.needs import Context
 from tianshou_ext.nn.observations import leaves
+from tianshou_ext.options import flattened
 from tianshou_ext.runs.config import DataConfig, OnlineConfig, RunConfig, input_runs
-from tianshou_ext.runs.folder import RunFolder, environment_for, flattened
+from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import custom_networks, load
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -48,7 +52,6 @@ class Task:
         self.env_name: str | None = None  # as the data may be read to find it
         self.env_name, saved_kwargs = self._default_env()
         require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")
-        require(self.env_name or not getattr(config, "out_of_bounds", None), "--out-of-bounds needs --env")
         self.env_kwargs = config.default_env_kwargs(self.env_name) | saved_kwargs | config.env_kwargs
         self.make_env = env_factory(objects.get("env", self.env_name), self.env_kwargs)
 
@@ -90,6 +93,18 @@ class Task:
     def spaces(self) -> dict[str, Any]:
         """As keywords for a policy's constructor."""
         return {"observation_space": self.env.observation_space, "action_space": self.env.action_space}
+
+    @property
+    def observation_space(self) -> gym.Space:
+        """Without an environment, it is inferred from the data."""
+        return self.env.observation_space if self.env_name else infer_observation_space(self.data)
+
+    def offline_spaces(self, discrete: bool = False) -> dict[str, Any]:
+        """`spaces`, or without an environment the data's, whose actions may be taken for `discrete`."""
+        if self.env_name:
+            return self.spaces
+        action_space = (discrete and infer_discrete_space(self.data)) or infer_action_space(self.data)
+        return {"observation_space": self.observation_space, "action_space": action_space}
 
     @property
     def step_limit(self) -> int | None:
@@ -139,10 +154,16 @@ class Task:
 
     def missing_runs(self) -> dict[str, str]:
         """The input runs to be trained first, as recipes by option."""
-        missing = {name: x.recipe for name, x in self._inputs.items() if x.recipe and name not in self.runs}
-        if missing and self.env_name:
-            self.make_env().close()  # an environment that cannot be made is refused before that long work
-        return missing
+        return {name: x.recipe for name, x in self._inputs.items() if x.recipe and name not in self.runs}
+
+    def option_context(self) -> Context:
+        """What is known before the policy is built. Before long work, that includes the environment."""
+        context = Context(env=bool(self.env_name), networks=self.networks)
+        if self.env_name and self.missing_runs():
+            with closing(self.make_env()) as env:
+                parts = leaves(env.observation_space).values()
+            return context._replace(images=any(len(part.shape or ()) > 1 for part in parts))
+        return context
 
     def load(self, option: str) -> Any:
         """The policy of an input run, checked against the environment."""

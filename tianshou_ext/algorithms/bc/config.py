@@ -1,9 +1,11 @@
 """The options of `BCPolicy` and of the recipe `bc`. Nothing here imports torch."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.errors import Names, check_options, require
+from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OfflineConfig
 
 DEFAULT_CHUNK_SIZE = 2
@@ -13,10 +15,14 @@ DEFAULT_CHUNK_SIZE = 2
 class BCConfig:
     """The clone."""
 
+    main_options: ClassVar[Names] = ("chunk_size", "obs_keys", "input_noise", "validation", "width")
+
     chunk_size: int | None = None
     """Actions predicted from one observation and played in turn. Default: 2, or 1 for discrete actions."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all, or in a run those that the data has."""
+    normalize_obs: bool = True
+    """Standardise observations by the data's mean and standard deviation."""
     position_targets: list[int] | None = None
     """For each action, the index of the position that it commands, or -1. [] means none. Default: found."""
     input_noise: float = 1.0
@@ -43,10 +49,16 @@ class BCConfig:
         )
         require(self.validation != 1, "validation must leave some episodes to train on")
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["width", "depth"], "the default network", "network" not in context.networks)
+        yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
+
 
 @dataclass(frozen=True, kw_only=True)
 class BCRecipe(OfflineConfig):
     """Clone demonstrations of a task. It needs no environment and no rewards."""
+
+    main_options: ClassVar[Names] = ("data", "env", "steps", "seed", "data_keys")
 
     recipe: Literal["bc"] = "bc"
     steps: int = 4_000

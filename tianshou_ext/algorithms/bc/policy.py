@@ -102,6 +102,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self.observations.standardizer.clip_of_old_files = CLIP
         self.config = config = resolve_options(config, action_space, self.observations.keys)
+        self.refuse_idle_options()
         self.chunk_size, self.bounds_from_data = config.chunk_size or 1, config.bounds_from_data
         n_actions = math.prod(self.action_space.shape)
         self._check_position_targets(n_actions)
@@ -155,7 +156,8 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     def _fit_scaling(self, chunks: ChunkBuffer) -> None:
         numbers, standardizer = chunks.numbers, self.observations.standardizer
         if self.observations.vectors:
-            fit_scales(numbers, chunks.lengths, standardizer)
+            if self.config.normalize_obs:
+                fit_scales(numbers, chunks.lengths, standardizer)
             noise = input_noise(standardizer(numbers), chunks.lengths)
             self.input_noise[-len(noise) :] = self.config.input_noise * noise
         if not self.discrete:

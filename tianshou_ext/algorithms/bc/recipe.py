@@ -1,14 +1,10 @@
 """The recipe `bc`."""
 
 from dataclasses import asdict, replace
-from typing import Any
 
 from tianshou_ext.algorithms.bc.config import BCRecipe
 from tianshou_ext.algorithms.bc.policy import BCPolicy, resolve_options
 from tianshou_ext.data.validation import (
-    infer_action_space,
-    infer_discrete_space,
-    infer_observation_space,
     matching_keys,
 )
 from tianshou_ext.runs.setup import Setup
@@ -19,7 +15,7 @@ HELD_OUT = 0.1
 
 def resolve(config: BCRecipe, task: Task) -> BCRecipe:
     """With an environment, the clone is judged there, and every episode is left to learn from."""
-    options, spaces = config.policy, _spaces(task)
+    options, spaces = config.policy, task.offline_spaces(discrete=True)
     keys = options.obs_keys or matching_keys(task.data, spaces["observation_space"])
     if options.validation is None:
         options = replace(options, validation=0.0 if task.env_name else HELD_OUT)
@@ -27,12 +23,7 @@ def resolve(config: BCRecipe, task: Task) -> BCRecipe:
 
 
 def build(config: BCRecipe, task: Task) -> Setup:
-    policy = BCPolicy(**_spaces(task), device=config.device, **asdict(config.policy), **task.networks)
+    policy = BCPolicy(
+        **task.offline_spaces(discrete=True), device=config.device, **asdict(config.policy), **task.networks
+    )
     return Setup(policy, policy.process_buffer(task.data))
-
-
-def _spaces(task: Task) -> dict[str, Any]:
-    if task.env_name:
-        return task.spaces
-    action_space = infer_discrete_space(task.data) or infer_action_space(task.data)
-    return {"observation_space": infer_observation_space(task.data), "action_space": action_space}

@@ -1,10 +1,12 @@
 """The options of runs that shape their rewards, or whose actions are skills."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tianshou_ext.envs.shaping_config import ShapingConfig
 from tianshou_ext.errors import require
-from tianshou_ext.runs.config import DataConfig, OffPolicyConfig, OnlineConfig, PretrainConfig, input_run
+from tianshou_ext.needs import Context, Need
+from tianshou_ext.runs.config import OffPolicyConfig, OnlineConfig, PretrainConfig, input_run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,13 +17,13 @@ class ShapingOptions(OnlineConfig):
     """The run folder or checkpoint of a value function to shape the rewards with."""
     shaping: ShapingConfig = field(default_factory=ShapingConfig)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.icvf or self.shaping == ShapingConfig(), "the shaping options need --icvf")
-
     @property
     def info_keys(self) -> tuple[str, ...]:
         return (self.shaping.goal,) if self.icvf and isinstance(self.shaping.goal, str) else ()
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["shaping"], "--icvf", self.icvf)
+        yield Need(["shaping.zero_at"], "--shaping.discounted", self.shaping.discounted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,5 +41,3 @@ class SkillRunConfig(OffPolicyConfig, ShapingOptions, PretrainConfig):
         super().__post_init__()
         seeds_replay = self.skills and self.data
         require(not (seeds_replay and self.icvf), "--data cannot seed a shaped replay: drop it, or --icvf")
-        reading = {name: getattr(self, name) for name in vars(DataConfig())}
-        require(self.data or reading == vars(DataConfig()), "the options for reading data need --data")

@@ -1,10 +1,12 @@
 """The options of `MDGPSPolicy`. They are the constructor's keywords and the recipe's `--policy.*`."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.errors import Names, check_options, require
+from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OnlineConfig, Preset
 
 NAVIGATION = "TianshouExt/Navigation-v0"
@@ -13,6 +15,15 @@ NAVIGATION = "TianshouExt/Navigation-v0"
 @dataclass(frozen=True, kw_only=True)
 class MDGPSConfig:
     """Guided policy search."""
+
+    main_options: ClassVar[Names] = ("n_conditions", "kl_step", "initial_std", "fit_updates")
+    paper_options: ClassVar[Names] = (
+        "renormalize_noise",
+        "sample_on_policy",
+        "policy_prior",
+        "step_rule",
+        "entropy_weight",
+    )
 
     n_conditions: int | None = None
     """Initial states, each with a controller. In a recipe: 25, or fewer if needed to allow six iterations."""
@@ -97,6 +108,11 @@ class MDGPSConfig:
         )
         require(self.min_multiplier <= self.max_multiplier, "min_multiplier must not exceed max_multiplier")
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["policy_prior"], "reference policy", self.reference == "policy")
+        yield Need(["step_rule"], "a multiplier that can change", self.min_multiplier < self.max_multiplier)
+        yield Need(["width", "depth"], "the default network", "network" not in context.networks)
+
 
 # The recipes
 
@@ -104,6 +120,8 @@ class MDGPSConfig:
 @dataclass(frozen=True, kw_only=True)
 class MDGPSRecipe(OnlineConfig):
     """Learn from a differentiable cost, by guided policy search."""
+
+    main_options: ClassVar[Names] = ("env", "cost", "steps", "seed", "preset", "rollouts_per_condition")
 
     recipe: Literal["mdgps"] = "mdgps"
     cost: str | None = None

@@ -84,6 +84,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         self.config, self.observations = config, ObservationPreprocessor(observation_space, config.obs_keys)
         require(not self.observations.images, "MDGPS fits linear models to a state, and cannot use images")
         require(not str(device).startswith("mps"), "MDGPS needs float64, which mps lacks: use the CPU")
+        self.refuse_idle_options()
         device = usable_device(device)
         require(config.episode_length, "episode_length is needed: the number of steps in every episode")
         self.horizon, self.n_states, self.n_actions = (

@@ -1,16 +1,31 @@
 """The options of `ICVFPolicy`. They are the constructor's keywords and the recipe's `--policy.*`."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.errors import Names, check_options, require
+from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OfflineConfig, Preset
 
 
 @dataclass(frozen=True, kw_only=True)
 class ICVFConfig:
     """The intention-conditioned value function."""
+
+    main_options: ClassVar[Names] = ("stride", "width", "expectile", "lr")
+    paper_options: ClassVar[Names] = (
+        "activation",
+        "intent_same_episode",
+        "final_observations",
+        "goal_reward",
+        "reward_shift",
+        "terminal",
+        "min_q",
+        "clip_values",
+        "adam_eps",
+    )
 
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all."""
@@ -97,6 +112,14 @@ class ICVFConfig:
         )
         require(0 < self.gamma < 1, f"gamma must be above 0 and below 1, not {self.gamma}")
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        sizes = ["network_type", "width", "depth", "activation", "norm", "members"]
+        yield Need(sizes, "the default network", "network" not in context.networks)
+        yield Need(["min_q"], "intents", not self.no_intent)
+        yield Need(["min_q"], "2 members or more", self.members > 1)
+        yield Need(["intent_same_episode"], "a p_random above 0", self.p_random)
+        yield Need(["max_distance"], "a p_future above 0", self.p_future or self.intent_same_episode)
+
 
 # The recipes
 
@@ -104,6 +127,8 @@ class ICVFConfig:
 @dataclass(frozen=True, kw_only=True)
 class ICVFRecipe(OfflineConfig):
     """Learn how far states are from each other, from observations alone."""
+
+    main_options: ClassVar[Names] = ("data", "env", "steps", "seed", "preset", "goal")
 
     recipe: Literal["icvf"] = "icvf"
     steps: int = 4_000
@@ -115,6 +140,10 @@ class ICVFRecipe(OfflineConfig):
     picture_dims: tuple[int, int] | None = None
     """The two dimensions of the observation that value.png shows. Default: the first two."""
     policy: ICVFConfig = field(default_factory=ICVFConfig)
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["final_episodes"], "a recipe whose policy acts", False)
+        yield Need(["goal"], "numbers in the observation, for value.png", context.numbers)
 
 
 # The original papers' settings

@@ -95,6 +95,7 @@ class ICVFPolicy(Learner, OfflineBase):
         super().__init__(networks, observation_space=observation_space, action_space=no_actions)
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self.config, self.same_state = replace(config, obs_keys=self.observations.keys), same_state
+        self.refuse_idle_options()
         features = Features(self.observations, "ImpalaEncoder", encoder)
         kind = Multilinear if config.network_type == "multilinear" else Monolithic
         self.online = nn.ModuleDict({"encode": features, "value": network or kind(features.size, config)})

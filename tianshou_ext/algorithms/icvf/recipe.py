@@ -3,12 +3,10 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-import gymnasium as gym
-
 from tianshou_ext.algorithms.icvf.config import ICVFRecipe
 from tianshou_ext.algorithms.icvf.picture import check_dims, plot_value
 from tianshou_ext.algorithms.icvf.policy import ICVFPolicy, default_stride
-from tianshou_ext.data.validation import infer_observation_space, matching_keys
+from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.shaping import GoalPotential
 from tianshou_ext.envs.shaping_config import GOAL_KEY
@@ -18,7 +16,7 @@ from tianshou_ext.runs.task import Task
 
 
 def resolve(config: ICVFRecipe, task: Task) -> ICVFRecipe:
-    options, space = config.policy, _observation_space(task)
+    options, space = config.policy, task.observation_space
     observations = ObservationPreprocessor(space, options.obs_keys or matching_keys(task.data, space))
     options = replace(options, obs_keys=observations.keys, stride=options.stride or default_stride(task.data))
     drawable = observations.size - observations.n_pixels >= 2
@@ -26,7 +24,7 @@ def resolve(config: ICVFRecipe, task: Task) -> ICVFRecipe:
 
 
 def build(config: ICVFRecipe, task: Task) -> Setup:
-    space, dims = _observation_space(task), config.picture_dims
+    space, dims = task.observation_space, config.picture_dims
     policy = ICVFPolicy(
         observation_space=space, device=config.device, **asdict(config.policy), **task.networks
     )
@@ -46,7 +44,3 @@ def build(config: ICVFRecipe, task: Task) -> Setup:
         return {"stride": config.policy.stride}
 
     return Setup(policy, buffer, finish=finish)
-
-
-def _observation_space(task: Task) -> gym.Space:
-    return task.env.observation_space if task.env_name else infer_observation_space(task.data)

@@ -1,17 +1,22 @@
 """The options of the PPO policies. They are the constructors' keywords and the recipes' `--policy.*`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from tianshou_ext.algorithms.common.config import ShapingOptions
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.errors import Names, check_options, require
+from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OnPolicyConfig, Preset
+
+DEFAULT_QUERIES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class PPOLearnerConfig:
     """What the PPO policies share."""
 
+    paper_options: ClassVar[Names] = ("return_scaling", "miss_rate")
     default_gamma: ClassVar[float] = 0.95
 
     obs_keys: list[str] | None = None
@@ -56,11 +61,18 @@ class PPOLearnerConfig:
             self.dual_clip is None or self.dual_clip > 1, f"dual_clip must exceed 1, not {self.dual_clip}"
         )
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["value_clip"], "a vf_coef above 0", self.vf_coef)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PPOConfig(PPOLearnerConfig):
     """PPO on flat features."""
 
+    main_options: ClassVar[Names] = ("lr", "ent_coef", "gamma", "trunk")
+
+    normalize_obs: bool = True
+    """Standardise the numbers of an observation by their running mean and standard deviation."""
     trunk: Literal["impala", "tile"] = "tile"
     """The network that encodes each camera. IMPALA is deeper, and over ten times the work."""
     tile: int = 8
@@ -72,10 +84,21 @@ class PPOConfig(PPOLearnerConfig):
         super().__post_init__()
         check_options(self, positive=["tile", "width"])
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["normalize_obs"], "numbers in the observation", context.numbers)
+        yield Need(["trunk", "tile"], "images in the observation", context.images)
+        yield Need(["trunk"], "the default encoder", "encoder" not in context.networks)
+        tiled = self.trunk == "tile" and "encoder" not in context.networks
+        yield Need(["tile"], "the tile trunk", tiled or getattr(self, "needs_objects", False))  # or sprites
+        yield Need(["width"], "the default encoder or head", {"encoder", "head"} - set(context.networks))
+
 
 @dataclass(frozen=True, kw_only=True)
 class OCARLConfig(PPOConfig):
     """PPO with a network for each category of object."""
+
+    main_options: ClassVar[Names] = ("tile", "lr", "ent_coef")
+    paper_options: ClassVar[Names] = ("one_hot_positions",)
 
     width: int = 32
     """Width of the attention, and half that of the categories' networks."""
@@ -99,10 +122,17 @@ class OCARLConfig(PPOConfig):
     def needs_objects(self) -> bool:
         return bool(self.show_categories or self.category_weight or self.routing)
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["one_hot_positions"], "the default encoder", "encoder" not in context.networks)
+        yield Need(["width", "heads"], "the default head", "head" not in context.networks)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SMORLConfig(PPOLearnerConfig):
     """PPO with attention over a set of objects."""
+
+    main_options: ClassVar[Names] = ("queries", "lr", "ent_coef")
+    paper_options: ClassVar[Names] = ("masked",)
 
     queries: int | None = None
     """Learned queries. Default: 4 over detected objects, and none beside a goal."""
@@ -118,6 +148,11 @@ class SMORLConfig(PPOLearnerConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_options(self, positive=["heads", "head_size", "width"], non_negative=["queries"])
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        attention = ["queries", "masked", "heads", "head_size"]
+        yield Need(attention, "the default encoder", "encoder" not in context.networks)
+        yield Need(["width"], "the default head", "head" not in context.networks)
 
 
 # The recipes
@@ -135,10 +170,15 @@ class PPORun(OnPolicyConfig, ShapingOptions):
     final_episodes: int = 200
     """Episodes in the evaluation of the final policy."""
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["policy.recompute_advantage"], "a --repeat above 1", self.repeat > 1)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PPORecipe(PPORun):
     """Learn a task with plain PPO, from images or numbers."""
+
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "n_envs", "rollout_steps")
 
     recipe: Literal["ppo"] = "ppo"
     policy: PPOConfig = field(default_factory=PPOConfig)
@@ -182,6 +222,8 @@ class ObjectRunConfig(PPORun):
 class OCARLRecipe(ObjectRunConfig):
     """Find the objects in an image, then learn with a network for each category."""
 
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "oracle", "discovery.steps", "n_envs")
+
     recipe: Literal["ocarl"] = "ocarl"
     policy: OCARLConfig = field(default_factory=OCARLConfig)
 
@@ -189,6 +231,16 @@ class OCARLRecipe(ObjectRunConfig):
 @dataclass(frozen=True, kw_only=True)
 class RRLRecipe(ObjectRunConfig):
     """Learn with OCARL's relational network, without its categories."""
+
+    main_options: ClassVar[Names] = (
+        "env",
+        "steps",
+        "seed",
+        "preset",
+        "n_envs",
+        "rollout_steps",
+        "batch_size",
+    )
 
     recipe: Literal["rrl"] = "rrl"
     policy: OCARLConfig = field(
@@ -199,6 +251,8 @@ class RRLRecipe(ObjectRunConfig):
 @dataclass(frozen=True, kw_only=True)
 class SMORLRecipe(ObjectRunConfig):
     """Learn by attending to objects: those found in an image, or those listed beside a goal."""
+
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "oracle", "discovery.tile", "n_envs")
 
     recipe: Literal["smorl"] = "smorl"
     policy: SMORLConfig = field(default_factory=SMORLConfig)

@@ -87,6 +87,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         self.gamma = config.default_gamma if config.gamma is None else config.gamma
         keys = config.obs_keys or self._default_keys(detector)
         self.perception = Perception(observation_space, keys, detector, config.miss_rate)
+        self.refuse_idle_options()
         self.encoder: Any = initialized(self._default_encoder()) if encoder is None else encoder
         self.return_moments = RunningNormalizer(1)
         with torch.no_grad():
@@ -263,7 +264,8 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         # Statistics move only now: from collection to here, the stored numbers had to stay true.
         if self.config.return_scaling:
             self.return_moments.update(self.tensor(value + advantage)[:, None])
-        if isinstance(self.encoder, FlatEncoder | CameraEncoder) and self.observations.vectors:
+        standardizes = isinstance(self.encoder, FlatEncoder | CameraEncoder) and self.observations.vectors
+        if standardizes and getattr(self.config, "normalize_obs", True):
             self.observations.update(self.observations.flatten(batch.obs))
         return PPOStats(
             **{name: torch.stack([r[name] for r in reports]).mean().item() for name in reports[0]}

@@ -11,7 +11,15 @@ import torch
 from matplotlib.image import imsave
 
 from tianshou_ext.algorithms.common.recipe import collector_for
-from tianshou_ext.algorithms.ppo.config import DiscoveryConfig, ObjectRunConfig, OCARLConfig, PPORun
+from tianshou_ext.algorithms.ppo.config import (
+    DEFAULT_QUERIES,
+    DiscoveryConfig,
+    ObjectRunConfig,
+    OCARLConfig,
+    PPOConfig,
+    PPORun,
+    SMORLConfig,
+)
 from tianshou_ext.algorithms.ppo.discovery import discover_objects, frame_reader
 from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy
 from tianshou_ext.algorithms.ppo.variants import OCARLPolicy, SMORLPolicy, names_a_goal
@@ -26,10 +34,24 @@ POLICIES = {"ppo": ObjectCentricPPOPolicy, "ocarl": OCARLPolicy, "rrl": OCARLPol
 
 
 def resolve(config: PPORun, task: Task) -> PPORun:
-    if config.policy.gamma is not None:
-        return config
-    gamma = task.discount(lookaheads=6.4, low=0.9, high=0.99) or config.policy.default_gamma
-    return replace(config, policy=replace(config.policy, gamma=gamma))
+    options = config.policy
+    if options.gamma is None:
+        gamma = task.discount(lookaheads=6.4, low=0.9, high=0.99) or options.default_gamma
+        options = replace(options, gamma=gamma)
+    if isinstance(config, ObjectRunConfig):
+        detects, given = _needs_detector(config, task), "detector" in task.networks
+        if isinstance(options, SMORLConfig) and options.queries is None and "encoder" not in task.networks:
+            options = replace(options, queries=DEFAULT_QUERIES if detects or given else 0)
+        if detects and not (given or config.oracle):
+            tile = config.discovery.tile or getattr(options, "tile", PPOConfig.tile)
+            config = replace(config, discovery=replace(config.discovery, tile=tile))
+    return replace(config, policy=options)
+
+
+def _needs_detector(config: ObjectRunConfig, task: Task) -> bool:
+    if isinstance(config.policy, OCARLConfig):
+        return config.policy.needs_objects
+    return not names_a_goal(task.env.observation_space)
 
 
 def build(config: PPORun, task: Task) -> Setup:
@@ -55,9 +77,7 @@ def build(config: PPORun, task: Task) -> Setup:
 def _detector(config: ObjectRunConfig, task: Task, new_policy: Callable[..., Any]) -> tuple[Any, int]:
     """The detector, if the policy needs one, and the environment steps that it took."""
     space, options, given = task.env.observation_space, config.discovery, task.networks.get("detector")
-    needed = (
-        config.policy.needs_objects if isinstance(config.policy, OCARLConfig) else not names_a_goal(space)
-    )
+    needed = _needs_detector(config, task)
     require(needed or not config.oracle, "this policy detects no objects, so it has no use for --oracle")
     require(not (given and config.oracle), "give a detector of your own or --oracle, not both")
     if config.oracle or given or not needed:
@@ -73,10 +93,11 @@ def _detector(config: ObjectRunConfig, task: Task, new_policy: Callable[..., Any
     least = options.steps + config.n_envs * config.rollout_steps
     require(config.steps >= least, f"steps must be at least {least}, to pay for discovery and one rollout")
     key = config.policy.obs_keys[0] if config.policy.obs_keys else None
-    tile = options.tile or getattr(config.policy, "tile", 8)
     with torch.random.fork_rng(devices=[]):
-        new_policy(detector=build_encoder("SpriteModel", frame_reader(space, key).image_shape, 1, 1, tile))
-    arguments: dict[str, Any] = asdict(options) | {"tile": tile, "obs_key": key}
+        new_policy(
+            detector=build_encoder("SpriteModel", frame_reader(space, key).image_shape, 1, 1, options.tile)
+        )
+    arguments: dict[str, Any] = asdict(options) | {"obs_key": key}
     return discover_objects(task.env, seed=config.train_seed, **arguments), options.steps
 
 

@@ -3,7 +3,7 @@
 import gymnasium as gym
 from torch import nn
 
-from tianshou_ext.algorithms.ppo.config import OCARLConfig, SMORLConfig
+from tianshou_ext.algorithms.ppo.config import DEFAULT_QUERIES, OCARLConfig, SMORLConfig
 from tianshou_ext.algorithms.ppo.networks import ObjectsOnly, build_trunk, initialized, output_mlp
 from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy
 from tianshou_ext.errors import require
@@ -85,7 +85,9 @@ class SMORLPolicy(ObjectCentricPPOPolicy):
             require(
                 set(self.observations.vectors) <= {self.perception.labels_key}, "SMORL reads objects alone"
             )
-            attention = build_encoder("QueryAttention", self.detector.code_size, c.queries or 4, 32, c.masked)
+            attention = build_encoder(
+                "QueryAttention", self.detector.code_size, c.queries or DEFAULT_QUERIES, 32, c.masked
+            )
             return ObjectsOnly(attention)
         require(names_a_goal(self.observation_space), f"SMORL {NO_DETECTOR}, or a dict of objects and a goal")
         wanted = self._default_keys(None) or []

@@ -1,9 +1,11 @@
 """The options of `RefinePolicy` and of the recipe `refine`. Nothing here imports torch."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.errors import Names, check_options, require
+from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OffPolicyConfig, PretrainConfig, input_run
 
 DEFAULT_GAMMA = 0.99
@@ -12,6 +14,8 @@ DEFAULT_GAMMA = 0.99
 @dataclass(frozen=True, kw_only=True)
 class RefineConfig:
     """The refiner. Edits and noise are in units of the clone's own error on the demonstrations."""
+
+    main_options: ClassVar[Names] = ("assume_success", "noise", "max_edit", "gamma")
 
     assume_success: bool = False
     """Take every demonstration to end in success, and read no recorded rewards."""
@@ -71,10 +75,19 @@ class RefineConfig:
         )
         require(self.gamma != 1, "gamma must be below 1, so that returns have bounds")
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        cloning = ["clone_interval", "clone_noise", "clone_lr"]
+        yield Need(cloning, "clone_updates above 0", self.clone_updates)
+        yield Need([*cloning, "clone_updates"], "an elite above 0", self.elite or not self.clone_updates)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RefineRecipe(OffPolicyConfig, PretrainConfig):
     """Clone demonstrations of a task, then improve on the clone by RL."""
+
+    main_options: ClassVar[Names] = ("data", "bc", "env", "steps", "seed", "n_envs")
+
+    default_warmup: ClassVar[int] = 4_000
 
     recipe: Literal["refine"] = "refine"
     bc: str | None = field(default=None, metadata=input_run("BCPolicy", "bc", gives_env=True))

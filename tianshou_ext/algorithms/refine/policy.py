@@ -83,6 +83,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
         self.config = config = replace(config, gamma=self.gamma)
         self.clone = shared_copy(clone)  # type: ignore[type-var]
+        self.refuse_idle_options()
         self.chunk_size, self.bounds_from_data = clone.chunk_size, clone.bounds_from_data
         n_actions = self.action_space.low.size
         n_inputs = clone.features.size + clone.chunk_size * n_actions

@@ -20,7 +20,6 @@ from tianshou_ext.runs.folder import RunFolder, checkpoint_of
 from tianshou_ext.runs.setup import Setup, replay_buffer
 from tianshou_ext.runs.task import Task, read_data
 
-WARMUP_STEPS = 4_000
 MEASURES = ("success", "success_last", "return", "return_std", "length")
 
 
@@ -36,9 +35,7 @@ def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
     gamma = options.gamma or task.discount(lookaheads=3, low=0.9, high=0.999) or DEFAULT_GAMMA
     return replace(
         config,
-        warmup_steps=min(WARMUP_STEPS, config.steps // 4)
-        if config.warmup_steps is None
-        else config.warmup_steps,
+        warmup_steps=config.warmup(),
         warmup_updates=options.critic_warmup if config.warmup_updates is None else config.warmup_updates,
         policy=replace(options, gamma=gamma),
     )
@@ -46,7 +43,7 @@ def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
 
 def build(config: RefineRecipe, task: Task) -> Setup:
     clone = task.load("bc")
-    data = task.data if config.data else _data_of_clone(task, config)
+    data = task.data if config.data else _data_of_clone(task)
     options = asdict(config.policy) | task.networks
     policy = RefinePolicy(clone=clone, demonstrations=data, device=config.device, **options)
     policy.close_gate()
@@ -88,13 +85,9 @@ def _evaluate(policy: RefinePolicy, evaluator: Evaluator, episodes: int, seed: i
     return measures
 
 
-def _data_of_clone(task: Task, config: RefineRecipe) -> Episodes:
+def _data_of_clone(task: Task) -> Episodes:
     """The demonstrations that the clone's run read, in the way that it read them."""
     path, names = task.runs["bc"], [field.name for field in fields(DataConfig)]
-    require(
-        all(getattr(config, name) == getattr(DataConfig(), name) for name in names),
-        "the options for reading data need --data",
-    )
     folder = RunFolder(checkpoint_of(path).parent)
     saved = folder.read(folder.config) if folder.config.is_file() else {}
     require(saved.get("data"), f"{path} does not say what its demonstrations are: pass them as --data")

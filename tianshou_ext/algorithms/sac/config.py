@@ -3,12 +3,16 @@
 An option marked "per task" is one number for all, or a list: one for each sub-task, then the main task's.
 """
 
+from collections.abc import Iterator
 from dataclasses import FrozenInstanceError, dataclass, field
 from typing import Any, ClassVar, Literal
 
+import numpy as np
+
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.envs.subtasks_keys import REWARD_KEY, TERMINATED_KEY
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.errors import Names, check_options, require
+from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OffPolicyConfig, Preset
 
 
@@ -36,6 +40,9 @@ class Critics:
     @property
     def target_range(self) -> tuple[float | None, float | None]:
         return self.min_target, self.max_target
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["loss"], "a residual below 1", self.residual < 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +84,10 @@ class Noise:
             self, positive=["anneal_steps"], non_negative=["sigma", "final_sigma"], fraction=["theta"]
         )
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["anneal_steps"], "final_sigma", self.final_sigma is not None)
+        yield Need(["theta"], "a sigma above 0", self.sigma or self.final_sigma)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Subtasks:
@@ -110,6 +121,7 @@ class Subtasks:
 class ActorCriticConfig:
     """What all four policies share."""
 
+    paper_options: ClassVar[Names] = ("normalize_by_warmup", "weight_init", "optimizer", "penalties")
     default_gamma: ClassVar[float] = 0.99
 
     obs_keys: list[str] | None = None
@@ -169,10 +181,17 @@ class ActorCriticConfig:
             raise FrozenInstanceError(f"cannot assign to field {name!r}")
         super().__setattr__(name, value)
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["gamma_updates"], "final_gamma", self.final_gamma is not None)
+        yield Need(["normalize_by_warmup"], "normalize_obs", self.normalize_obs)
+
 
 @dataclass(kw_only=True)
 class SACConfig(ActorCriticConfig):
     """Soft actor-critic."""
+
+    main_options: ClassVar[Names] = ("gamma", "width", "actor_lr", "critic_lr", "alpha")
+    paper_options: ClassVar[Names] = ("action_prior", "value_network")
 
     alpha: float | list[float] = 0.2
     """Per task: the entropy coefficient; its initial value if it is tuned."""
@@ -198,12 +217,18 @@ class SACConfig(ActorCriticConfig):
         if self.tune_alpha:
             check_options(self, positive=["alpha"])
         require(self.min_alpha <= self.max_alpha, "min_alpha must not exceed max_alpha")
-        require(self.tune_alpha or self.target_entropy is None, "target_entropy needs tune_alpha")
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["target_entropy", "alpha_lr", "min_alpha", "max_alpha"], "tune_alpha", self.tune_alpha)
+        yield Need(["action_prior"], "an alpha above 0", np.any(self.alpha))
 
 
 @dataclass(kw_only=True)
 class DDPGConfig(ActorCriticConfig):
     """Deep deterministic policy gradient."""
+
+    main_options: ClassVar[Names] = ("gamma", "width", "actor_lr", "critic_lr", "noise.sigma")
+    paper_options: ClassVar[Names] = ("evaluate_target",)
 
     evaluate_target: bool = False
     """Outside training, act with the target actor."""
@@ -233,6 +258,8 @@ class HIUConfig(ActorCriticConfig):
 class HIUSACConfig(SACConfig, HIUConfig):
     """SAC on sub-tasks and on their composition."""
 
+    main_options: ClassVar[Names] = ("composition", "reward_scale", "gamma", "width", "alpha")
+
     composition: Literal["product", "linear"] = "product"
     """Combine the heads as a weighted product of their Gaussians, or as a weighted sum of their samples."""
 
@@ -240,6 +267,8 @@ class HIUSACConfig(SACConfig, HIUConfig):
 @dataclass(kw_only=True)
 class HIUDDPGConfig(DDPGConfig, HIUConfig):
     """DDPG on sub-tasks and on their composition."""
+
+    main_options: ClassVar[Names] = ("reward_scale", "gamma", "width", "actor_lr", "noise.sigma")
 
 
 # The recipes
@@ -260,6 +289,8 @@ class ActorCriticRun(OffPolicyConfig, ShapingOptions):
 class SACRecipe(ActorCriticRun):
     """Learn a task with soft actor-critic."""
 
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "batch_size")
+
     recipe: Literal["sac"] = "sac"
     policy: SACConfig = field(default_factory=SACConfig)
 
@@ -267,6 +298,8 @@ class SACRecipe(ActorCriticRun):
 @dataclass(frozen=True, kw_only=True)
 class DDPGRecipe(ActorCriticRun):
     """Learn a task with DDPG."""
+
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "batch_size")
 
     recipe: Literal["ddpg"] = "ddpg"
     policy: DDPGConfig = field(default_factory=DDPGConfig)
@@ -276,6 +309,8 @@ class DDPGRecipe(ActorCriticRun):
 class HIUSACRecipe(ActorCriticRun):
     """Learn sub-tasks and their composition at once, with SAC."""
 
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "batch_size")
+
     recipe: Literal["hiu-sac"] = "hiu-sac"
     policy: HIUSACConfig = field(default_factory=HIUSACConfig)
 
@@ -283,6 +318,8 @@ class HIUSACRecipe(ActorCriticRun):
 @dataclass(frozen=True, kw_only=True)
 class HIUDDPGRecipe(ActorCriticRun):
     """Learn sub-tasks and their composition at once, with DDPG."""
+
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "batch_size")
 
     recipe: Literal["hiu-ddpg"] = "hiu-ddpg"
     policy: HIUDDPGConfig = field(default_factory=HIUDDPGConfig)

@@ -121,6 +121,7 @@ class ActorCritic(Learner, OffPolicyBase):
         self.config, self.n_actions = config, math.prod(box.shape)
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self._by_warmup = config.normalize_obs and config.normalize_by_warmup
+        self.refuse_idle_options()
         self.action_standardizer = RunningNormalizer(self.n_actions, clip=NO_CLIP)  # they are bounded
         self.register_buffer(
             "reward_scale", self.per_task("reward_scale", config.reward_scale), persistent=False

@@ -1,16 +1,28 @@
 """The options of the skill policies. They are the constructors' keywords and the recipes' `--policy.*`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from tianshou_ext.algorithms.common.config import SkillRunConfig
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.errors import Names, check_options, require
+from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OfflineConfig, Preset
 
 
 @dataclass(frozen=True, kw_only=True)
 class SkillVAEConfig:
     """The skill model."""
+
+    main_options: ClassVar[Names] = ("skill_length", "skill_size", "beta", "decoding", "obs_keys")
+    paper_options: ClassVar[Names] = (
+        "bound_actions",
+        "posterior_type",
+        "reconstruction_weight",
+        "prior_loss",
+        "optimizer",
+        "clipped_updates",
+    )
 
     skill_length: int = 10
     """Steps in a skill."""
@@ -79,11 +91,22 @@ class SkillVAEConfig:
         require(self.validation < 1, "validation must leave some episodes to train on")
         require(self.beta or self.target_kl_per_dim is None, "a tuned beta cannot start at 0")
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        ours = {"posterior", "decoder", "prior"} - set(context.networks)
+        conditioned = self.decoding == "open-conditioned" and "decoder" in ours
+        yield Need(["decoder_depth"], "closed decoding", self.decoding == "closed")
+        yield Need(["decoder_depth"], "the default decoder", "decoder" in ours)
+        yield Need(["posterior_type"], "the default posterior", "posterior" in ours)
+        yield Need(["prior_depth"], "the default prior", "prior" in ours or conditioned)
+        yield Need(["width", "norm"], "a network that is not your own", ours)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SkillPriorSACConfig:
     """SAC over skills."""
 
+    main_options: ClassVar[Names] = ("target_kl", "gamma", "reward_scale")
+    paper_options: ClassVar[Names] = ("kl_samples", "reverse_kl", "max_kl", "squash", "clip_q_target")
     default_gamma: ClassVar[float] = 0.97
 
     gamma: float | None = None
@@ -161,6 +184,13 @@ class SkillPriorSACConfig:
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
         require(self.gamma != 1 or not self.clip_q_target, "clip_q_target needs a gamma below 1")
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        schedule = ["target_kl_updates", "target_kl_delay"]
+        tuning = ["target_kl", "final_target_kl", "alpha_lr", "min_alpha", *schedule]
+        yield Need(tuning, "tune_alpha", self.tune_alpha)
+        yield Need(schedule, "final_target_kl", self.final_target_kl is not None)
+        yield Need(["width", "depth", "norm"], "the default critic", "critic" not in context.networks)
+
 
 # The recipes
 
@@ -168,6 +198,8 @@ class SkillPriorSACConfig:
 @dataclass(frozen=True, kw_only=True)
 class SkillsRecipe(OfflineConfig):
     """Learn skills and their prior from demonstrations."""
+
+    main_options: ClassVar[Names] = ("data", "env", "steps", "seed", "preset")
 
     recipe: Literal["skills"] = "skills"
     steps: int = 5_000
@@ -178,6 +210,8 @@ class SkillsRecipe(OfflineConfig):
 @dataclass(frozen=True, kw_only=True)
 class SkillSACRecipe(SkillRunConfig):
     """Learn a task with SAC over skills, held near their prior."""
+
+    main_options: ClassVar[Names] = ("data", "skills", "env", "steps", "seed", "preset", "icvf")
 
     recipe: Literal["skill-sac"] = "skill-sac"
     updates_per_decision: float = 0.5

@@ -8,7 +8,7 @@ from tianshou_ext.algorithms.skills.config import SkillSACRecipe, SkillsRecipe
 from tianshou_ext.algorithms.skills.sac import SkillPriorSACPolicy
 from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy, default_frames, resolve_options
 from tianshou_ext.core.skills import warn_if_no_control
-from tianshou_ext.data.validation import infer_action_space, infer_observation_space, matching_keys
+from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
@@ -17,7 +17,7 @@ from tianshou_ext.runs.task import Task
 def resolve(config: SkillsRecipe | SkillSACRecipe, task: Task) -> SkillsRecipe | SkillSACRecipe:
     if isinstance(config, SkillSACRecipe):
         return resolve_over_skills(config, task)
-    options, spaces = config.policy, _spaces(task)
+    options, spaces = config.policy, task.offline_spaces()
     keys = options.obs_keys or matching_keys(task.data, spaces["observation_space"])
     frame = ObservationPreprocessor(spaces["observation_space"], keys)
     options = replace(options, frames=options.frames or default_frames(frame))
@@ -27,18 +27,12 @@ def resolve(config: SkillsRecipe | SkillSACRecipe, task: Task) -> SkillsRecipe |
 def build(config: SkillsRecipe | SkillSACRecipe, task: Task) -> Setup:
     if isinstance(config, SkillSACRecipe):
         return build_over_skills(SkillPriorSACPolicy, config, task)
-    policy = SkillVAEPolicy(**_spaces(task), device=config.device, **asdict(config.policy), **task.networks)
+    policy = SkillVAEPolicy(
+        **task.offline_spaces(), device=config.device, **asdict(config.policy), **task.networks
+    )
 
     def finish(*_: Any) -> dict[str, Any]:
         warn_if_no_control(policy)
         return {}
 
     return Setup(policy, policy.process_buffer(task.data), finish=finish)
-
-
-def _spaces(task: Task) -> dict[str, Any]:
-    """Without an environment, they come from the data."""
-    if task.env_name:
-        return task.spaces
-    data = task.data
-    return {"observation_space": infer_observation_space(data), "action_space": infer_action_space(data)}

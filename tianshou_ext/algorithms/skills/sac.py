@@ -80,6 +80,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         self.gamma = config.default_gamma if config.gamma is None else config.gamma
         self.skills = frozen_copy(skills)
         self.observations = self.skills.observations
+        self.refuse_idle_options()
         self.actor = trainable_copy(self.skills.prior)
         self.critic = critic or TwinCritic(self.observations, size, config, self.skills.encoder_for_learner())
         self.critic_target = frozen_copy(self.critic)

@@ -126,6 +126,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         keys = config.obs_keys if self.frames == 1 else pairs
         self.observations = ObservationPreprocessor(stacked_space(observation_space, self.frames), keys)
 
+        self.refuse_idle_options()
         self.features = Features(self.observations, networks.PIXEL_ENCODER, encoder)
         sizes = (self.features.size, n_actions, skill_size, config)
         decoder_class = (

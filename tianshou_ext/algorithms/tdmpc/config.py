@@ -1,10 +1,12 @@
 """The options of the TD-MPC policies. They are the constructors' keywords and the recipes' `--policy.*`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from tianshou_ext.algorithms.common.config import ShapingOptions, SkillRunConfig
-from tianshou_ext.errors import check_options, require
+from tianshou_ext.errors import Names, check_options, require
+from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OffPolicyConfig, Preset
 
 
@@ -12,6 +14,7 @@ from tianshou_ext.runs.config import OffPolicyConfig, Preset
 class LatentPlannerConfig:
     """What both policies share."""
 
+    paper_options: ClassVar[Names] = ("activation", "reward_head_norm", "head_gain", "adam_eps")
     default_gamma: ClassVar[float] = 0.99
 
     normalize_obs: bool = True
@@ -134,10 +137,21 @@ class LatentPlannerConfig:
             "plan_from actor needs 2 actor_samples or more",
         )
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        search = ["iterations", "samples", "actor_samples", "elites", "temperature", "momentum"]
+        plans = self.act_with == "planner"
+        yield Need(["plan_from", "plan_horizon", *search], "act_with planner", plans)
+        yield Need(["min_std", "schedule"], "act_with planner, or exploration", plans or self.exploration)
+        yield Need(["reward_peak"], "an automatic reward_scale", self.reward_scale is None)
+        yield Need(["image_shift"], "images in the observation", context.images or not self.image_shift)
+        yield Need(["encoder_width"], "numbers in the observation", context.numbers)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TDMPCConfig(LatentPlannerConfig):
     """TD-MPC on the environment's own actions."""
+
+    main_options: ClassVar[Names] = ("action_repeat", "plan_horizon", "samples", "width", "gamma")
 
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all."""
@@ -153,6 +167,8 @@ class TDMPCConfig(LatentPlannerConfig):
 class TDMPCPriorConfig(LatentPlannerConfig):
     """TD-MPC over skills."""
 
+    main_options: ClassVar[Names] = ("plan_horizon", "target_kl", "gamma")
+    paper_options: ClassVar[Names] = ("learn_std", "kl_samples", "actor_std")
     default_gamma: ClassVar[float] = 0.97
 
     latent_size: int = 16
@@ -206,6 +222,11 @@ class TDMPCPriorConfig(LatentPlannerConfig):
             f"a tuned alpha cannot start above max_alpha, {self.max_alpha}",
         )
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["kl_samples", "actor_std"], "learn_std false", not self.learn_std)
+        yield Need(["target_kl", "alpha_lr", "min_alpha", "max_alpha"], "tune_alpha", self.tune_alpha)
+        yield Need(["prior_samples"], "act_with planner", self.act_with == "planner")
+
 
 # The recipes
 
@@ -213,6 +234,8 @@ class TDMPCPriorConfig(LatentPlannerConfig):
 @dataclass(frozen=True, kw_only=True)
 class TDMPCRecipe(OffPolicyConfig, ShapingOptions):
     """Learn a task from scratch by planning in a learned model."""
+
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "updates_per_decision")
 
     recipe: Literal["tdmpc"] = "tdmpc"
     steps: int = 20_000
@@ -231,6 +254,8 @@ class TDMPCRecipe(OffPolicyConfig, ShapingOptions):
 @dataclass(frozen=True, kw_only=True)
 class SkillTDMPCRecipe(SkillRunConfig):
     """Learn a task by planning over skills, held near their prior."""
+
+    main_options: ClassVar[Names] = ("data", "skills", "env", "steps", "seed", "preset", "icvf")
 
     recipe: Literal["skill-tdmpc"] = "skill-tdmpc"
     prioritized: bool = True

@@ -45,6 +45,11 @@ class TDMPCStats(TrainingStats):
     alpha: float | None = None
 
 
+def default_shift(image_shape: tuple[int, ...]) -> int:
+    """DrQ's 4 pixels for a side of 84."""
+    return min(image_shape[1:]) // 21
+
+
 class LatentPlanner(SkillLearner, OffPolicyBase):
     """The learner that `TDMPCPolicy` and `TDMPCPriorPolicy` share. Its own actions lie in [-1, 1]."""
 
@@ -64,6 +69,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     ) -> None:
         super().__init__({"encoder": encoder}, action_scaling=True, **spaces)
         self.config, self.observations, self.actor = config, observations, actor
+        self.refuse_idle_options()
         self.gamma = config.default_gamma if config.gamma is None else config.gamma
         self.n_actions = math.prod(self.action_space.shape)
         self.model = LatentModel(observations, self.n_actions, config, encoder)
@@ -71,7 +77,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         self.critics_target = frozen_copy(self.model.critics)
         self.reward_scaler = RewardScaler(config.reward_scale, config.reward_peak)
         cameras, pad = observations.cameras, config.image_shift
-        pads = [min(shape[1:]) // 21 if pad is None else pad for shape in cameras.shapes]
+        pads = [default_shift(shape) if pad is None else pad for shape in cameras.shapes]
         self.shift = CameraShift(cameras, pads) if any(pads) else None
         self.register_buffer("n_decisions", torch.zeros((), dtype=torch.long))
         self.register_buffer("seen_ending", torch.tensor(False))

@@ -1,11 +1,13 @@
 """The recipes `tdmpc` and `skill-tdmpc`."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 from tianshou_ext.algorithms.common.recipe import build_over_skills, collector_for, resolve_over_skills
 from tianshou_ext.algorithms.tdmpc.config import SkillTDMPCRecipe, TDMPCRecipe
-from tianshou_ext.algorithms.tdmpc.policy import TDMPCPolicy
+from tianshou_ext.algorithms.tdmpc.policy import TDMPCPolicy, default_shift
 from tianshou_ext.algorithms.tdmpc.prior import TDMPCPriorPolicy
+from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.setup import Setup, replay_buffer
 from tianshou_ext.runs.task import Task
 
@@ -14,11 +16,24 @@ OWN_NETWORKS = ("encoder",)  # the planner's, though skills that are trained fir
 
 def resolve(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> TDMPCRecipe | SkillTDMPCRecipe:
     if isinstance(config, SkillTDMPCRecipe):
-        return resolve_over_skills(config, task)
-    options = config.policy
+        options = _with_shift(config.policy, task.load("skills").observations)
+        return resolve_over_skills(replace(config, policy=options), task)
+    options = _with_shift(
+        config.policy, ObservationPreprocessor(task.observation_space, config.policy.obs_keys)
+    )
     if options.gamma is None:
         options = replace(options, gamma=task.discount(options.action_repeat) or options.default_gamma)
     return replace(config, policy=options, warmup_steps=config.warmup(options.action_repeat))
+
+
+def _with_shift(options: Any, observations: ObservationPreprocessor) -> Any:
+    """Cameras that differ in size keep a default each, which one number cannot say."""
+    shifts = set(map(default_shift, observations.cameras.shapes))
+    return (
+        replace(options, image_shift=shifts.pop())
+        if options.image_shift is None and len(shifts) == 1
+        else options
+    )
 
 
 def build(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> Setup:
