@@ -71,7 +71,9 @@ def checkpoint(folder: Path, rows: int) -> Call:
 
 def peak_megabytes(steps: int) -> float:
     """Of a new process on Linux, over a run whose buffer is full after 10,000 steps."""
-    options = "--env Pendulum-v1 --buffer-size 10000 --n-envs 50 --updates-per-decision 0.02 --progress false"
+    options = (
+        "--env Pendulum-v1 --buffer-size 10000 --n-envs 50 --updates-per-transition 0.02 --progress false"
+    )
     options += (
         f" --eval-every 10000 --eval-episodes 1 --final-episodes 1 --checkpoint-every 2000 --steps {steps}"
     )

@@ -34,19 +34,19 @@ def fit_sprites(
         raise ValueError("max_sprites, code_size and updates must be positive, and max_shift less than tile")
     shape = (frames.shape[1], frames.shape[2], frames.shape[3])
     model = SpriteModel(shape, max_sprites, max_sprites, tile, max_shift, code_size).to(frames.device)
-    model.background.data = _logit(cut(_draw(frames, SAMPLE), shape, tile).flatten(1, 2).median(0)[0] / 255)
+    model.background.data = _logit(cut(_sample(frames, SAMPLE), shape, tile).flatten(1, 2).median(0)[0] / 255)
     useful: list[int] = []
     for done in range(0, updates, ROUND):
-        _reseed(model, _draw(frames, SAMPLE), useful)
+        _reseed(model, _sample(frames, SAMPLE), useful)
         optim = torch.optim.Adam(model.parameters(), 3e-2)
         for _ in range(min(ROUND, updates - done)):
             optim.zero_grad()
-            sprite_loss(model, _draw(frames, BATCH)).backward()
+            sprite_loss(model, _sample(frames, BATCH)).backward()
             optim.step()
-        useful = _useful_sprites(model, _draw(frames, SAMPLE))
+        useful = _useful_sprites(model, _sample(frames, SAMPLE))
     if not useful:
         raise ValueError("no objects were found: nothing in the frames differs from their background")
-    return _finished(model, useful, n_categories or len(useful), _draw(frames, SAMPLE)).eval()
+    return _finished(model, useful, n_categories or len(useful), _sample(frames, SAMPLE)).eval()
 
 
 def sprite_loss(model: SpriteModel, pixels: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def sprite_loss(model: SpriteModel, pixels: Tensor) -> Tensor:
     return OPACITY_PENALTY * model.opacity.sigmoid().mean() - log_density.mean()
 
 
-def _draw(frames: Tensor, count: int) -> Tensor:
+def _sample(frames: Tensor, count: int) -> Tensor:
     return frames[torch.randint(len(frames), (count,))]
 
 

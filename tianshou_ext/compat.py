@@ -68,6 +68,7 @@ def _hard_updates(periodic: Any, tau: Any, interval: Any) -> tuple[float, int]:
 
 
 OLD_OPTIONS: dict[str, dict[str, str | Converted]] = {
+    "OffPolicyConfig": {"updates_per_decision": "updates_per_transition"},
     "ActorCriticConfig": {
         "normalize": Converted(("normalize_obs", "normalize_by_warmup"), _normalization),
         "networks.width": "width",

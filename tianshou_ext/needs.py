@@ -37,10 +37,11 @@ class Need(NamedTuple):
 
 def unmet_needs(config: Any, context: Context) -> dict[str, str]:
     """What each option lacks that differs from its default and cannot act, by path."""
-    groups = groups_of(type(config))
-    defaults, unmet = flattened(defaults_of(type(config)), groups), {}
+    kind: type = type(config)
+    groups, unmet = groups_of(kind), dict[str, str]()
+    defaults = flattened(defaults_of(kind), groups)
     for above, group in {"": config, **{f"{path}.": attrgetter(path)(config) for path in groups}}.items():
-        methods = [vars(kind).get("needs") for kind in type(group).__mro__]
+        methods = [vars(base).get("needs") for base in type(group).__mro__]
         for need in (need for method in methods if callable(method) for need in method(group, context)):
             prefixes = () if need.met else tuple(f"{above}{name}." for name in need.names)
             for path in (path for path in defaults if f"{path}.".startswith(prefixes)):

@@ -68,7 +68,7 @@ def test_forward_marginals(case):
 @pytest.mark.reference
 @cases("gps", "trajectory_kl")
 def test_trajectory_kl(case):
-    kl = lqr.divergence(controller_of(case), reference_of(case), model(Moments, case, "x_mean x_cov"))
+    kl = lqr.kl_divergence(controller_of(case), reference_of(case), model(Moments, case, "x_mean x_cov"))
     case.check(kl_per_step=kl[0], kl=kl.sum())
 
 

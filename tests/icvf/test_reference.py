@@ -134,7 +134,7 @@ def test_sampler(case):
     ]
     buffer = GoalBuffer(episodes, config)
     anchors = [np.full(draws, buffer.states[index]) for index in given["indices"]]
-    batches = [buffer.transitions(rows, *buffer.draw_goals(rows)) for rows in anchors]
+    batches = [buffer.transitions(rows, *buffer.sample_goals(rows)) for rows in anchors]
     case.check(
         p_goal=np.array([np.bincount(batch.outcome, minlength=ends[-1]) / draws for batch in batches]),
         p_intent=np.array([np.bincount(batch.intent, minlength=ends[-1]) / draws for batch in batches]),

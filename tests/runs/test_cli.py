@@ -76,7 +76,9 @@ def test_a_run_stops_once_its_return_is_high_enough():
 
 @pytest.mark.parametrize("ratio", [0.1, 0.75])
 def test_a_fractional_update_ratio_is_kept(ratio):
-    assert run(f"train {RUNS['skill-sac']} --updates-per-decision {ratio} --warmup-steps 0 --out ratio") == 0
+    assert (
+        run(f"train {RUNS['skill-sac']} --updates-per-transition {ratio} --warmup-steps 0 --out ratio") == 0
+    )
     with Path("ratio/progress.csv").open() as file:
         decisions = float(list(csv.DictReader(file))[-1]["train/decisions"])
     assert int(ext.load("ratio").n_updates) == round(ratio * decisions)
@@ -180,7 +182,7 @@ def test_a_preset_sets_defaults_that_options_override(recipe, preset):
 @pytest.mark.parametrize("recipe", PRESETS)
 def test_the_papers_settings_train(recipe):
     episodes = "" if recipe == "icvf" else "--final-episodes 1"
-    online = "--steps 24 --warmup-steps 12 --updates-per-decision 1"
+    online = "--steps 24 --warmup-steps 12 --updates-per-transition 1"
     if recipe in OFFLINE:
         online = "--steps 2"
     if recipe in ("ppo", "ocarl", "rrl", "smorl", "mdgps"):

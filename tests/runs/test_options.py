@@ -110,6 +110,10 @@ def test_an_old_option_means_what_it_did(recipe, old, new):
     assert config_of(f"{recipe} {old}") == config_of(f"{recipe} {new}") != config_of(recipe)
 
 
+def test_the_update_ratio_has_its_old_name():
+    assert config_of("sac --updates-per-decision 3").updates_per_transition == 3
+
+
 def test_mdgps_has_an_environment_for_each_rollout():
     config = config_of("mdgps --n-envs 3")
     assert (config.rollouts_per_condition, config.n_envs, "n_envs" in asdict(config)) == (3, 3, False)

@@ -42,18 +42,22 @@ def test_compose(case):
 @cases("compositional", "sample")
 def test_sample(case):
     means, log_stds, logits = heads_first(case, "means", "log_stds", "logits")
-    draw = losses.stochastic_output(means, log_stds, case.noise, logits, case.rule)
-    case.check(action=draw.act[-1], mode=draw.mean[-1].tanh(), head_actions=draw.act[:-1].transpose(0, 1))
-    case.check(weights=draw.weights.transpose(0, 1))
-    case.check(atol=1e-4, log_prob=draw.log_prob[-1], head_log_probs=draw.log_prob[:-1].T)
+    output = losses.stochastic_output(means, log_stds, case.noise, logits, case.rule)
+    case.check(
+        action=output.act[-1], mode=output.mean[-1].tanh(), head_actions=output.act[:-1].transpose(0, 1)
+    )
+    case.check(weights=output.weights.transpose(0, 1))
+    case.check(atol=1e-4, log_prob=output.log_prob[-1], head_log_probs=output.log_prob[:-1].T)
 
 
 @pytest.mark.reference
 @cases("compositional", "compose_deterministic")
 def test_compose_deterministic(case):
-    draw = losses.deterministic_output(*heads_first(case, "pre_tanh", "logits"))
+    output = losses.deterministic_output(*heads_first(case, "pre_tanh", "logits"))
     case.check(
-        action=draw.act[-1], head_actions=draw.act[:-1].transpose(0, 1), weights=draw.weights.transpose(0, 1)
+        action=output.act[-1],
+        head_actions=output.act[:-1].transpose(0, 1),
+        weights=output.weights.transpose(0, 1),
     )
 
 
@@ -87,14 +91,14 @@ def test_the_compound_lies_between_its_heads_and_trains_only_the_mixer(seed, rul
     torch.manual_seed(seed)
     means, log_stds, logits = (torch.randn(3, 4, 2).mul(s).requires_grad_() for s in (1, scale, 3))
     noise = torch.randn(4, 2)
-    draw = (
+    output = (
         losses.stochastic_output(means, log_stds, noise, logits, rule)
         if rule
         else losses.deterministic_output(means, logits)
     )
-    assert ((means.amin(0) - 1e-5 <= draw.mean[-1]) & (draw.mean[-1] <= means.amax(0) + 1e-5)).all()
+    assert ((means.amin(0) - 1e-5 <= output.mean[-1]) & (output.mean[-1] <= means.amax(0) + 1e-5)).all()
     for task, trained in ((-1, logits), (0, means)):
-        loss = draw.pre_tanh[task].sum() + (draw.log_prob[task].sum() if rule else 0)
+        loss = output.pre_tanh[task].sum() + (output.log_prob[task].sum() if rule else 0)
         for tensor in (means, logits):
             (gradient,) = torch.autograd.grad(loss, tensor, retain_graph=True)
             assert gradient.isfinite().all()

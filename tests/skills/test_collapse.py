@@ -60,7 +60,7 @@ class Deaf(nn.Linear):
 
 
 def test_a_run_logs_the_effect_and_warns_at_its_end_without_held_out_episodes(tmp_path):
-    options = {"steps": 2, "final_episodes": 1, "policy": {"horizon": 3, "validation": 0}}
+    options = {"steps": 2, "final_episodes": 1, "policy": {"skill_length": 3, "validation": 0}}
     with pytest.warns(UserWarning, match=NO_CONTROL):
         result = ext.train(
             "skills", env=Line, data=line_demonstrations(), out=tmp_path, decoder=Deaf(2, 1), **options

@@ -44,21 +44,21 @@ def test_skill_loss(case):
 @cases("skills", "squash")
 def test_squash(case):
     gaussian = head(case.mu, case.log_std)
-    draw = gaussian.sample(case.noise)
-    action, log_prob = gaussian.squash(draw, case.max_range)
-    case.check(pre_tanh=draw, action=action, log_prob=log_prob, **TIGHT)
+    sample = gaussian.sample(case.noise)
+    action, log_prob = gaussian.squash(sample, case.max_range)
+    case.check(pre_tanh=sample, action=action, log_prob=log_prob, **TIGHT)
 
 
 @cases("skills", "divergence")
 def test_divergence(case):
     pi, prior = head(case.pi_mu, case.pi_log_std), head(case.prior_mu, case.prior_log_std)
-    estimate = losses.divergence(pi, prior, case.max_divergence, case.noise)
+    estimate = losses.kl_divergence(pi, prior, case.max_divergence, case.noise)
     estimate.sum().backward()
     case.check(
-        analytic=losses.divergence(pi, prior, case.max_divergence),
+        analytic=losses.kl_divergence(pi, prior, case.max_divergence),
         monte_carlo=estimate,
-        analytic_reverse=losses.divergence(prior, pi, case.max_divergence),
-        monte_carlo_reverse=losses.divergence(prior, pi, case.max_divergence, case.noise),
+        analytic_reverse=losses.kl_divergence(prior, pi, case.max_divergence),
+        monte_carlo_reverse=losses.kl_divergence(prior, pi, case.max_divergence, case.noise),
         grad_pi_mu=case.pi_mu.grad,
         grad_pi_log_std=case.pi_log_std.grad,
         **TIGHT,

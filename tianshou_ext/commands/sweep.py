@@ -38,7 +38,7 @@ class Run(NamedTuple):
     directory: Path  # from which its paths count
 
 
-Ending = tuple[Path, str, Any]
+Outcome = tuple[Path, str, Any]
 """A run's folder, then "skipped" or "done" and its result, or "failed" and the reason."""
 
 
@@ -88,7 +88,7 @@ def _axis(text: str) -> tuple[str, list[str]]:
     return name.lstrip("-").replace("-", "_"), [part.replace("<seed>", "{seed}") for part in parts]
 
 
-def run_sweep(runs: list[Run], cpus: int | None, on_ray: bool, address: str | None) -> Iterator[Ending]:
+def run_sweep(runs: list[Run], cpus: int | None, on_ray: bool, address: str | None) -> Iterator[Outcome]:
     """Train the unfinished runs, on `cpus` cores of this machine or on the cluster at `address`."""
     threads = max(run.config.threads for run in runs)
     require(cpus is None or cpus >= threads, f"--workers must be at least {threads}, the threads of a run")
@@ -109,7 +109,7 @@ def run_sweep(runs: list[Run], cpus: int | None, on_ray: bool, address: str | No
         yield from _on_processes(unfinished, max((cpus or os.cpu_count() or 1) // threads, 1))
 
 
-def _on_processes(runs: list[Run], workers: int) -> Iterator[Ending]:
+def _on_processes(runs: list[Run], workers: int) -> Iterator[Outcome]:
     context = multiprocessing.get_context("spawn")
     waiting = deque((run, 0) for run in runs)
     running: dict[Any, tuple[Any, Run, int]] = {}
@@ -124,11 +124,11 @@ def _on_processes(runs: list[Run], workers: int) -> Iterator[Ending]:
                 running[receiver] = process, run, restarts
             for ready in wait(list(running)):
                 process, run, restarts = running[ready]
-                ending = _receive(ready)
+                outcome = _receive(ready)
                 process.join()
                 del running[ready]
-                if ending:
-                    yield ending
+                if outcome:
+                    yield outcome
                 elif restarts < RESTARTS:
                     waiting.appendleft((run, restarts + 1))
                 else:
@@ -137,7 +137,7 @@ def _on_processes(runs: list[Run], workers: int) -> Iterator[Ending]:
         _stop([process for process, *_ in running.values()])
 
 
-def _receive(receiver: Any) -> Ending | None:
+def _receive(receiver: Any) -> Outcome | None:
     """None if the process died without a word."""
     with receiver, suppress(EOFError):
         return receiver.recv()
@@ -154,7 +154,7 @@ def _stop(processes: list[Any]) -> None:
         process.join()
 
 
-def _on_ray(runs: list[Run], cpus: int | None, address: str | None) -> Iterator[Ending]:
+def _on_ray(runs: list[Run], cpus: int | None, address: str | None) -> Iterator[Outcome]:
     with ray_cluster(address, cpus) as ray:
         # One call each, so that every run has a fresh process.
         task = ray.remote(max_calls=1, max_retries=RESTARTS, retry_exceptions=[InterruptedError])(_work)

@@ -22,14 +22,14 @@ def from_rings(columns: Columns, lengths: Sequence[int], units: ActionUnits | No
 def read_tianshou(buffer: ReplayBuffer, reading: Reading) -> Recording:
     require(len(buffer), "the buffer is empty")
     require(not buffer.options["sample_avail"], "a buffer with sample_avail hides rows and cannot be read")
-    rings = getattr(buffer, "buffers", [buffer])
-    for ring in rings:
-        if isinstance(ring, HERReplayBuffer):
-            ring._restore_cache()  # its last sample's goals and rewards stand in for the true ones
+    subbuffers = getattr(buffer, "buffers", [buffer])
+    for subbuffer in subbuffers:
+        if isinstance(subbuffer, HERReplayBuffer):
+            subbuffer._restore_cache()  # its last sample's goals and rewards stand in for the true ones
     # The base class's order, as a subclass may rewrite the rows that it samples.
     orders = [
-        ReplayBuffer.sample_indices(ring, 0) + first
-        for ring, first in zip(rings, buffer.subbuffer_edges[:-1], strict=True)
+        ReplayBuffer.sample_indices(subbuffer, 0) + first
+        for subbuffer, first in zip(subbuffers, buffer.subbuffer_edges[:-1], strict=True)
     ]
     names = ["obs", "act", "rew", "terminated", "done"]
     if not buffer.options["ignore_obs_next"]:

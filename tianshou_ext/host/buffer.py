@@ -11,7 +11,7 @@ from tianshou_ext.host.storage import drop_unfit_info, widen
 SCALARS = ("rew", "terminated", "truncated")
 
 
-class _Rings(ReplayBufferManager):
+class _Subbuffers(ReplayBufferManager):
     _dropped_info: frozenset[str] = frozenset()
     _n_overwritten = 0
 
@@ -54,9 +54,10 @@ class _Rings(ReplayBufferManager):
         """Leave numba's five seconds to the first call of `prev`, if there is one."""
 
     def next(self, index: np.ndarray) -> np.ndarray:
-        ring = np.searchsorted(self.subbuffer_edges, index, side="right") - 1
-        start, moves = self.subbuffer_edges[ring], ~(self.done[index] | (index == self.last_index[ring]))
-        return start + (index - start + moves) % np.maximum(self._lengths[ring], 1)
+        subbuffer = np.searchsorted(self.subbuffer_edges, index, side="right") - 1
+        start = self.subbuffer_edges[subbuffer]
+        moves = ~(self.done[index] | (index == self.last_index[subbuffer]))
+        return start + (index - start + moves) % np.maximum(self._lengths[subbuffer], 1)
 
     def hasnull(self) -> bool:
         return False
@@ -72,11 +73,11 @@ def _overwritten(obs: Any, obs_next: Any, stored: Any, previous: np.ndarray, ong
     return not np.array_equal(obs[ongoing].astype(stored.dtype, copy=False), stored[previous[ongoing]])
 
 
-class PrioritizedBuffer(PrioritizedVectorReplayBuffer, _Rings):
+class PrioritizedBuffer(PrioritizedVectorReplayBuffer, _Subbuffers):
     """The stock prioritised buffer, quicker to start and never scanned for nulls."""
 
 
-class UniformVectorReplayBuffer(_Rings, VectorReplayBuffer):
+class UniformVectorReplayBuffer(_Subbuffers, VectorReplayBuffer):
     """A `VectorReplayBuffer` that samples transitions independently and is never scanned for nulls.
 
     The stock buffer gives every sub-buffer a generator with the same seed, so a batch repeats the
@@ -97,6 +98,6 @@ class UniformVectorReplayBuffer(_Rings, VectorReplayBuffer):
         if batch_size is None or batch_size <= 0 or self.options["sample_avail"]:
             return super().sample_indices(batch_size)
         ends = self._lengths.cumsum()
-        draws = self._random_state.randint(ends[-1], size=batch_size)
-        ring = ends.searchsorted(draws, side="right")
-        return self.subbuffer_edges[ring] + draws - (ends - self._lengths)[ring]
+        samples = self._random_state.randint(ends[-1], size=batch_size)
+        subbuffer = ends.searchsorted(samples, side="right")
+        return self.subbuffer_edges[subbuffer] + samples - (ends - self._lengths)[subbuffer]

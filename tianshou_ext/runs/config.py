@@ -206,7 +206,7 @@ class OffPolicyConfig(OnlineConfig):
 
     default_warmup: ClassVar[int] = 500  # actions
 
-    updates_per_decision: float = 1.0
+    updates_per_transition: float = 1.0
     """Updates for each transition collected: a skill, or an action with its repeats."""
     warmup_steps: int | None = None
     """Environment steps before the first update. Default: 500 actions or skills, at most steps / 4."""
@@ -221,7 +221,7 @@ class OffPolicyConfig(OnlineConfig):
         super().__post_init__()
         check_options(
             self,
-            positive=["updates_per_decision", "buffer_size"],
+            positive=["updates_per_transition", "buffer_size"],
             non_negative=["warmup_steps", "warmup_updates"],
         )
 

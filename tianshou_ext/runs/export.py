@@ -68,12 +68,12 @@ def _answers(session: Any, graph: Graph) -> Iterator[tuple[np.ndarray, np.ndarra
     policy, feed, agent = graph.policy, dict(graph.inputs), Agent(graph.policy, deterministic=True)
     rng, names = np.random.default_rng(0), list(feed)
     for _ in range(CHECKED_STEPS):
-        drawn = [_plausible(policy.frame_preprocessor, rng) for _ in graph.observed]
-        for name, part in zip(names, [part for one in drawn for part in one.values()], strict=False):
+        samples = [_plausible(policy.frame_preprocessor, rng) for _ in graph.observed]
+        for name, part in zip(names, [part for one in samples for part in one.values()], strict=False):
             feed[name] = part[None].astype(feed[name].dtype)
         answer, *state = session.run(None, {port.name: feed[port.name] for port in session.get_inputs()})
         feed |= {name.removeprefix("next_"): x for name, x in zip(graph.outputs[1:], state, strict=True)}
-        observed = [one.get("", one) for one in drawn]
+        observed = [one.get("", one) for one in samples]
         yield answer[0], graph.expected(agent, *observed)
 
 

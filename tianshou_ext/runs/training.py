@@ -180,7 +180,7 @@ class OffPolicyTraining(OnlineTraining):
     def _plan(self) -> None:
         config, steps_per_action = self.config, self.policy.steps_per_action
         # Enough rounds of all environments to earn a whole number of updates, as the trainer rounds it.
-        updates = config.n_envs * config.updates_per_decision
+        updates = config.n_envs * config.updates_per_transition
         rounds = Fraction(updates).limit_denominator(max(4, math.ceil(1 / updates))).denominator
         self.transitions = rounds * config.n_envs
         self.steps_per_iteration = most = self.transitions * steps_per_action
@@ -193,7 +193,7 @@ class OffPolicyTraining(OnlineTraining):
 
     def start(self, logger: Any) -> None:
         self._first = self._epochs(logger, updates_per_step=self.config.warmup_updates / self.transitions)
-        self._trainer = self._epochs(logger, updates_per_step=self.config.updates_per_decision)
+        self._trainer = self._epochs(logger, updates_per_step=self.config.updates_per_transition)
 
     def iterations(self) -> Iterator[Any]:
         if not self.updates and self.step < self.warmup_steps:

@@ -238,11 +238,11 @@ class BCPolicy(ChunkedLearner, OfflineBase):
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """The input noise is still that of this run's data and options."""
-        asked = self.position_targets
+        requested = self.position_targets
         super().start_from(weights | {"input_noise": self.input_noise})
         require(
-            self.config.position_targets is None or self.position_targets == asked,
-            f"its position targets are {self.position_targets}, not {asked}",
+            self.config.position_targets is None or self.position_targets == requested,
+            f"its position targets are {self.position_targets}, not {requested}",
         )
 
     # Checks

@@ -26,14 +26,14 @@ def seed_replay(policy: Any, buffer: ReplayBuffer, demonstrations: Any) -> int:
 
 def add_segments(buffer: ReplayBuffer, segments: list[Batch]) -> None:
     """Each segment goes, whole, to the emptiest sub-buffer."""
-    filled, rings = np.zeros(getattr(buffer, "buffer_num", 1), int), []
+    filled, subbuffers = np.zeros(getattr(buffer, "buffer_num", 1), int), []
     for segment in segments:
-        rings.append(filled.argmin())
-        filled[rings[-1]] += len(segment)
+        subbuffers.append(filled.argmin())
+        filled[subbuffers[-1]] += len(segment)
     require(filled.max() <= buffer.maxsize // len(filled), f"the buffer is too small for {filled.sum()} rows")
-    for segment, ring in zip(segments, rings, strict=True):
+    for segment, subbuffer in zip(segments, subbuffers, strict=True):
         for row in range(len(segment)):
-            buffer.add(segment[row : row + 1], buffer_ids=[ring])
+            buffer.add(segment[row : row + 1], buffer_ids=[subbuffer])
 
 
 def skill_segments(policy: Any, demonstrations: Any) -> list[Batch]:

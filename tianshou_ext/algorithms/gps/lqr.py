@@ -56,16 +56,15 @@ def expected_cost(cost: Quadratic, z: Moments) -> Tensor:
     return at_mean + _trace(cost.hessian, z.cov) / 2
 
 
-def divergence(controller: LinearGaussian, reference: LinearGaussian, z: Moments) -> Tensor:
+def kl_divergence(controller: LinearGaussian, reference: LinearGaussian, z: Moments) -> Tensor:
     """KL(controller ‖ reference) at each step [M, T], over the states that the controller visits."""
     n_actions, n_states = controller.gain.shape[-2:]
     x_mean, x_cov = z.mean[..., :n_states], z.cov[..., :n_states, :n_states]
     precision, slope = reference.precision(), reference.gain - controller.gain
     gap = reference.mean(x_mean) - controller.mean(x_mean)
-    spread = _trace(precision, controller.cov + slope @ x_cov @ slope.mT) + (gap * apply(precision, gap)).sum(
-        -1
-    )
-    return (0.5 * (reference.cov.logdet() - controller.cov.logdet() - n_actions + spread)).clamp(min=0)
+    trace = _trace(precision, controller.cov + slope @ x_cov @ slope.mT)
+    quadratic = trace + (gap * apply(precision, gap)).sum(-1)
+    return (0.5 * (reference.cov.logdet() - controller.cov.logdet() - n_actions + quadratic)).clamp(min=0)
 
 
 def solve(
@@ -120,7 +119,7 @@ def constrained_step(
     for _ in range(SEARCH_ROUNDS):
         moving, near = pick(dynamics, searching), pick(reference, searching)
         found, eta[searching] = solve(moving, pick(cost, searching), near, trial[searching], entropy_weight)
-        kl[searching] = divergence(found, near, forward_pass(moving, found, pick(start, searching))).sum(1)
+        kl[searching] = kl_divergence(found, near, forward_pass(moving, found, pick(start, searching))).sum(1)
         for kept, new in zip(best, found, strict=True):
             kept[searching] = new
         searching = ~((kl - budget).abs() < 0.1 * budget)

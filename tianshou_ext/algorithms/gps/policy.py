@@ -214,8 +214,8 @@ class MDGPSPolicy(Learner, OnPolicyBase):
             fitting.transitions(z, self.n_states), pool, c.max_clusters, c.prior_strength
         )
         dynamics = fitting.fit_dynamics(z, self.n_states, prior)
-        spread = recent[:, 0, :, : self.n_states].var(1, correction=0).clamp(min=c.initial_state_var)
-        start = Moments(x[:, 0].mean(1), spread.diag_embed())
+        variance = recent[:, 0, :, : self.n_states].var(1, correction=0).clamp(min=c.initial_state_var)
+        start = Moments(x[:, 0].mean(1), variance.diag_embed())
 
         def model_cost(controller: LinearGaussian) -> float:
             return lqr.expected_cost(cost, lqr.forward_pass(dynamics, controller, start)).sum(1).mean().item()

@@ -31,9 +31,9 @@ class GoalBuffer(EpisodeBuffer):
 
     def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]:
         rows = self._any_states(batch_size or len(self))
-        return self.transitions(rows, *self.draw_goals(rows)), rows
+        return self.transitions(rows, *self.sample_goals(rows)), rows
 
-    def draw_goals(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def sample_goals(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of an outcome and of an intent for each of `rows`."""
         intents = self._sample(rows, anywhere=not self.config.intent_same_episode)
         same = self.rng.random(len(rows)) < self.config.p_same_goal

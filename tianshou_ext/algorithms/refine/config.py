@@ -98,7 +98,7 @@ class RefineRecipe(OffPolicyConfig, PretrainConfig):
     """Episodes on which a candidate must beat the clone, at each evaluation during training."""
     final_episodes: int = 100
     """Episodes in the evaluations of the final policy and of the clone."""
-    updates_per_decision: float = 0.375
+    updates_per_transition: float = 0.375
     """Updates for each environment step."""
     warmup_steps: int | None = None
     """Environment steps before the first update. Default: 4,000, or a quarter of a small budget."""

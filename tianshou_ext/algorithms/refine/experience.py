@@ -12,7 +12,7 @@ from torch import Tensor
 from tianshou_ext.algorithms.refine.config import RefineConfig
 from tianshou_ext.algorithms.refine.losses import ValueRange, discounted_returns
 from tianshou_ext.data.windows import chunk_rows
-from tianshou_ext.host.rings import finished_episodes, rows_added
+from tianshou_ext.host.subbuffers import finished_episodes, rows_added
 
 HEADROOM = 1.1  # a sigmoid needs room above the best return
 FINAL_STEPS = 5  # a reward that lasts this long before a time limit may last for ever

@@ -214,7 +214,7 @@ class SkillSACRecipe(SkillRunConfig):
     main_options: ClassVar[Names] = ("data", "skills", "env", "steps", "seed", "preset", "icvf")
 
     recipe: Literal["skill-sac"] = "skill-sac"
-    updates_per_decision: float = 0.5
+    updates_per_transition: float = 0.5
     """Updates for each skill collected."""
     policy: SkillPriorSACConfig = field(default_factory=SkillPriorSACConfig)
 
@@ -248,7 +248,7 @@ def _skill_sac(target_kl: float, depth: int, batch_size: int, buffer_size: int) 
         "batch_size": batch_size,
         "buffer_size": buffer_size,
         "n_envs": 1,
-        "updates_per_decision": 1.0,
+        "updates_per_transition": 1.0,
         "warmup_steps": 50_000,
         "eval_every": 5_000,
         "eval_episodes": 1,

@@ -41,13 +41,13 @@ def skill_loss(
     return SkillLoss(total, reconstruction, kl, prior_term)
 
 
-def divergence(q: Gaussian, p: Gaussian, limit: float, noise: Tensor | None = None) -> Tensor:
+def kl_divergence(q: Gaussian, p: Gaussian, limit: float, noise: Tensor | None = None) -> Tensor:
     """KL(q ‖ p) of shape [B], clamped to ±`limit`: exact, or estimated from `noise` [K, B, D]."""
     if noise is None:
         kl = q.kl(p).sum(-1)
     else:
-        draws = q.sample(noise)
-        kl = (p.nll(draws) - q.nll(draws)).sum(-1).mean(0)
+        samples = q.sample(noise)
+        kl = (p.nll(samples) - q.nll(samples)).sum(-1).mean(0)
     return kl.clamp(-limit, limit)
 
 

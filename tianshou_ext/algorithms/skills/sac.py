@@ -167,12 +167,12 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         samples = self.config.kl_samples
         noise = torch.randn(samples, *actor.mean.shape, device=obs.device) if samples else None
         q, p = (prior, actor) if self.config.reverse_kl else (actor, prior)
-        return self._bound(actor, actor.sample()), losses.divergence(q, p, self.config.max_kl, noise)
+        return self._bound(actor, actor.sample()), losses.kl_divergence(q, p, self.config.max_kl, noise)
 
-    def _bound(self, actor: Gaussian, draw: Tensor) -> Tensor:
+    def _bound(self, actor: Gaussian, sample: Tensor) -> Tensor:
         if self.config.squash:
-            return actor.squash(draw, self.limit)[0]
-        return draw.clamp(-self.limit, self.limit)
+            return actor.squash(sample, self.limit)[0]
+        return sample.clamp(-self.limit, self.limit)
 
     def _constructor_args(self) -> dict[str, Any]:
         return {"policies": {"skills": self.skills.constructor_spec()}}

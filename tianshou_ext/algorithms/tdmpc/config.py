@@ -235,14 +235,14 @@ class TDMPCPriorConfig(LatentPlannerConfig):
 class TDMPCRecipe(OffPolicyConfig, ShapingOptions):
     """Learn a task from scratch by planning in a learned model."""
 
-    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "updates_per_decision")
+    main_options: ClassVar[Names] = ("env", "steps", "seed", "preset", "updates_per_transition")
 
     recipe: Literal["tdmpc"] = "tdmpc"
     steps: int = 20_000
     """The budget, in environment steps, warm-up and repeats included."""
     n_envs: int = 4
     """Training environments, stepped together."""
-    updates_per_decision: float = 0.5
+    updates_per_transition: float = 0.5
     """Updates for each action collected, with its repeats."""
     warmup_updates: int = 500
     """Updates made at once when the warm-up ends."""
@@ -292,7 +292,7 @@ def _skill_tdmpc(target_kl: float, reward_scale: float) -> Preset:
     return _TDMPC | {
         "steps": 2_000_000,
         "prioritized": False,
-        "updates_per_decision": 10.0,
+        "updates_per_transition": 10.0,
         "warmup_steps": 5_000,
         "policy.reward_scale": reward_scale,
         "policy.reward_head_norm": "layer",
@@ -320,7 +320,7 @@ PRESETS: dict[str, dict[str, Preset]] = {
             "steps": 500_000,
             "batch_size": 512,
             "prioritized": True,
-            "updates_per_decision": 1.0,
+            "updates_per_transition": 1.0,
             "warmup_steps": 20_000,
             "warmup_updates": 5_000,
             "policy.action_repeat": 4,

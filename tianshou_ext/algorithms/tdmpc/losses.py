@@ -66,14 +66,14 @@ def squashed_kl(actor: Gaussian, prior: Gaussian, noise: Tensor, scale: float) -
     return (log_density + prior.nll(skill).sum(-1)).mean(0)
 
 
-def trajectory_value(rewards: Tensor, q: Tensor, gamma: float, ending: Tensor | None = None) -> Tensor:
+def trajectory_value(rewards: Tensor, q: Tensor, gamma: float, termination: Tensor | None = None) -> Tensor:
     """Σ γ^t·r_t + γ^H·min Q of shape [N], from `rewards` [H, N] and the critics at the end, `q` [2, N].
 
-    `ending` [H, N] is the probability that step t ends the episode. Past one above 0.5, nothing counts.
+    `termination` [H, N] is the probability that step t ends the episode. Past one above 0.5, nothing counts.
     """
     terms = torch.cat([rewards, q.amin(0, keepdim=True)])
-    if ending is not None:
-        terms[1:] *= (ending > 0.5).cumsum(0) == 0
+    if termination is not None:
+        terms[1:] *= (termination > 0.5).cumsum(0) == 0
     return gamma ** torch.arange(len(terms), dtype=terms.dtype, device=terms.device) @ terms
 
 

@@ -20,7 +20,7 @@ class Planner:
     config: LatentPlannerConfig
     gamma: float
     min_std: float
-    predict_endings: bool
+    predict_terminations: bool
 
     @torch.inference_mode()
     def search(self, z: Tensor, mean: Tensor, prior_actions: Tensor | None = None) -> tuple[Refit, Tensor]:
@@ -38,23 +38,23 @@ class Planner:
             mean.new_empty(n_envs, 0),
         )
 
-        def guide(t: int, z: Tensor) -> Tensor:
+        def actor_action(t: int, z: Tensor) -> Tensor:
             act = self.actor(z)
             if t == 0 and prior_actions is not None:
                 act.view(n_envs, -1, n_actions)[:, : prior_actions.shape[1]] = prior_actions
             return act
 
         if config.actor_samples:
-            actor_trajectories, actor_values = self.imagine(z, config.actor_samples, horizon, guide)
+            actor_trajectories, actor_values = self.imagine(z, config.actor_samples, horizon, actor_action)
         if config.plan_from == "actor":
             mean, std = actor_trajectories.mean(2), actor_trajectories.std(2).clamp(min=self.min_std)
         first_std = std
         for _ in range(config.iterations):
             noise = torch.randn(horizon, n_envs, config.samples, n_actions, device=z.device)
-            draws = torch.addcmul(mean[:, :, None], std[:, :, None], noise).clamp_(-1, 1)
+            samples = torch.addcmul(mean[:, :, None], std[:, :, None], noise).clamp_(-1, 1)
             fit = refit(
-                torch.cat([draws, actor_trajectories], 2),
-                torch.cat([self.score(z, draws), actor_values], 1),
+                torch.cat([samples, actor_trajectories], 2),
+                torch.cat([self.score(z, samples), actor_values], 1),
                 mean,
                 elites=config.elites,
                 temperature=config.temperature,
@@ -75,16 +75,16 @@ class Planner:
     ) -> tuple[Tensor, Tensor]:
         """Roll `count` sequences out from each latent: their actions [H, E, N, A] and values [E, N]."""
         n_envs, z = len(z), z.repeat_interleave(count, 0)
-        actions, rewards, endings = [], [], []
+        actions, rewards, terminations = [], [], []
         with precision(self.config, z.device):
             for t in range(horizon):
                 actions.append(act_at(t, z))
                 inputs = torch.cat([z, actions[-1]], -1)
                 rewards.append(self.model.reward(inputs).squeeze(-1))
                 z = self.model.dynamics(inputs)
-                if self.predict_endings:
-                    endings.append(self.model.termination(z).squeeze(-1))
+                if self.predict_terminations:
+                    terminations.append(self.model.termination(z).squeeze(-1))
             q = self.model.values(z, self.actor(z))
-        ending = torch.stack(endings).sigmoid() if endings else None
-        values = trajectory_value(torch.stack(rewards).float(), q.float(), self.gamma, ending)
+        termination = torch.stack(terminations).sigmoid() if terminations else None
+        values = trajectory_value(torch.stack(rewards).float(), q.float(), self.gamma, termination)
         return torch.stack(actions).view(horizon, n_envs, count, -1), values.nan_to_num(0).view(n_envs, count)

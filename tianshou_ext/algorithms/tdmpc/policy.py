@@ -126,12 +126,14 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         return linear_schedule(int(self.n_decisions), 0.5, self.config.min_std, self.config.schedule)
 
     @property
-    def _predicts_endings(self) -> bool:
+    def _predicts_terminations(self) -> bool:
         """Many tasks never terminate, and need not pay for the head."""
         return bool(self.seen_ending) and self.config.termination_weight > 0
 
     def planner(self) -> Planner:
-        return Planner(self.model, self.actor, self.config, self.gamma, self._min_std, self._predicts_endings)
+        return Planner(
+            self.model, self.actor, self.config, self.gamma, self._min_std, self._predicts_terminations
+        )
 
     def _plan(
         self, z: Tensor, prior_actions: Tensor | None, state: Batch | None, deterministic: bool
@@ -147,8 +149,8 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         if deterministic:
             act = fit.mean[0]
         else:
-            drawn = torch.multinomial(fit.weights, 1)
-            act = fit.elites[0].take_along_dim(drawn[..., None], dim=1).squeeze(1)
+            chosen = torch.multinomial(fit.weights, 1)
+            act = fit.elites[0].take_along_dim(chosen[..., None], dim=1).squeeze(1)
         mean[:, :horizon] = fit.mean.transpose(0, 1).cpu().numpy()
         state = Batch(plan=mean, horizon=np.full(n_envs, horizon)) if config.plan_from == "previous" else None
         return self._explore(act, std, deterministic), state
@@ -234,7 +236,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
             steps, imagined = torch.cat(inputs), torch.cat(latents)
             reward = model.reward(steps).view(horizon, size)
             q = model.critics(steps).view(2, horizon, size)
-            ending = model.termination(imagined[size:]) if self._predicts_endings else None
+            termination = model.termination(imagined[size:]) if self._predicts_terminations else None
 
         loss = losses.model_loss(
             (imagined[size:].float() - z_target).view(horizon, size, -1),
@@ -243,8 +245,8 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
             losses.step_weights(valid, config.rho),
             (config.consistency_weight, config.reward_weight, config.value_weight),
         )
-        if ending is not None:
-            error = losses.termination_loss(ending.float().view(horizon, size), terminated, valid)
+        if termination is not None:
+            error = losses.termination_loss(termination.float().view(horizon, size), terminated, valid)
             loss = loss._replace(total=loss.total + config.termination_weight * error)
         return loss, q.detach(), imagined.detach(), torch.cat([latents[0].detach(), z_next])
 

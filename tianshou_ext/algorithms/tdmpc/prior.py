@@ -106,8 +106,8 @@ class TDMPCPriorPolicy(LatentPlanner):
     def _prior_actions(self, flat: Tensor) -> Tensor | None:
         # At the real state the prior itself can be asked, and it is sharper than the actor's copy of it.
         count, prior = self.config.prior_samples, self.skills.prior_at(flat)
-        draws = prior.sample(torch.randn(count, *prior.mean.shape, device=flat.device))
-        return (draws / self.limit).clamp(-1, 1).transpose(0, 1)
+        samples = prior.sample(torch.randn(count, *prior.mean.shape, device=flat.device))
+        return (samples / self.limit).clamp(-1, 1).transpose(0, 1)
 
     def _change_unit(self, factor: float) -> None:
         super()._change_unit(factor)
@@ -117,26 +117,26 @@ class TDMPCPriorPolicy(LatentPlanner):
         if self.n_updates:
             return
         optim = adam([*self.model.encoder.parameters(), *self.actor.parameters()], self.config.lr)
-        examples = self.skills.examples
-        obs = self.observations.standardize(examples)
-        prior = self._prior_at(examples, obs)
+        reference_obs = self.skills.examples
+        obs = self.observations.standardize(reference_obs)
+        prior = self._prior_at(reference_obs, obs)
         for _ in range(self.config.distill_updates):
             rows = torch.randint(len(obs), (DISTILL_BATCH,))
-            z = self.model.encoder(obs[rows] if self.shift is None else self._augmented(examples[rows]))
-            gradient_step(optim, self._divergence(z, Gaussian(prior.mean[rows], prior.log_std[rows])).mean())
+            z = self.model.encoder(obs[rows] if self.shift is None else self._augmented(reference_obs[rows]))
+            gradient_step(optim, self._kl_to_prior(z, Gaussian(prior.mean[rows], prior.log_std[rows])).mean())
         self.encoder_target.load_state_dict(self.model.encoder.state_dict())
 
     def _actor_penalty(
         self, flat: Tensor, obs: Tensor, z: Tensor, ongoing: Tensor
     ) -> tuple[Tensor, dict[str, float]]:
         """α·K̄ for each latent of the actor's sum, with the α from before this update's step."""
-        kl = self._divergence(z, self._prior_at(flat, obs)).clamp(-MAX_KL, MAX_KL)
+        kl = self._kl_to_prior(z, self._prior_at(flat, obs)).clamp(-MAX_KL, MAX_KL)
         mean_kl = (kl * ongoing.flatten()).sum() / ongoing.sum()
         alpha = self.alpha.value
         self.alpha.step(mean_kl, self.config.target_kl)
         return len(ongoing) * alpha * mean_kl, {"kl": mean_kl.item(), "alpha": alpha}
 
-    def _divergence(self, z: Tensor, prior: Gaussian) -> Tensor:
+    def _kl_to_prior(self, z: Tensor, prior: Gaussian) -> Tensor:
         actor = self.actor.gaussian(z)
         if self.config.learn_std:
             return actor.kl(prior).sum(-1)

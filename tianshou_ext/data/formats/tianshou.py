@@ -15,16 +15,16 @@ from tianshou_ext.errors import require
 
 def read(file: h5py.File, reading: Reading) -> list[Recording]:
     if "_offset" in file:
-        rings = zip(file["_offset"][()], file["_lengths"][()], file["last_index"][()] + 1, strict=True)
+        subbuffers = zip(file["_offset"][()], file["_lengths"][()], file["last_index"][()] + 1, strict=True)
     else:
-        rings = zip(
+        subbuffers = zip(
             [0],
             [file.attrs["_size"]],
             [file.attrs.get("_insertion_idx", file.attrs.get("_index"))],
             strict=True,
         )
     spans, lengths = [], []
-    for start, length, oldest in rings:
+    for start, length, oldest in subbuffers:
         if length:
             spans += [slice(oldest, start + length), slice(start, oldest)]
             lengths.append(int(length))

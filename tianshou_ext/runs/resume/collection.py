@@ -72,8 +72,9 @@ class Collection:
         if len(buffer):
             open_ends = buffer.unfinished_index()
             buffer.truncated[open_ends] = buffer.done[open_ends] = True
-        for ring in getattr(buffer, "buffers", [buffer]):
-            ring._ep_start_idx, ring._ep_return, ring._ep_len = ring._insertion_idx, 0.0, 0
+        for subbuffer in getattr(buffer, "buffers", [buffer]):
+            subbuffer._ep_start_idx = subbuffer._insertion_idx
+            subbuffer._ep_return, subbuffer._ep_len = 0.0, 0
 
 
 def _changing(layer: Any) -> list[str]:

@@ -30,4 +30,4 @@ def set_generator_states(states: dict[str, Any], buffer: ReplayBuffer, device: t
 def _samplers(buffer: ReplayBuffer) -> list[np.random.BitGenerator]:
     if isinstance(buffer, EpisodeBuffer):
         return [buffer.rng.bit_generator]
-    return [ring._random_state._bit_generator for ring in (buffer, *getattr(buffer, "buffers", ()))]
+    return [subbuffer._random_state._bit_generator for subbuffer in (buffer, *getattr(buffer, "buffers", ()))]

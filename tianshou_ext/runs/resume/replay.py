@@ -14,7 +14,7 @@ from tianshou_ext.files import UNFINISHED
 from tianshou_ext.host.storage import drop_unfit_info, widen
 from tianshou_ext.runs.resume.plain import from_plain, to_plain
 
-RING_STATE = ("_insertion_idx", "_size", "_ep_start_idx", "_ep_return", "_ep_len")
+SUBBUFFER_STATE = ("_insertion_idx", "_size", "_ep_start_idx", "_ep_return", "_ep_len")
 
 
 class ReplayFiles:
@@ -25,17 +25,20 @@ class ReplayFiles:
 
     def __init__(self, folder: Path, buffer: ReplayBuffer) -> None:
         self.folder, self.buffer = folder, buffer
-        self.rings = list(getattr(buffer, "buffers", [buffer]))
-        self.capacity, self.offsets = self.rings[0].maxsize, buffer.subbuffer_edges[:-1]
+        self.subbuffers = list(getattr(buffer, "buffers", [buffer]))
+        self.capacity, self.offsets = self.subbuffers[0].maxsize, buffer.subbuffer_edges[:-1]
         self.files: list[dict[str, Any]] = []
-        self.step, self._saved_ends = -1, np.zeros(len(self.rings), int)
+        self.step, self._saved_ends = -1, np.zeros(len(self.subbuffers), int)
 
     def save(self, step: int, added: int) -> dict[str, Any]:
         """Write the `added` newest transitions, and return what `load` needs beside the files."""
-        for ring in self.rings:
-            if isinstance(ring, HERReplayBuffer):
-                ring._restore_cache()  # it holds relabelled goals from one sample to its next call
-        ends, sizes = (np.array([getattr(ring, name) for ring in self.rings]) for name in RING_STATE[:2])
+        for subbuffer in self.subbuffers:
+            if isinstance(subbuffer, HERReplayBuffer):
+                subbuffer._restore_cache()  # it holds relabelled goals from one sample to its next call
+        ends, sizes = (
+            np.array([getattr(subbuffer, name) for subbuffer in self.subbuffers])
+            for name in SUBBUFFER_STATE[:2]
+        )
         counts = (ends - self._saved_ends) % self.capacity
         if counts.sum() != added or not self.files:  # a sub-buffer wrapped round, or was filled by hand
             counts = sizes
@@ -53,7 +56,9 @@ class ReplayFiles:
             files = files[1:]
         self.files, self._saved_ends = files, ends
         state = {"files": files, "step": self.step, "capacity": self.capacity}
-        state["rings"] = [{name: getattr(ring, name) for name in RING_STATE} for ring in self.rings]
+        state["rings"] = [
+            {name: getattr(subbuffer, name) for name in SUBBUFFER_STATE} for subbuffer in self.subbuffers
+        ]
         if isinstance(self.buffer, PrioritizedReplayBuffer):
             held = zip(self.offsets, sizes, strict=True)
             state["priorities"] = [self.buffer.weight[offset + np.arange(size)] for offset, size in held]
@@ -69,22 +74,25 @@ class ReplayFiles:
 
     def check(self, state: dict[str, Any]) -> None:
         """Raise unless `load` would succeed."""
-        rings, prioritized = state["rings"], isinstance(self.buffer, PrioritizedReplayBuffer)
+        subbuffers, prioritized = state["rings"], isinstance(self.buffer, PrioritizedReplayBuffer)
         require(
-            len(rings) == len(self.rings)
+            len(subbuffers) == len(self.subbuffers)
             and state["capacity"] <= self.capacity
             and prioritized == ("priorities" in state),
-            f"the replay in {self.folder} needs a buffer of the same kind as before, with {len(rings)} "
-            f"environments and {len(rings) * state['capacity']} rows or more",
+            f"the replay in {self.folder} needs a buffer of the same kind as before, with {len(subbuffers)} "
+            f"environments and {len(subbuffers) * state['capacity']} rows or more",
         )
         for file in state["files"]:
             self._read(file)
 
     def load(self, state: dict[str, Any]) -> None:
         """In a buffer of the same size, transitions keep their indices. A larger one starts oldest first."""
-        capacity, rings, buffer = state["capacity"], state["rings"], self.buffer
+        capacity, subbuffers, buffer = state["capacity"], state["rings"], self.buffer
         grown = capacity < self.capacity
-        oldest = [ring["_insertion_idx"] if grown and ring["_size"] == capacity else 0 for ring in rings]
+        oldest = [
+            subbuffer["_insertion_idx"] if grown and subbuffer["_size"] == capacity else 0
+            for subbuffer in subbuffers
+        ]
 
         def rows_at(places: list[np.ndarray]) -> np.ndarray:
             each = zip(self.offsets, places, oldest, strict=True)
@@ -98,19 +106,19 @@ class ReplayFiles:
             buffer._meta[rows_at(contents["places"])] = contents["rows"]
         if state["files"]:
             buffer.set_batch(buffer._meta)  # so that the sub-buffers see it
-        for ring, saved, first in zip(self.rings, rings, oldest, strict=True):
-            vars(ring).update({name: saved[name] for name in RING_STATE})
-            ring._ep_start_idx = (ring._ep_start_idx - first) % capacity
-            ring._insertion_idx = ring._size if grown else ring._insertion_idx
-            ring.last_index[0] = (ring._insertion_idx - 1) % max(ring._size, 1)
-        buffer.last_index = self.offsets + [ring.last_index[0] for ring in self.rings]
-        buffer._lengths = np.array([len(ring) for ring in self.rings])
+        for subbuffer, saved, first in zip(self.subbuffers, subbuffers, oldest, strict=True):
+            vars(subbuffer).update({name: saved[name] for name in SUBBUFFER_STATE})
+            subbuffer._ep_start_idx = (subbuffer._ep_start_idx - first) % capacity
+            subbuffer._insertion_idx = subbuffer._size if grown else subbuffer._insertion_idx
+            subbuffer.last_index[0] = (subbuffer._insertion_idx - 1) % max(subbuffer._size, 1)
+        buffer.last_index = self.offsets + [subbuffer.last_index[0] for subbuffer in self.subbuffers]
+        buffer._lengths = np.array([len(subbuffer) for subbuffer in self.subbuffers])
         if "priorities" in state and len(buffer):
-            places = [np.arange(len(ring)) for ring in self.rings]
+            places = [np.arange(len(subbuffer)) for subbuffer in self.subbuffers]
             buffer.weight[rows_at(places)] = np.concatenate(state["priorities"])
             vars(buffer).update({name: x for name, x in state["extremes"].items() if name.endswith("_prio")})
         self.files, self.step = [] if grown else state["files"], state["step"]
-        self._saved_ends = np.array([ring._insertion_idx for ring in self.rings])
+        self._saved_ends = np.array([subbuffer._insertion_idx for subbuffer in self.subbuffers])
 
     def _read(self, file: dict[str, Any]) -> dict[str, Any]:
         return from_plain(read_checkpoint(self.folder / Path(file["name"]).name, file["checksum"]))
