@@ -4,6 +4,8 @@ VENV ?= .venv
 HOST ?= tianshou
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Some machines hold OpenBLAS to an older processor's instructions.
+NATIVE_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 .PHONY: install demo test mutations lint bench results
 
@@ -32,12 +34,12 @@ lint: install
 
 bench: install
 	$(PIP) --editable '.[bench]'
-	$(BIN)/python -m benchmarks.speed
+	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.report
 
 results: install
 	$(PIP) --editable '.[robotics,control,arm]' gym-pusht 'pymunk<7'
-	$(BIN)/python -m benchmarks.learning_runs $(if $(RECORDINGS),--recordings '$(RECORDINGS)')
+	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.learning_runs $(if $(RECORDINGS),--recordings '$(RECORDINGS)')
 	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.pictures

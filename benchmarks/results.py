@@ -36,9 +36,11 @@ def steps_to_solve(run: str) -> tuple[np.ndarray, np.ndarray]:
 
 def speed_table() -> Table:
     rows = [["Job", "Time", "Ratio", "Share of the product rate"]]
-    for job, seconds, ratios, share, _ in pd.read_csv(SPEED).fillna("").itertuples(index=False):
-        time = seconds and (f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms")
-        rows.append([job, time, ratios, share and f"{share:.0%}"])
+    for machine, measured in pd.read_csv(SPEED).fillna("").groupby("machine", sort=False):
+        rows.append([f"**On one core of {machine}**", "", "", ""])
+        for job, seconds, ratios, share, *_ in measured.itertuples(index=False):
+            time = seconds and (f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms")
+            rows.append([job, time, ratios, share and f"{share:.0%}"])
     return rows
 
 

@@ -52,7 +52,10 @@ def replay(new_env: Callable[[], gym.Env]) -> ReplayBuffer:
 
 
 def updates(learner, buffer: ReplayBuffer, batch: int) -> Call:
+    """As a trainer makes them: in one call of the kernel, or else one by one."""
     learner.policy.is_within_training_step = True
+    if hasattr(learner, "kernel_updates") and learner.kernel_updates(buffer, batch, 1):
+        return lambda: learner.kernel_updates(buffer, batch, UPDATES)
     return lambda: [learner.update(buffer=buffer, sample_size=batch) for _ in range(UPDATES)]
 
 
@@ -74,8 +77,8 @@ def measure() -> Iterator[Row]:
     for width, batch in ((64, 128), (256, 256)):
         options = {name: getattr(Noise, name) for name in ("observation_space", "action_space")}
         options["width"], job = width, f"SAC update, 2 x {width}, batch {batch}"
-        sac = updates(ext.SACPolicy(**options), plain, batch)
-        ours = {job: sac, "the same, compiled": updates(ext.SACPolicy(**options, compile=True), plain, batch)}
+        sac = updates(ext.SACPolicy(**options, backend="torch"), plain, batch)
+        ours = {job: updates(ext.SACPolicy(**options), plain, batch), "the same in torch": sac}
         peers = {
             "SB3": baselines_updates(SB3SAC, width, batch),
             "Tianshou": updates(stock_sac(width), plain, batch),
@@ -83,4 +86,4 @@ def measure() -> Iterator[Row]:
         }
         yield from race(ours, peers, calls=1, per=UPDATES)
         hiu = updates(ext.HIUSACPolicy(**options, n_subtasks=2), split, batch)
-        yield from race({"HIU-SAC with two heads": hiu}, {"our SAC": sac}, 10, calls=1, per=UPDATES)
+        yield from race({"HIU-SAC with two heads": hiu}, {"our SAC in torch": sac}, 10, calls=1, per=UPDATES)

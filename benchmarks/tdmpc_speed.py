@@ -1,5 +1,7 @@
 """TD-MPC's update and planner beside a plain, step-by-step version, on one thread."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 from tianshou.data import Batch
@@ -37,8 +39,12 @@ def measure() -> list[Row]:
     policy, plain, buffer = build()
     obs = buffer.obs[:N_ENVS]
     update = {"TD-MPC update": lambda: policy.update(sample_size=BATCH, buffer=buffer)}
-    plan = {f"TD-MPC plans for {N_ENVS} environments": lambda: policy(Batch(obs=obs))}
+    policy.update(sample_size=BATCH, buffer=buffer)
+    twin = copy.deepcopy(policy)
+    twin.backend, in_torch = "torch", lambda: twin(Batch(obs=obs))
+    plan = {f"TD-MPC plans for {N_ENVS} environments": lambda: policy(Batch(obs=obs)), "torch": in_torch}
+    peers = {"our torch planner": in_torch, "a plain version": lambda: [plain.plan(one) for one in obs]}
     return [
         *race(update, {"a plain version": lambda: plain.update(buffer, BATCH)}),
-        *race(plan, {"a plain version": lambda: [plain.plan(one) for one in obs]}),
+        race(plan, peers)[0],
     ]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
+import numpy as np
 from torch.utils.flop_counter import FlopCounterMode
 
 Call = Callable[[], object]
@@ -37,12 +37,17 @@ def in_turns(rivals: dict[str, Call], turns: int = 40, calls: int = 3) -> dict[s
 def race(
     ours: dict[str, Call], peers: dict[str, Call], turns: int = 20, calls: int = 3, per: int = 1
 ) -> list[Row]:
-    """A row for each of `ours`, which all do the first's matrix products. A call does the job `per` times."""
+    """A row for each of `ours`, which all do the matrix products that the last does in torch.
+
+    A call does the job `per` times.
+    """
+    *_, in_torch = ours.values()
+    in_torch()  # a first call may do more
     with FlopCounterMode(display=False) as counter:
-        next(iter(ours.values()))()
-    matrix, product = torch.randn(SIDE, SIDE), torch.empty(SIDE, SIDE)
+        in_torch()
+    matrix, product = np.ones((2, SIDE, SIDE), np.float32)
     seconds = in_turns(
-        ours | peers | {"product": lambda: torch.mm(matrix, matrix, out=product)}, turns, calls
+        ours | peers | {"product": lambda: np.matmul(matrix, matrix, out=product)}, turns, calls
     )
     floor = seconds["product"] * counter.get_total_flops() / (2 * SIDE**3)
     return [

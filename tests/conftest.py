@@ -1,16 +1,20 @@
 import gc
 import os
 import shutil
+from unittest.mock import patch
 
-# Before Tianshou is imported: compiling its helpers takes longer than these tests spend in them.
-os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import numba
 import numpy as np
 import pytest
 import torch
 import torch._dynamo  # the first optimiser imports it, which each forked process would do again
 from hypothesis import settings
+
+# Compiling Tianshou's helpers takes longer than these tests spend in them. Our kernels are compiled.
+with patch.object(numba.config, "DISABLE_JIT", 1):
+    import tianshou  # noqa: F401
 
 from tests.commands import run
 from tests.families import RUNS
@@ -35,8 +39,8 @@ def seeded():
 def trained(tmp_path_factory):
     """A folder with one finished run of each recipe, and their data."""
     folder = tmp_path_factory.mktemp("runs")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.chdir(folder)
         save_line_demonstrations("data.npz")
         for name, command in RUNS.items():
             assert run(f"train {command} --out {name}") == 0

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import torch
 
 from tianshou_ext import registry
 from tianshou_ext.core.summary import describe_action_errors, summary_of
@@ -18,6 +17,7 @@ from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import require
+from tianshou_ext.kernels.jit import set_threads
 from tianshou_ext.needs import Context, options_checked
 from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.runs import loop
@@ -102,6 +102,7 @@ def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolde
     kept = getattr(registry.family_of(config.recipe).part("recipe"), "OWN_NETWORKS", ())
     for option, recipe in task.missing_runs().items():
         shared = ["env", "env_kwargs", "seed", "device", "threads", "progress", "logger"]
+        shared += ["backend"] if config.backend == "torch" else []
         shared += [field.name for field in fields(DataConfig)]
         options = {name: objects.get(name, getattr(config, name)) for name in shared}
         kind = registry.policy_class(str(input_runs(type(config))[option].policy))
@@ -139,7 +140,7 @@ def evaluate(
     require(episodes is None or episodes > 0, f"episodes must be positive, not {episodes}")
     require(seed >= 0, f"seed must be 0 or more, not {seed}")
     require(isinstance(env_kwargs or {}, dict), f"env_kwargs must be a JSON object, not {env_kwargs}")
-    torch.set_num_threads(1)
+    set_threads(1)
     policy = load_to_act(run, **networks)
     require(policy.acts, f"{run} holds a {type(policy).__name__}, which has no actor to evaluate")
     if data is not None:

@@ -4,6 +4,8 @@ Functions are named and not imported, so that torch loads only once the options 
 """
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import shlex
@@ -218,7 +220,15 @@ WITH_RECIPE_OPTIONS = {"train": _train, "sweep": _sweep}
 OTHERS = {"demo": _demo, "plot": _plot, "export": _export, "inspect": _inspect, "eval": _eval}
 
 
+def _spare_the_garbage_collector() -> None:
+    """It would walk the million objects of the imports again and again, and once more at the exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours
+        _spare_the_garbage_collector()
     parser, command = _parser(), None
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot encode γ

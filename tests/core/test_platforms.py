@@ -30,6 +30,12 @@ def test_adam_is_fused_only_where_torch_has_the_kernel():
     assert fused == [True, None]
 
 
+def test_another_device_runs_in_torch():
+    policy, buffer = ext.SACPolicy(**SPACES), ext.UniformVectorReplayBuffer(8, 1)
+    assert policy.backend_in_use(buffer, 4)[0] == "kernel"
+    assert "the device is not the CPU" in policy.to("meta").backend_in_use(buffer, 4)[1]
+
+
 def test_a_cost_is_tried_on_the_policys_device():
     seen = set()
 

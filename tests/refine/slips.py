@@ -15,7 +15,11 @@ SLIPS = [
     Slip("follows the logit's gradient", "logits.sigmoid().sum()", "logits.sum()"),
     Slip("edits against the gradient", "edit / 2 - direction", "edit / 2 + direction"),
     Slip("clones the worst episodes back", "np.argsort(-scores", "np.argsort(scores"),
-    Slip("keeps the old clone's chunks", "        experience.relabel()\n", ""),
+    Slip(
+        "keeps the old clone's chunks",
+        "        experience.relabel()\n        return loss.item()",
+        "        return loss.item()",
+    ),
     Slip("edits in units of the variance", "action_variance.sqrt()", "action_variance"),
-    Slip("acts as the candidate behind the gate", "elif self._gate is None or self._on_trial:", "elif True:"),
+    Slip("acts as the candidate behind the gate", "if self._gate is None or self._on_trial:", "if True:"),
 ]

@@ -10,6 +10,11 @@ from tianshou.data import Batch
 from torch import Tensor, nn
 
 from tianshou_ext.core.policy import Learner, require_finite
+from tianshou_ext.errors import require
+from tianshou_ext.host.batches import batch_of
+from tianshou_ext.kernels.acting import Observations
+from tianshou_ext.kernels.cloning import play_chunks
+from tianshou_ext.kernels.views import Views, needs
 from tianshou_ext.nn.actions import ActionNormalizer
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
@@ -26,6 +31,7 @@ class Clone(Protocol):
     actions: ActionNormalizer
     features: Any
     network: nn.Module
+    custom_networks: list[str]
     input_noise: Tensor  # the standard deviation of the noise on each feature in training
     action_variance: Tensor  # its mean squared error there, for each dimension of a normalised action
     n_updates: Tensor
@@ -73,3 +79,36 @@ class ChunkedLearner(Learner):
         chunk = state["chunk"].where(step > 0, self.plan(flat, deterministic=True))
         act = self.chunk_action(flat, chunk.index_select(1, step)[:, 0])
         return self.traced_map_action(act), {"step": (step + 1) % self.chunk_size, "chunk": chunk}
+
+
+class ChunkActing:
+    """`ChunkedLearner.select_action` on the kernels, for continuous actions."""
+
+    def __init__(self, clone: Clone, views: Views) -> None:
+        needs(not clone.custom_networks, "the network is your own")
+        self.observations, self.scaling = (
+            Observations(views, clone.observations),
+            views.action_scaling(clone.actions),
+        )
+        self.chunk_shape = clone.chunk_size, len(self.scaling.low)
+
+    def plan(self, features: np.ndarray, deterministic: bool) -> np.ndarray:
+        """Chunks [N, H, A] for standardised observations [N, O]."""
+        raise NotImplementedError
+
+    def __call__(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[np.ndarray, Batch]:
+        flat = self.observations.flatten(obs)
+        if state is None:
+            step, chunk = np.zeros(len(flat), np.int64), np.zeros((len(flat), *self.chunk_shape), np.float32)
+        else:
+            step, chunk = state.step.astype(np.int64), state.chunk.astype(np.float32)
+            require(
+                chunk.shape == (len(flat), *self.chunk_shape), "the state is not that of these observations"
+            )
+        if starts := len(step) - np.count_nonzero(step):
+            rows = slice(None) if starts == len(step) else step == 0
+            chunk[rows] = self.plan(self.observations.standardize(flat[rows].copy()), deterministic)
+            require_finite(chunk)
+        act = np.empty((len(flat), self.chunk_shape[1]), np.float32)
+        play_chunks(self.scaling, flat, chunk, step, act)
+        return act, batch_of(step=step, chunk=chunk)

@@ -116,7 +116,7 @@ class ChunkBuffer(EpisodeBuffer):
     """Samples steps uniformly: an observation, and the `size` actions that start there.
 
     `numbers` holds every observation without its pixels, flat and not standardised. `acted` are the rows at
-    which an action was taken, and `actions` has one for each of those.
+    which an action was taken, and `actions` has one for each of those. `chunks` [steps, size] indexes both.
     """
 
     def __init__(self, episodes: Sequence[Episode], size: int, observations: ObservationPreprocessor) -> None:
@@ -130,11 +130,14 @@ class ChunkBuffer(EpisodeBuffer):
             [first + chunk_rows(n, size) for first, n in zip(self.first_rows, steps, strict=True)]
         )
         self.acted = rows[:, 0]
-        self._chunks = np.searchsorted(self.acted, rows)
+        self.chunks = np.searchsorted(self.acted, rows)
+
+    def sample_indices(self, batch_size: int | None) -> np.ndarray:
+        return self.rng.integers(len(self.acted), size=batch_size or len(self.acted))
 
     def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]:
         """`obs` [B, ...], `act` [B, size, A] and `numbers` [B, size, O] at each action; and their steps."""
-        steps = self.rng.integers(len(self.acted), size=batch_size or len(self.acted))
-        chunks = self._chunks[steps]
+        steps = self.sample_indices(batch_size)
+        chunks = self.chunks[steps]
         rows = self.acted[chunks]
         return Batch(obs=self.view(rows[:, 0]), act=self.actions[chunks], numbers=self.numbers[rows]), steps

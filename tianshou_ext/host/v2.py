@@ -16,7 +16,8 @@ from tianshou.algorithm.algorithm_base import (
 )
 from tianshou.data import Batch, ReplayBuffer
 from torch import nn
-from tqdm import tqdm
+
+from tianshou_ext.host.bare import bare_epochs
 
 __all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
 
@@ -66,6 +67,12 @@ class _Bridge(Policy, _OwnPolicy):
     def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
         Algorithm._postprocess_batch(self, batch, buffer, indices)
 
+    def kernel_updates(
+        self, buffer: ReplayBuffer, batch_size: int | None, count: int
+    ) -> TrainingStats | None:
+        """A policy may make `count` updates in a way of its own."""
+        return None
+
     def exploration_noise(self, act: np.ndarray, batch: Batch) -> np.ndarray:
         return act
 
@@ -95,20 +102,25 @@ class _OnlineTrainer(stock.OnlineTrainer):
         finally:
             del collector.buffer.hasnull  # so that the buffer still pickles
 
-    @property
-    def _pbar(self) -> Callable[..., tqdm]:
-        """The stock trainer draws a bar for 20 or more updates in spite of `show_progress=False`."""
-        if self.params.show_progress:
-            return super()._pbar
-        return lambda *args, **kwargs: tqdm(*args, **{**kwargs, "disable": True})
-
 
 class _OnPolicyTrainer(_OnlineTrainer, stock.OnPolicyTrainer):
     pass
 
 
 class _OffPolicyTrainer(_OnlineTrainer, stock.OffPolicyTrainer):
-    pass
+    def _update_step(self, collect_stats: Any) -> TrainingStats:
+        """All the updates in one call of the kernel, or else one by one."""
+        params, policy = self.params, self.algorithm
+        buffer, size = params.training_collector.buffer, params.batch_size
+        count = round(params.update_step_num_gradient_steps_per_sample * collect_stats.n_collected_steps)
+        if not count:
+            return super()._update_step(collect_stats)  # which explains the error
+        together = policy.kernel_updates(buffer, size, count)
+        for _ in range(1 if together else count):
+            stats = together or policy.update(sample_size=size, buffer=buffer)
+            self._update_moving_avg_stats_and_log_update_data(stats)
+            self._policy_update_time += stats.train_time
+        return stats
 
 
 class OnPolicyBase(_Bridge, OnPolicyAlgorithm):
@@ -120,9 +132,13 @@ class OffPolicyBase(_Bridge, OffPolicyAlgorithm):
     def create_trainer(self, params: stock.OffPolicyTrainerParams) -> stock.OffPolicyTrainer:
         return _OffPolicyTrainer(self, params)
 
+    def update(self, buffer: ReplayBuffer, sample_size: int | None) -> TrainingStats:
+        return self.kernel_updates(buffer, sample_size, 1) or super().update(buffer, sample_size)
+
 
 class OfflineBase(_Bridge, OfflineAlgorithm):
-    pass
+    def update(self, buffer: ReplayBuffer, sample_size: int | None) -> TrainingStats:
+        return self.kernel_updates(buffer, sample_size, 1) or super().update(buffer, sample_size)
 
 
 def epochs(
@@ -158,7 +174,7 @@ def epochs(
     else:
         params = stock.OnPolicyTrainerParams(update_step_num_repetitions=repeat, **online, **shared)
     trainer = policy.create_trainer(params)
-    # Our logger does its own averaging, and the trainer's costs a tenth of a small update.
-    trainer._update_moving_avg_stats_and_get_averaged_data = lambda _: {}
     trainer.reset(reset_collectors=False)
-    return iter(trainer.execute_epoch, None)
+    return bare_epochs(
+        trainer, trainer._training_step, steps if isinstance(policy, OfflineBase) else 1, logger
+    )

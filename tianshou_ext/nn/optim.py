@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
+from inspect import unwrap
 from typing import Any, TypeVar
 
 import torch
@@ -19,18 +20,36 @@ def adam(parameters: Iterable[Tensor], lr: float, **options: Any) -> torch.optim
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     if torch.__version__ < "2.4" or any(x.device.type not in ("cpu", "cuda") for x in trained):
         return torch.optim.Adam(trained, lr, **options)
-    return _FusedAdam(trained, lr, fused=True, **options)
+    return FusedAdam(trained, lr, fused=True, **options)
 
 
-class _FusedAdam(torch.optim.Adam):
+def start_adam(optim: torch.optim.Optimizer) -> None:
+    """Give each weight that has none the state that Adam would make at its first step."""
+    for group in optim.param_groups:
+        for weight in group["params"]:
+            if not optim.state[weight]:
+                moments = ("exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else []))
+                zeros = {name: torch.zeros_like(weight) for name in moments}
+                optim.state[weight].update(step=weight.new_zeros((), dtype=torch.float32), **zeros)
+
+
+class FusedAdam(torch.optim.Adam):
     """Calls torch's kernel directly: on small networks, the stock bookkeeping costs more than the kernel."""
+
+    # Without the decorator that keeps the compiler out of them, and takes over a second to import it.
+    add_param_group = unwrap(torch.optim.Adam.add_param_group)
+    state_dict = unwrap(torch.optim.Adam.state_dict)
+    load_state_dict = unwrap(torch.optim.Adam.load_state_dict)
 
     def step(self, closure: Any = None) -> Any:
         group, *others = self.param_groups
         parameters = group["params"]
-        grads, states = [p.grad for p in parameters], [self.state[p] for p in parameters]
-        if closure or others or not all(states) or any(grad is None for grad in grads):
+        grads = [p.grad for p in parameters]
+        if closure or others or any(grad is None for grad in grads):
             return super().step(closure)
+        states = [self.state[p] for p in parameters]
+        if not all(states):
+            start_adam(self)
         steps, means, squares, maxima = (
             [state[key] for state in states if key in state]
             for key in ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")

@@ -1,5 +1,6 @@
 """A trained policy as something that takes one observation and gives one action."""
 
+import math
 import os
 from typing import Any, Self
 
@@ -24,6 +25,8 @@ class Agent:
             f"Agent takes a policy of tianshou-ext, not {type(policy).__name__}: for a path, use Agent.load",
         )
         self.policy, self.deterministic = policy, deterministic
+        first, *others = policy.frame_preprocessor.spaces.values()
+        self._vector_shape = first.shape if len(first.shape) == 1 and not others else None
         self.reset()
 
     @classmethod
@@ -49,6 +52,9 @@ class Agent:
         return act[0]
 
     def _batch_of_one(self, obs: Any) -> np.ndarray:
+        is_vector = type(obs) is np.ndarray and obs.shape == self._vector_shape and obs.dtype.kind == "f"
+        if is_vector and math.isfinite(sum(obs.tolist())):  # the common case, which needs no other check
+            return obs[None].copy()
         if isinstance(obs, tuple) and obs and isinstance(obs[-1], dict):
             raise InputError("act takes the observation alone, not all that reset or step returns")
         try:

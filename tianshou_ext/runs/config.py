@@ -66,7 +66,9 @@ class RunConfig:
     device: str = "cpu"
     """The torch device."""
     threads: int = 1
-    """Torch threads. Networks of the default sizes gain little from more."""
+    """Threads of torch and of BLAS. Networks of the default sizes gain little from more."""
+    backend: Literal["auto", "kernel", "torch"] = "auto"
+    """Force the fast CPU kernel, or torch. By default the kernel is used wherever it applies."""
     progress: bool = True
     """Show a progress bar."""
     logger: Literal["tensorboard", "wandb"] = "tensorboard"

@@ -13,6 +13,7 @@ from tianshou_ext.envs.make import limited
 from tianshou_ext.envs.monitor import Monitor, Outcome, summarize
 from tianshou_ext.errors import InputError
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
+from tianshou_ext.host.collector import play_one_episode_each
 from tianshou_ext.host.spaces import env_ids
 from tianshou_ext.nn.seeding import seeded
 
@@ -60,9 +61,12 @@ class Evaluator:
             while len(outcomes) < episodes:
                 envs = [wrap(env) if wrap else env for env in self._envs[: episodes - len(outcomes)]]
                 monitor = _OneEpisodeEach(envs, seed + len(outcomes))
-                unused = UniformVectorReplayBuffer(len(envs), len(envs), random_seed=0)
-                collector = Collector(policy, policy.wrap(monitor), unused, on_step_hook=on_step)
-                collector.collect(n_episode=len(envs), reset_before_collect=True)
+                if on_step:
+                    unused = UniformVectorReplayBuffer(len(envs), len(envs), random_seed=0)
+                    collector = Collector(policy, policy.wrap(monitor), unused, on_step_hook=on_step)
+                    collector.collect(n_episode=len(envs), reset_before_collect=True)
+                else:
+                    play_one_episode_each(policy, policy.wrap(monitor))
                 outcomes += monitor.outcomes_by_env()
                 self.env_steps += monitor.env_steps
                 self.success_key = monitor.success_key or self.success_key

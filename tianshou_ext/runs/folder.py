@@ -20,7 +20,7 @@ from tianshou_ext.runs.options import default_options, input_options, renamed_in
 
 EVENTS_SUFFIX = ".tianshou-ext"
 # The options that may change when a run goes on.
-FREE_OPTIONS = ("progress", "logger", "checkpoint_every", "env_workers", "threads", "device")
+FREE_OPTIONS = ("progress", "logger", "checkpoint_every", "env_workers", "threads", "device", "backend")
 
 
 class RunFolder:

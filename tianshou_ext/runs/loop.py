@@ -2,6 +2,7 @@
 
 import math
 import random
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -14,6 +15,7 @@ import torch
 from tianshou_ext.core.summary import describe_result
 from tianshou_ext.errors import import_extra
 from tianshou_ext.interrupts import GRACE, Interrupted, stoppable
+from tianshou_ext.kernels.jit import set_threads
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import RunConfig
@@ -40,7 +42,7 @@ def check_machine(config: RunConfig) -> None:
 
 def seed_process(config: RunConfig) -> None:
     """Set the threads and the seeds. A run that goes on is built again from these, and then restored."""
-    torch.set_num_threads(config.threads)
+    set_threads(config.threads)
     random.seed(config.seed)
     np.random.seed(config.seed)
     torch.manual_seed(config.seed)
@@ -50,6 +52,10 @@ def run(
     setup: Setup, config: Any, task: Task, folder: RunFolder, callback: Callback | None
 ) -> dict[str, Any]:
     """Spend the budget, from the folder's checkpoint if it has one, and return the final policy's result."""
+    setup.policy.backend = config.backend
+    backend, explanation = setup.policy.backend_in_use(setup.buffer, config.batch_size)
+    if backend == "kernel":  # it has no use for training mode, so the collector need not switch at every step
+        setup.policy.eval()
     with training_for(setup, config, task) as training:
         state = TrainingState(folder, setup.policy, training.source)
         saved = state.load() or {}
@@ -58,6 +64,8 @@ def run(
         folder.create(asdict(config))
         if setup.on_start:
             setup.on_start(folder)
+        if config.progress:
+            print(explanation, file=sys.stderr)
         total = config.steps if config.progress else None
         logger = RunLogger(folder, training.unit, total, saved.get("log"), wandb=config.logger == "wandb")
         training.start(logger)
@@ -98,7 +106,7 @@ def run(
                 if stopping:
                     break  # and `stoppable` raises
 
-        return _final_result(setup, config, training, progress)
+        return _final_result(setup, config, training, progress) | {"backend": backend}
 
 
 class Progress:

@@ -10,6 +10,7 @@ from tianshou.data import Collector, ReplayBuffer
 
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.host.buffer import PrioritizedBuffer, UniformVectorReplayBuffer
+from tianshou_ext.host.collector import LeanCollector
 from tianshou_ext.runs.config import OffPolicyConfig
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder
@@ -37,7 +38,7 @@ class Setup:
     policy: Learner
     buffer: ReplayBuffer
     _: KW_ONLY
-    collector: Callable[..., Collector] = Collector
+    collector: Callable[..., Collector] = LeanCollector
     wrap_training_env: Callable[[gym.Env], gym.Env] | None = None
     initial_steps: int = 0
     on_start: Callable[[RunFolder], None] | None = None

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from tianshou_ext.algorithms.bc.config import DEFAULT_CHUNK_SIZE, BCConfig
+from tianshou_ext.algorithms.bc.kernel import VARIANCE_UPDATES, BCActing, BCUpdates
+from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner
 from tianshou_ext.core.policy import configure, require_box
 from tianshou_ext.core.summary import describe_action_errors, describe_result
@@ -36,8 +38,6 @@ from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.normalizers import CLIP
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
-
-VARIANCE_UPDATES = 50  # `action_variance` is the mean over about this many
 
 
 @dataclass(kw_only=True)
@@ -77,6 +77,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     """
 
     config: BCConfig
+    update_kernel, acting_kernel, stats_class = BCUpdates, BCActing, BCStats
     input_noise: Tensor
     action_variance: Tensor
 
@@ -88,6 +89,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         network: nn.Module | None = None,
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         **options: Any,
     ) -> None:
         config = configure(BCConfig, options)
@@ -98,6 +100,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
             action_space=action_space if self.discrete else require_box(action_space),
             action_scaling=not self.discrete,
             action_bound_method=None if self.discrete else "clip",
+            backend=backend,
         )
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self.observations.standardizer.clip_of_old_files = CLIP
@@ -218,9 +221,11 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     def map_action(self, act: np.ndarray) -> np.ndarray:
         if self.discrete:
             return act + self.action_space.start  # type: ignore[attr-defined]
-        require(
-            is_bounded(self.action_space), "with unbounded actions, a clone must be trained before it acts"
-        )
+        if self.bounds_from_data and not self.n_updates:
+            require(
+                is_bounded(self.action_space),
+                "with unbounded actions, a clone must be trained before it acts",
+            )
         return super().map_action(act)
 
     # Reporting

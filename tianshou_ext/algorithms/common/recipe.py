@@ -11,6 +11,7 @@ from tianshou.data import Batch, Collector
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.algorithms.common.seeding import add_segments, skill_segments
 from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
+from tianshou_ext.host.collector import LeanCollector
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.setup import Setup, replay_buffer
 from tianshou_ext.runs.task import Task
@@ -19,7 +20,7 @@ from tianshou_ext.runs.task import Task
 def collector_for(config: ShapingOptions, task: Task) -> Callable[..., Collector]:
     """Tianshou's collector, or with `--icvf` one that shapes the rewards. The goal is checked here."""
     if config.icvf is None:
-        return Collector
+        return LeanCollector
     shaping, icvf = config.shaping, task.load("icvf")
     potential = GoalPotential(icvf, shaping.goal, shaping.scale, shaping.zero_at)
     env = icvf.checked(task.env, *config.info_keys)

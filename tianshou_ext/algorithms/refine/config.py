@@ -9,6 +9,9 @@ from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OffPolicyConfig, PretrainConfig, input_run
 
 DEFAULT_GAMMA = 0.99
+EDIT_GAIN = 5  # before the tanh, so that the editor follows the critics within a few updates
+LEAST_UNIT = 0.03  # or the clone of a flawless script would never explore
+CLONE_BACK_BATCH = 256
 
 
 @dataclass(frozen=True, kw_only=True)

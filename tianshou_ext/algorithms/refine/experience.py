@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tianshou_ext.algorithms.refine.config import RefineConfig
 from tianshou_ext.algorithms.refine.losses import ValueRange, discounted_returns
 from tianshou_ext.data.windows import chunk_rows
 from tianshou_ext.host.subbuffers import finished_episodes, rows_added
+from tianshou_ext.kernels.refine import Table
 
 HEADROOM = 1.1  # a sigmoid needs room above the best return
 FINAL_STEPS = 5  # a reward that lasts this long before a time limit may last for ever
@@ -88,11 +90,21 @@ class Experience:
     def sample(
         self, first: np.ndarray, second: np.ndarray, batch_size: int
     ) -> tuple[Transitions, np.ndarray]:
-        """Half from the rows `first` and half from `second`, if there are any, with their floors."""
-        pools = ((first, batch_size // 2), (second if len(second) else first, batch_size - batch_size // 2))
-        rows = np.concatenate([pool[np.random.randint(len(pool), size=n)] for pool, n in pools])
+        """The transitions at `sample_rows`, with their floors."""
+        rows = self.sample_rows(first, second, batch_size)
         index = torch.as_tensor(rows, device=self.table.rew.device)
         return Transitions(*(column.index_select(0, index) for column in self.table)), self.floor[rows]
+
+    def sample_rows(self, first: np.ndarray, second: np.ndarray, batch_size: int) -> np.ndarray:
+        """Half from the rows `first` and half from `second`, if there are any."""
+        pools = ((first, batch_size // 2), (second if len(second) else first, batch_size - batch_size // 2))
+        return np.concatenate([pool[np.random.randint(len(pool), size=n)] for pool, n in pools])
+
+    @cached_property
+    def arrays(self) -> Table:
+        """The same memory, for the kernel."""
+        columns = (column.flatten(1) if column.ndim > 1 else column for column in self.table)
+        return Table(*(column.numpy() for column in columns), self.floor)  # type: ignore[call-arg]
 
     def relabel(self) -> None:
         """Call when the clone has changed."""

@@ -14,11 +14,19 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 
 from tianshou_ext.algorithms.refine import losses
-from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineConfig
+from tianshou_ext.algorithms.refine.config import (
+    CLONE_BACK_BATCH,
+    DEFAULT_GAMMA,
+    EDIT_GAIN,
+    LEAST_UNIT,
+    RefineConfig,
+)
 from tianshou_ext.algorithms.refine.demonstrations import read_demonstrations, read_rows
 from tianshou_ext.algorithms.refine.experience import Experience, Trajectory
 from tianshou_ext.algorithms.refine.gate import Gate
+from tianshou_ext.algorithms.refine.kernel import RefineActing, RefineUpdates
 from tianshou_ext.algorithms.refine.networks import build_critics, build_editor, joined
+from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner, Clone
 from tianshou_ext.core.policy import configure, require_box
 from tianshou_ext.data.load import load_episodes
@@ -30,9 +38,6 @@ from tianshou_ext.nn.frozen import shared_copy
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step
 from tianshou_ext.runs.evaluation import Evaluator
 
-EDIT_GAIN = 5  # before the tanh, so that the editor follows the critics within a few updates
-LEAST_UNIT = 0.03  # or the clone of a flawless script would never explore
-CLONE_BACK_BATCH = 256
 ROUND = 20  # episodes that a candidate plays before the gate may rule it out
 
 
@@ -66,11 +71,18 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     """
 
     always_eval = ("clone",)
+    update_kernel, acting_kernel, stats_class = RefineUpdates, RefineActing, RefineStats
     config: RefineConfig
     incumbent_updates: Tensor  # `n_updates` when the incumbent was a candidate; 0 for the clone
 
     def __init__(
-        self, *, clone: Clone, demonstrations: Any = None, device: str | torch.device = "cpu", **options: Any
+        self,
+        *,
+        clone: Clone,
+        demonstrations: Any = None,
+        device: str | torch.device = "cpu",
+        backend: Backend = "auto",
+        **options: Any,
     ) -> None:
         config = configure(RefineConfig, options)
         require(isinstance(clone, Clone), f"clone must be a BCPolicy, not a {type(clone).__name__}")
@@ -79,6 +91,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             observation_space=clone.observation_space,
             action_space=require_box(clone.action_space),
             action_scaling=True,
+            backend=backend,
         )
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
         self.config = config = replace(config, gamma=self.gamma)
@@ -121,7 +134,12 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     # Learning
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        """Bring the experience up to date. `learn` samples from that, so `batch` gives only its size."""
+        """`learn` samples from the experience, so `batch` gives only its size."""
+        self.experience_of(buffer)
+        return Batch(indices=indices)
+
+    def experience_of(self, buffer: ReplayBuffer) -> Experience:
+        """Brought up to date."""
         if self._experience is None or self._experience.buffer is not buffer:
             require(self.demonstrations, "RefinePolicy cannot learn without demonstrations=")
             require(
@@ -137,7 +155,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
                 self.config,
             )
         self._experience.sync()
-        return Batch(indices=indices)
+        return self._experience
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> RefineStats:
         config, experience, count = self.config, self._experience, int(self.n_updates) + 1
@@ -160,8 +178,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             critic_loss=critic_loss.item(), value=experience.values.unscale(target.mean()).item()
         )
 
-        warmed_up = count > config.critic_warmup and len(experience.online_rows) > 0
-        if warmed_up and count % config.actor_interval == 0:
+        if self.trains_editor(count, experience):
             edit = self._edit(self.editor, features, sample.cloned)
             probe = edit.detach().requires_grad_()
             logits = self.critics(joined(features, self._edited(sample.cloned, probe)))
@@ -170,10 +187,19 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             self._update_average(config.average_tau)
             stats.edit_size = probe.square().mean().sqrt().item()
 
-        if config.clone_updates and count % config.clone_interval == 0 and len(experience.elite_rows):
+        if self.clones_back(count, experience):
             stats.clone_loss = self._clone_back(experience)
         self.n_updates += 1
         return stats
+
+    def trains_editor(self, count: int, experience: Experience) -> bool:
+        """Whether update number `count`, from 1, does."""
+        warmed_up = count > self.config.critic_warmup and len(experience.online_rows) > 0
+        return warmed_up and count % self.config.actor_interval == 0
+
+    def clones_back(self, count: int, experience: Experience) -> bool:
+        due = self.config.clone_updates > 0 and count % self.config.clone_interval == 0
+        return due and len(experience.elite_rows) > 0
 
     def _clone_back(self, experience: Experience) -> float:
         """Train the clone on the demonstrations and the best online episodes, half and half."""
@@ -203,14 +229,17 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         unit = self.clone.action_variance.sqrt().clamp(min=LEAST_UNIT)
         return self.clone.actions.clamp(cloned.addcmul(unit, edit))
 
+    def acting_networks(self) -> tuple[nn.Module, nn.Module]:
+        """The clone's network and the editor: the learner's, the candidate's or the incumbent's."""
+        if self.is_within_training_step:
+            return self.clone.network, self.editor
+        if self._gate is None or self._on_trial:
+            return self.clone.network, self.average_editor
+        return self.incumbent_network, self.incumbent_editor
+
     def plan(self, obs: Tensor, deterministic: bool) -> Tensor:
         """The edit and its noise are held through a chunk, which gives the critics less to learn."""
-        if self.is_within_training_step:
-            network, editor = self.clone.network, self.editor
-        elif self._gate is None or self._on_trial:
-            network, editor = self.clone.network, self.average_editor
-        else:
-            network, editor = self.incumbent_network, self.incumbent_editor
+        network, editor = self.acting_networks()
         features = self.clone.features(self.observations.standardize(obs))
         cloned = self._cloned(features, network)
         edit = self._edit(editor, features, cloned)

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.sac import losses
 from tianshou_ext.algorithms.sac.config import DDPGConfig
+from tianshou_ext.algorithms.sac.kernel import DDPGActing, DDPGUpdates
 from tianshou_ext.algorithms.sac.learner import ActorCritic, Transitions, Update
+from tianshou_ext.core.backend import Backend
 from tianshou_ext.nn.optim import TargetUpdater, gradient_step, linear_schedule
 
 
@@ -23,6 +25,7 @@ class DDPGPolicy(ActorCritic):
 
     config: DDPGConfig
     config_class: ClassVar[type[Any]] = DDPGConfig
+    update_kernel, acting_kernel = DDPGUpdates, DDPGActing
     n_decisions: Tensor
 
     def __init__(
@@ -32,9 +35,10 @@ class DDPGPolicy(ActorCritic):
         action_space: gym.Space,
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         **options: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, encoder, device, options)
+        super().__init__(observation_space, action_space, encoder, device, backend, options)
         self.actor_target, self.critics_target = self._new_target(self.actor), self._new_target(self.critics)
         self.register_buffer("n_decisions", torch.zeros_like(self.n_updates))
 
@@ -68,10 +72,16 @@ class DDPGPolicy(ActorCritic):
         act = (self.actor_target if evaluating_target else self.actor)(obs).act[self._acting]
         if deterministic:
             return act, None
+        noise = self.next_noise(len(obs), state)
+        return (act + noise).clamp(-1, 1), Batch(noise=noise.cpu().numpy())
+
+    def next_noise(self, count: int, state: Batch | None) -> Tensor:
+        """A step of the Ornstein-Uhlenbeck noise [count, A]."""
         c = self.config.noise
         final = c.sigma if c.final_sigma is None else c.final_sigma
-        noise = linear_schedule(int(self.n_decisions), c.sigma, final, c.anneal_steps) * torch.randn_like(act)
+        sigma = linear_schedule(int(self.n_decisions), c.sigma, final, c.anneal_steps)
+        noise = sigma * torch.randn(count, self.n_actions, device=self.n_updates.device)
         if state is not None:
             noise += (1 - c.theta) * self.tensor(state.noise)
-        self.n_decisions += len(obs) * self.is_within_training_step
-        return (act + noise).clamp(-1, 1), Batch(noise=noise.cpu().numpy())
+        self.n_decisions += count * self.is_within_training_step
+        return noise

@@ -19,6 +19,7 @@ from tianshou_ext.algorithms.sac import losses
 from tianshou_ext.algorithms.sac.config import Subtasks
 from tianshou_ext.algorithms.sac.losses import ActorOutput
 from tianshou_ext.algorithms.sac.networks import Actor, TaskCritics
+from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.policy import Learner, configure, require_box, require_finite
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
@@ -102,6 +103,7 @@ class ActorCritic(Learner, OffPolicyBase):
     composition: str | None = None  # how the actor composes Gaussians, if it has any
 
     config_class: ClassVar[type[Any]]
+    stats_class = ActorCriticStats
     reward_scale: Tensor
     always_eval = ("actor_target", "critics_target", "values_target")
 
@@ -111,16 +113,21 @@ class ActorCritic(Learner, OffPolicyBase):
         action_space: gym.Space,
         encoder: nn.Module | None,
         device: str | torch.device,
+        backend: Backend,
         options: dict[str, Any],
     ) -> None:
         config, box = configure(self.config_class, options), require_box(action_space)
         require(is_bounded(box), f"actions must be bounded, to be scaled from [-1, 1]: not {box}")
         super().__init__(
-            {"encoder": encoder}, observation_space=observation_space, action_space=box, action_scaling=True
+            {"encoder": encoder},
+            observation_space=observation_space,
+            action_space=box,
+            action_scaling=True,
+            backend=backend,
         )
         self.config, self.n_actions = config, math.prod(box.shape)
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
-        self._by_warmup = config.normalize_obs and config.normalize_by_warmup
+        self.normalizes_by_warmup = config.normalize_obs and config.normalize_by_warmup
         self.refuse_idle_options()
         self.action_standardizer = RunningNormalizer(self.n_actions, clip=NO_CLIP)  # they are bounded
         self.register_buffer(
@@ -193,7 +200,7 @@ class ActorCritic(Learner, OffPolicyBase):
         require_finite(flat)
         if self.is_within_training_step and not self.n_updates and not deterministic:
             return flat.new_empty(len(flat), self.n_actions).uniform_(-1, 1), None
-        if self.is_within_training_step and self.config.normalize_obs and not self._by_warmup:
+        if self.is_within_training_step and self.config.normalize_obs and not self.normalizes_by_warmup:
             self.observations.update(flat)
         return self._act(self.observations.standardize(flat), state, deterministic)
 
@@ -210,15 +217,20 @@ class ActorCritic(Learner, OffPolicyBase):
     # Learning
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        if self.config.normalize_obs and not self.n_updates:  # the warm-up, however it was collected
+        if not self.n_updates:
+            self.fit_normalizers(buffer)
+        return batch
+
+    def fit_normalizers(self, buffer: ReplayBuffer) -> None:
+        """Take in the warm-up, however it was collected."""
+        if self.config.normalize_obs:
             for rows in np.array_split(buffer.sample_indices(0), 1 + len(buffer) // 4096):
                 self.observations.update(self.observations.flatten(buffer.get(rows, "obs")))
-                if self._by_warmup:
+                if self.normalizes_by_warmup:
                     self.action_standardizer.update(self.tensor(buffer.act[rows]).reshape(len(rows), -1))
-            if self._by_warmup:  # what barely moved in the warm-up may move later
+            if self.normalizes_by_warmup:  # what barely moved in the warm-up may move later
                 for standardizer in (self.observations.standardizer, self.action_standardizer):
                     standardizer.std.clamp_(min=1e-2)
-        return batch
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> ActorCriticStats:
         rewards, terminated = self._task_rewards(batch)
@@ -252,7 +264,7 @@ class ActorCritic(Learner, OffPolicyBase):
 
     def _q(self, critics: nn.Module, obs: Tensor, act: Tensor) -> Tensor:
         """[C, T, B]"""
-        return critics(obs, self.action_standardizer(act) if self._by_warmup else act)
+        return critics(obs, self.action_standardizer(act) if self.normalizes_by_warmup else act)
 
     def _min_q(self, critics: nn.Module, obs: Tensor, action: ActorOutput) -> Tensor:
         """The lower of the critics at each task's action, [T, B]."""

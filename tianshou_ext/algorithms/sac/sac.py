@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.sac import losses
 from tianshou_ext.algorithms.sac.config import SACConfig
+from tianshou_ext.algorithms.sac.kernel import SACActing, SACUpdates
 from tianshou_ext.algorithms.sac.learner import ActorCritic, Transitions, Update
 from tianshou_ext.algorithms.sac.losses import ActorOutput
+from tianshou_ext.core.backend import Backend
 from tianshou_ext.errors import require
 from tianshou_ext.nn.dual import dual_step
 from tianshou_ext.nn.optim import TargetUpdater, adam, gradient_step
@@ -28,11 +30,13 @@ class SACPolicy(ActorCritic):
         encoder: your own network, from one camera's images [N, C, H, W] (0 to 255), or without any from
             numbers [N, O], to features [N, F]. The critics train copies of it, unless it is frozen.
         device: the torch device.
+        backend: "kernel" or "torch" forces either; by default the kernel is used wherever it applies.
         options: the fields of `SACConfig`, with a dict for each group, as in `critics={"count": 1}`.
     """
 
     config: SACConfig
     config_class: ClassVar[type[Any]] = SACConfig
+    update_kernel, acting_kernel = SACUpdates, SACActing
     composition: str | None = "product"
     target_entropy: Tensor
 
@@ -43,9 +47,10 @@ class SACPolicy(ActorCritic):
         action_space: gym.Space,
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         **options: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, encoder, device, options)
+        super().__init__(observation_space, action_space, encoder, device, backend, options)
         config, most = self.config, self.n_actions * math.log(2)
         target = self.per_task(
             "target_entropy", -self.n_actions if config.target_entropy is None else config.target_entropy

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.skills import losses
 from tianshou_ext.algorithms.skills.config import SkillPriorSACConfig
+from tianshou_ext.algorithms.skills.kernel import SkillSACActing, SkillSACUpdates
 from tianshou_ext.algorithms.skills.networks import TwinCritic
 from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
+from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.policy import configure
 from tianshou_ext.core.skills import SkillLearner, warn_if_no_control
 from tianshou_ext.envs.skills import stacked_space
@@ -52,6 +54,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
     """
 
     config: SkillPriorSACConfig
+    update_kernel, acting_kernel, stats_class = SkillSACUpdates, SkillSACActing, SkillPriorSACStats
     # The actor trains, but on the batch statistics of the prior that it was copied from.
     always_eval = ("skills", "actor", "critic_target")
 
@@ -61,6 +64,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         skills: SkillVAEPolicy,
         critic: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         **options: Any,
     ) -> None:
         config = configure(SkillPriorSACConfig, options)
@@ -79,6 +83,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         self.config, self.limit = config, limit
         self.gamma = config.default_gamma if config.gamma is None else config.gamma
         self.skills = frozen_copy(skills)
+        self.backend = backend
         self.observations = self.skills.observations
         self.refuse_idle_options()
         self.actor = trainable_copy(self.skills.prior)

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.skills import losses, networks
 from tianshou_ext.algorithms.skills.config import SkillVAEConfig
+from tianshou_ext.algorithms.skills.kernel import Decoding
 from tianshou_ext.algorithms.skills.report import prior_report, prior_summary
+from tianshou_ext.core.backend import KernelCache
 from tianshou_ext.core.policy import Learner, configure, require_box
 from tianshou_ext.core.skills import advance_skills, initial_skill_state, trace_skills
 from tianshou_ext.data.episodes import Episodes
@@ -151,6 +153,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         )
         self.beta.to(device)
         self._held_out: Batch | None = None
+        self._decoding = KernelCache[Decoding]()
 
     @property
     def frame_preprocessor(self) -> ObservationPreprocessor:
@@ -297,10 +300,12 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             return self._decode(obs, plan)[:, 0]
         return plan[np.arange(len(plan)), step]
 
-    @torch.no_grad()
     def _decode(self, obs: Any, skill: np.ndarray) -> np.ndarray:
+        if kernel := self._decoding.get(self, Decoding):
+            return kernel(obs, skill)
         self.eval()  # the trainer switches back for each update
-        return self.decode(obs, self.tensor(skill)).cpu().numpy()
+        with torch.no_grad():
+            return self.decode(obs, self.tensor(skill)).cpu().numpy()
 
     def blank_plan(self) -> dict[str, np.ndarray]:
         if self.config.decoding == "closed":

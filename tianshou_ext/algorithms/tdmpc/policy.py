@@ -13,9 +13,11 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.tdmpc import losses
 from tianshou_ext.algorithms.tdmpc.config import LatentPlannerConfig, TDMPCConfig
+from tianshou_ext.algorithms.tdmpc.kernel import planning_networks
 from tianshou_ext.algorithms.tdmpc.networks import Actor, LatentModel, precision
 from tianshou_ext.algorithms.tdmpc.planner import Planner
 from tianshou_ext.algorithms.tdmpc.windows import Windows, replay_windows
+from tianshou_ext.core.backend import Backend, KernelCache
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import configure, require_box
 from tianshou_ext.core.skills import SkillLearner
@@ -88,6 +90,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         ]
         self.model_optim = adam(self.model.parameters(), config.lr, eps=config.adam_eps)
         self.actor_optim = adam(self.actor.parameters(), config.lr, eps=config.adam_eps)
+        self._planning = KernelCache[tuple[LatentModel, Actor]]()
 
     # Acting
 
@@ -131,9 +134,22 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         return bool(self.seen_ending) and self.config.termination_weight > 0
 
     def planner(self) -> Planner:
-        return Planner(
-            self.model, self.actor, self.config, self.gamma, self._min_std, self._predicts_terminations
-        )
+        model, actor = self._planning.get(self, planning_networks) or (self.model, self.actor)
+        return Planner(model, actor, self.config, self.gamma, self._min_std, self._predicts_terminations)
+
+    def plans_in_kernel(self) -> bool:
+        if self._planning.get(self, planning_networks):
+            return True
+        require(self.backend != "kernel", f"backend cannot be kernel, because {self._planning.reason}")
+        return False
+
+    def backend_in_use(self, buffer: ReplayBuffer, batch_size: int | None) -> tuple[str, str]:
+        if self.plans_in_kernel():
+            return (
+                "kernel",
+                "Plans run in the kernel, and updates in torch, as the kernel has none for TD-MPC.",
+            )
+        return "torch", f"Plans and updates run in torch, because {self._planning.reason}."
 
     def _plan(
         self, z: Tensor, prior_actions: Tensor | None, state: Batch | None, deterministic: bool
@@ -289,6 +305,7 @@ class TDMPCPolicy(LatentPlanner):
         action_space: gym.Space,
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         **options: Any,
     ) -> None:
         config, actions = configure(TDMPCConfig, options), require_box(action_space)
@@ -299,6 +316,7 @@ class TDMPCPolicy(LatentPlanner):
         spaces = {"observation_space": observation_space, "action_space": actions}
         super().__init__(config, observations, actor, encoder, device, **spaces)
         self._repeat = ActionRepeat(actions, config.action_repeat) if config.action_repeat > 1 else None
+        self.backend = backend
 
     @property
     def low_level(self) -> Skills | None:

@@ -11,6 +11,7 @@ from tianshou_ext.algorithms.tdmpc.config import TDMPCPriorConfig
 from tianshou_ext.algorithms.tdmpc.losses import squashed_kl
 from tianshou_ext.algorithms.tdmpc.networks import GaussianActor, SquashedActor
 from tianshou_ext.algorithms.tdmpc.policy import LatentPlanner
+from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.policy import configure
 from tianshou_ext.core.skills import SkillsWithPrior, warn_if_no_control
 from tianshou_ext.envs.skills import Skills, stacked_space
@@ -49,6 +50,7 @@ class TDMPCPriorPolicy(LatentPlanner):
         skills: SkillsWithPrior,
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         **options: Any,
     ) -> None:
         config = configure(TDMPCPriorConfig, options)
@@ -83,6 +85,7 @@ class TDMPCPriorPolicy(LatentPlanner):
             self.custom_networks = []  # `load` gives it to the skills
         if self._shares_rows and config.image_shift is None:
             self.shift = None  # the prior has seen no shifted image
+        self.backend = backend
         tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha, config.max_alpha)
         self.to(usable_device(device))

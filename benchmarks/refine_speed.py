@@ -1,0 +1,47 @@
+"""The updates of `refine`, `bc` and `skill-sac` in the kernel and in torch, with the Adroit door's sizes."""
+
+import copy
+from collections.abc import Iterator
+
+import numpy as np
+from gymnasium.spaces import Box
+
+import tianshou_ext as ext
+from benchmarks.sac_speed import UPDATES, updates
+from benchmarks.timing import Row, race
+
+N_OBS, N_ACTIONS, LENGTH = 39, 28, 200
+SPACES = {"observation_space": Box(-np.inf, np.inf, (N_OBS,)), "action_space": Box(-1, 1, (N_ACTIONS,))}
+
+
+def episodes(count: int, n_actions: int = N_ACTIONS) -> ext.Episodes:
+    def one() -> ext.Episode:
+        obs = np.float32(np.random.randn(LENGTH + 1, N_OBS).cumsum(0))
+        act = np.float32(np.random.uniform(-1, 1, (LENGTH, n_actions)))
+        return ext.Episode(obs, act, np.random.rand(LENGTH))
+
+    return ext.Episodes([one() for _ in range(count)])
+
+
+def trained_clone(data: ext.Episodes) -> ext.BCPolicy:
+    clone = ext.BCPolicy(**SPACES)
+    updates(clone, clone.process_buffer(data), 256)()
+    return clone
+
+
+def beside_torch(job: str, policy, buffer, batch: int) -> Row:
+    plain = copy.deepcopy(policy)
+    plain.backend = "torch"
+    in_torch = updates(plain, buffer, batch)
+    ours = {job: updates(policy, buffer, batch), "torch": in_torch}
+    return race(ours, {"our torch update": in_torch}, calls=1, per=UPDATES)[0]
+
+
+def measure() -> Iterator[Row]:
+    data = episodes(25)
+    clone = trained_clone(data)
+    refiner = ext.RefinePolicy(clone=clone, demonstrations=data, critic_warmup=0)
+    yield beside_torch("`refine` update", refiner, episodes(10).to_buffer(), 128)
+    yield beside_torch("`bc` update", clone, clone.process_buffer(data), 256)
+    learner = ext.SkillPriorSACPolicy(skills=ext.SkillVAEPolicy(**SPACES, skill_size=10))
+    yield beside_torch("`skill-sac` update", learner, episodes(10, 10).to_buffer(), 128)

@@ -1,0 +1,237 @@
+"""When the kernel is used, and that nothing around it can tell."""
+
+import copy
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict
+from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer
+from torch import nn
+
+import tianshou_ext as ext
+from tests import host_training, oracles
+from tests.cases import same, weights
+from tests.commands import run
+from tests.families import RUNS
+from tests.kernels import pairs
+from tests.tasks import Line
+from tianshou_ext.errors import InputError
+
+ALL = [pairs.sac, pairs.ddpg, pairs.skill_sac, pairs.bc, pairs.refine]
+
+
+@pytest.mark.parametrize("new", ALL)
+def test_the_kernel_is_the_default_and_autograd_is_never_called(new, monkeypatch):
+    policy, buffer = new()
+    monkeypatch.delattr(torch.Tensor, "backward")
+    pairs.update(policy, buffer)
+    assert policy.backend_in_use(buffer, 8)[0] == "kernel"
+
+
+def test_a_stock_trainer_uses_the_kernel(monkeypatch):
+    policy = ext.SACPolicy(observation_space=Line.observation_space, action_space=Line().action_space)
+    monkeypatch.delattr(torch.Tensor, "backward")
+    host_training.train_off_policy(policy, host_training.collector_for(policy, Line), 12, 8)
+    assert policy.n_updates >= 12
+
+
+class Logging(ext.SACPolicy):
+    def learn(self, batch, *args, **kwargs):
+        return super().learn(batch)
+
+
+class Named(ext.SACPolicy):
+    def describe(self):
+        return "a subclass that replaces nothing"
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"backend": "torch"}, "backend is torch"),
+        ({"encoder": nn.Linear(3, 4)}, "your own"),
+        ({"encoder": nn.Linear(3, 4).requires_grad_(False)}, "your own"),
+        ({"optimizer": "amsgrad"}, "not plain Adam"),
+        ({"optimizer": "rmsprop"}, "not plain Adam"),
+        ({"compile": True}, "compile"),
+        ({"value_network": True}, "value_network"),
+        ({"action_prior": "normal"}, "action_prior"),
+        ({"normalize_by_warmup": True}, "normalize_by_warmup"),
+        ({"critics": {"residual": 0.5}}, "residual"),
+        ({"penalties": {"mean": 0.1}}, "penalties"),
+        ({"kind": ext.HIUSACPolicy, "n_subtasks": 2}, "sub-tasks"),
+        ({"kind": Logging}, "Logging has a learn of its own"),
+    ],
+)
+def test_torch_runs_what_the_kernel_lacks_and_says_why(options, reason):
+    policy, buffer = pairs.actor_critic(**{"kind": ext.SACPolicy} | options)
+    backend, explanation = policy.backend_in_use(buffer, 8)
+    assert backend == "torch" and reason in explanation
+    if "backend" not in options:
+        policy.backend = "kernel"
+        with pytest.raises(InputError, match=f"backend cannot be kernel.*{reason}"):
+            pairs.update(policy, buffer)
+
+
+@pytest.mark.parametrize("option", ["squash", "reverse_kl", "kl_samples"])
+def test_options_of_skill_sac_that_the_kernel_lacks(option):
+    policy, buffer = pairs.skill_sac(**{option: 2 if option == "kl_samples" else True})
+    assert option in policy.backend_in_use(buffer, 8)[1]
+
+
+def test_buffers_and_subclasses():
+    policy, buffer = pairs.actor_critic(Named)
+    assert policy.backend_in_use(buffer, 8)[0] == "kernel"
+    assert "prioritised" in policy.backend_in_use(PrioritizedReplayBuffer(9, 0.6, 0.4), 8)[1]
+    assert policy.backend_in_use(ReplayBuffer(9, stack_num=2), 8)[0] == "torch"
+    assert policy.backend_in_use(buffer, 0)[0] == "torch"
+    with pytest.raises(InputError, match="backend"):
+        policy.backend = "numpy"
+
+
+@pytest.mark.parametrize("ignore_obs_next", [False, True])
+def test_dict_observations_of_any_type(ignore_obs_next):
+    def new():
+        parts = {
+            "b": Box(-9, 9, (2, 2), np.float64),
+            "a": Box(0, 9, (), np.int64),
+            "c": Box(0, 1, (1,), np.float16),
+        }
+        space, buffer = Dict(parts), ReplayBuffer(12, ignore_obs_next=ignore_obs_next)
+        space.seed(0)
+        for t in range(17):
+            flags = {"terminated": t % 7 == 6, "truncated": t == 9}
+            buffer.add(
+                Batch(obs=space.sample(), act=np.random.rand(2), rew=t, obs_next=space.sample(), **flags)
+            )
+        arguments = pairs.spaces(1, 2) | {"observation_space": space, "obs_keys": ["c", "b", "a"], "width": 8}
+        return oracles.scrambled(ext.SACPolicy(**arguments)), buffer
+
+    pairs.assert_same_updates(new, 8, {})
+
+
+def new_optimizer(policy):
+    policy.actor_optim = torch.optim.Adam(policy.actor.parameters(), 0.01, betas=(0.5, 0.9), eps=0.01)
+
+
+def other_activation(policy):
+    policy.actor.network[1] = nn.Tanh()
+
+
+def new_weight(policy):
+    policy.actor.network[0].weight.data = torch.full_like(policy.actor.network[0].weight, 0.1)
+
+
+CHANGES = {
+    "restoring": lambda policy: policy.restore(copy.deepcopy(policy.checkpoint_state())),
+    "a round trip through float64": lambda policy: policy.double().float(),
+    "a learning rate": lambda policy: policy.critic_optim.param_groups[0].update(lr=0.02),
+    "a scheduler": lambda policy: setattr(
+        policy, "lr_scheduler", torch.optim.lr_scheduler.ExponentialLR(policy.actor_optim, 0.5)
+    ),
+    "a hook": lambda policy: policy.actor.network.register_forward_hook(lambda _, __, output: 2 * output),
+    "a method": lambda policy: setattr(policy, "_task_rewards", lambda b: (-b.rew[None], b.terminated[None])),
+    "an optimiser": new_optimizer,
+    "an activation": other_activation,
+    "a weight": new_weight,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_what_a_user_changes_between_updates_takes_effect(change):
+    twins, obs = list(pairs.twins(*pairs.sac(width=8))), np.float32([[1, 2, 3]])
+    twins[0][0].backend = "auto"
+
+    def go_on(policy, buffer):
+        policy(Batch(obs=obs))
+        pairs.update(policy, buffer)
+        CHANGES[change](policy)
+        for _ in range(3):
+            pairs.update(policy, buffer)
+        return policy(Batch(obs=obs)).act
+
+    ours, theirs = oracles.same_noise(lambda: go_on(*twins[0]), lambda: go_on(*twins[1]))
+    oracles.assert_close(ours, theirs, "actions", 1e-3)
+    pairs.assert_same_weights(twins[0][0], twins[1][0])
+
+
+def test_a_frozen_layer_stays_as_it_is():
+    policy, buffer = pairs.sac(width=8)
+    pairs.update(policy, buffer)
+    policy.actor.network[0].requires_grad_(False)
+    assert "only some weights" in policy.backend_in_use(buffer, 8)[1]
+
+
+def test_a_copy_shares_nothing_and_each_tensor_has_a_storage_of_its_own():
+    policy, buffer = pairs.sac(width=8)
+    pairs.update(policy, buffer)
+    twin, before = copy.deepcopy(policy), weights(policy)
+    pairs.update(twin, buffer)
+    assert same(before, weights(policy)) and not same(before, weights(twin))
+    assert all(x.untyped_storage().nbytes() == x.nbytes for x in policy.state_dict().values())
+
+
+def test_acting_in_inference_mode_leaves_the_weights_trainable():
+    policy, buffer = pairs.sac(width=8)
+    with torch.inference_mode():
+        policy(Batch(obs=np.float32([[1, 2, 3]])))
+    policy.backend, before = "torch", weights(policy.actor)
+    pairs.update(policy, buffer)
+    assert not same(before, weights(policy.actor))
+
+
+@pytest.mark.parametrize("new", ALL)
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_loss_that_is_not_finite_stops_before_the_weights_change(new, bad):
+    policy, buffer = new(width=8)
+    pairs.update(policy, buffer)
+    poisoned = next(
+        getattr(policy, name) for name in ("critics", "critic", "network") if hasattr(policy, name)
+    )
+    list(poisoned.parameters())[-1].data[...] = bad
+    before = next(poisoned.parameters()).clone()
+    with pytest.raises(FloatingPointError, match="a loss became"):
+        policy.kernel_updates(buffer, 8, 5)
+    assert policy.n_updates == 1 and torch.equal(before, next(poisoned.parameters()))
+
+
+@pytest.mark.parametrize("recipe", ["sac", "refine"])
+def test_a_run_goes_on_under_the_other_back_end(recipe, among_runs, capsys):
+    command = f"train {RUNS[recipe]} --progress true --out run"
+    assert run(command) == 0
+    assert "Updates run in the kernel" in capsys.readouterr().err
+    updates = 0
+    for steps, backend in ((600, "torch"), (800, "kernel")):
+        assert run(f"{command} --steps {steps} --backend {backend}") == 0
+        result = json.loads(Path("run/result.json").read_text("utf-8"))
+        assert result["backend"] == backend and result["updates"] > updates
+        updates = result["updates"]
+    assert "Updates run in torch, because backend is torch." in capsys.readouterr().err
+
+
+def test_forcing_a_kernel_that_does_not_exist_is_refused(among_runs, capsys):
+    assert run(f"train {RUNS['ppo']} --backend kernel --out run") == 2
+    assert "has no kernel" in capsys.readouterr().err
+    assert not Path("run").exists()
+
+
+SECOND_START = """
+import sys, threadpoolctl, tianshou_ext
+from tianshou_ext.kernels.sac import update_sac
+short = {"steps": 32, "eval_every": 32, "eval_episodes": 1, "final_episodes": 1}
+tianshou_ext.train("sac", env="Pendulum-v1", out="run", threads=2, **short)
+assert update_sac.stats.cache_hits and not update_sac.stats.cache_misses
+assert not update_sac.stats.cache_path.startswith(tianshou_ext.__path__[0])
+assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"} == {2}
+assert "torch._dynamo" not in sys.modules
+"""
+
+
+def test_a_new_process_compiles_nothing_and_blas_follows_threads(tmp_path):
+    pairs.update(*pairs.sac())
+    subprocess.run([sys.executable, "-c", SECOND_START], cwd=tmp_path, check=True)

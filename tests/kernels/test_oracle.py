@@ -1,0 +1,172 @@
+"""The kernels against their oracle, which is the torch code."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import tianshou_ext as ext
+from tests import oracles
+from tests.kernels import pairs
+from tianshou_ext.kernels.scalars import exp, tanh
+
+few = settings(max_examples=8, report_multiple_bugs=False)
+batch_sizes = st.integers(1, 24)
+
+
+def options(**optional):
+    """Any sizes, with any of the `optional` options, each of which is a list of its values."""
+    sizes = {"n_obs": (1, 20), "n_actions": (1, 5), "width": (4, 40), "depth": (1, 3)}
+    return st.fixed_dictionaries(
+        {name: st.integers(*bounds) for name, bounds in sizes.items()},
+        optional={name: st.sampled_from(values) for name, values in optional.items()},
+    )
+
+
+def with_options(**optional):
+    """Property-based, and also with none of the options and with the first value of all."""
+
+    def decorate(test):
+        every = {name: values[0] for name, values in optional.items()}
+        for chosen in ({}, every):
+            test = example(9, {"width": 12} | chosen)(test)
+        return few(given(batch_sizes, options(**optional))(test))
+
+    return decorate
+
+
+ACTOR_CRITIC = {
+    "norm": ["layer"],
+    "normalize_obs": [False],
+    "reward_scale": [2.5],
+    "gamma": [0.6],
+    "final_gamma": [0.9],
+    "tau": [0.3, 1.0],
+    "target_interval": [3],
+    "weight_decay": [0.1],
+    "actor_lr": [4e-3],
+    "critic_lr": [3e-3],
+    "critics": [{"count": 2, "loss": "huber", "min_target": -1.0, "max_target": 1.5}, {"count": 1}],
+}
+
+
+def scheduled(chosen, **duration):
+    return chosen | duration if any(name.startswith("final_") for name in chosen) else chosen
+
+
+@with_options(
+    **ACTOR_CRITIC, alpha=[0.7], target_entropy=[0.3], alpha_lr=[0.05], max_alpha=[0.8], min_alpha=[0.15]
+)
+def test_sac(batch_size, chosen):
+    pairs.assert_same_updates(pairs.sac, batch_size, scheduled(chosen, gamma_updates=10))
+
+
+@with_options(**ACTOR_CRITIC)
+def test_ddpg(batch_size, chosen):
+    pairs.assert_same_updates(pairs.ddpg, batch_size, scheduled(chosen, gamma_updates=10))
+
+
+@with_options(
+    norm=["none"],
+    reward_scale=[3.0],
+    gamma=[0.7],
+    alpha=[0.5],
+    alpha_lr=[0.05],
+    min_alpha=[0.04],
+    final_target_kl=[5.0],
+    max_kl=[1.0],
+    clip_q_target=[True],
+    tau=[0.3],
+)
+def test_skill_sac(batch_size, chosen):
+    pairs.assert_same_updates(pairs.skill_sac, batch_size, scheduled(chosen, target_kl_updates=10))
+
+
+@pytest.mark.parametrize("new", [pairs.sac, pairs.skill_sac])
+def test_a_fixed_alpha(new):
+    pairs.assert_same_updates(new, 8, {"width": 8, "alpha": 0.4, "tune_alpha": False})
+
+
+@pytest.mark.parametrize(("new", "layer"), [(pairs.sac, "network.4"), (pairs.skill_sac, "1.6")])
+def test_standard_deviations_at_their_bounds(new, layer):
+    def saturated(**chosen):
+        policy, buffer = new(**chosen)
+        policy.actor.get_submodule(layer).bias.data[3:] += torch.tensor([2.0, -7.0, -10.0])
+        return policy, buffer
+
+    pairs.assert_same_updates(saturated, 16, {"width": 8, "n_actions": 3})
+
+
+@with_options(chunk_size=[3, 1], input_noise=[3.0], lr=[5e-3])
+def test_bc(batch_size, chosen):
+    pairs.assert_same_updates(pairs.bc, batch_size, chosen)
+
+
+@with_options(chunk_size=[3])
+def test_bc_of_discrete_actions(batch_size, chosen):
+    pairs.assert_same_updates(pairs.bc, batch_size, chosen | {"discrete": True})
+
+
+@with_options(
+    chunk_size=[3, 1],
+    max_edit=[4.0],
+    n_step=[1],
+    tau=[0.3],
+    average_tau=[0.2],
+    actor_interval=[1, 3],
+    clone_noise=[2.0],
+    assume_success=[True],
+)
+def test_refine(batch_size, chosen):
+    pairs.assert_same_updates(pairs.refine, batch_size + 1, chosen)
+
+
+ALL = [pairs.sac, pairs.ddpg, pairs.skill_sac, pairs.bc, pairs.refine]
+
+
+@pytest.mark.parametrize("new", ALL)
+def test_many_updates_in_one_call_are_the_same_as_one_by_one(new):
+    policy, buffer = new(width=8)
+    (together, _), (alone, _) = twins = [next(pairs.twins(policy, buffer)) for _ in range(2)]
+    stats, singly = oracles.same_noise(
+        lambda: together.kernel_updates(twins[0][1], 8, 45),
+        lambda: [pairs.update(*twins[1]) for _ in range(45)],
+    )
+    for name, value in together.state_dict().items():
+        assert torch.equal(value, alone.state_dict()[name]), name
+    for name, mean in stats.get_loss_stats_dict().items():
+        assert mean == pytest.approx(np.mean([one[name] for one in singly if name in one]), 1e-3), name
+
+
+@pytest.mark.parametrize("new", ALL)
+@pytest.mark.parametrize(("training", "deterministic"), [(True, None), (False, None), (False, False)])
+def test_acting(new, training, deterministic):
+    policy, buffer = new(width=8)
+    for n_envs in (1, 300):  # before the first update, and in more than one block after it
+        assert pairs.assert_same_actions(policy, n_envs, training, deterministic).current_acting_kernel()
+        pairs.update(policy, buffer)
+
+
+def test_ddpg_acts_with_its_target():
+    pairs.assert_same_actions(pairs.ddpg(evaluate_target=True)[0], 3, training=False)
+
+
+def test_decoding_skills():
+    assert pairs.assert_same_actions(pairs.skills(width=8), 4, training=False)._decoding.kernel
+
+
+@pytest.mark.parametrize("over_skills", [False, True])
+def test_planning(over_skills):
+    if over_skills:
+        policy = ext.TDMPCPriorPolicy(skills=pairs.skills(width=8), width=16)
+    else:
+        policy = ext.TDMPCPolicy(**pairs.spaces(3, 2), width=16, schedule=0)
+    oracles.set_state(oracles.scrambled(policy), n_updates=1, seen_ending=True)
+    assert pairs.assert_same_actions(policy, 3, training=False, deterministic=True).plans_in_kernel()
+
+
+@given(st.floats(-80, 80, width=32))
+def test_exp_and_tanh_are_right_to_rounding(x):
+    assert exp(np.float32(x)) == pytest.approx(np.exp(x), rel=3e-7, abs=0)
+    assert tanh(np.float32(x)) == pytest.approx(np.tanh(x), abs=3e-7)
