@@ -199,7 +199,9 @@ def test_an_encoder_made_for_the_joined_channels_is_given_them(case):
 @each(lambda case: case.q)
 @pytest.mark.parametrize("control", [False, True])
 def test_q_values_on_the_chain(case, control):
-    policy = case.new(gamma=chain.GAMMA, **case.chain_options)
+    # γ is for a whole skill, and the chain ends each one after a single step.
+    skills = case.chain_options.get("skills")
+    policy = case.new(gamma=chain.GAMMA ** (skills.horizon if skills else 1), **case.chain_options)
     collector = host_training.collector_for(policy, partial(chain.Chain, control), count=10)
     collector.collect(n_step=100, random=True)
     with policy_within_training_step(policy):
