@@ -69,6 +69,11 @@ def test_shaping_options_reach_the_learner(option):
     assert not same(weights(ext.load("skill-tdmpc")), weights(ext.load("other")))
 
 
+def test_a_potentials_zero_without_a_discount_still_runs_with_a_warning(capsys):
+    assert run(f"train {RUNS['skill-tdmpc']} --shaping.zero_at far --out other") == 0
+    assert "--shaping.zero_at needs --shaping.discounted" in capsys.readouterr().err
+
+
 def test_a_run_stops_once_its_return_is_high_enough():
     assert run(f"train {RUNS['skill-sac']} --stop-return 0 --out early") == 0
     assert json.loads(Path("early/result.json").read_text())["env_steps"] <= 150

@@ -149,7 +149,6 @@ FIXED = "--policy.tune_alpha false"
         ("train skills --data data.npz --policy.decoding open", "--policy.decoder_depth 3", "closed"),
         (f"train sac {LINE}", "--policy.gamma_updates 5", "final_gamma"),
         (f"train sac {LINE} {FIXED}", "--policy.alpha_lr 1", "tune_alpha"),
-        (f"train sac {LINE} --icvf x", "--shaping.zero_at far", "--shaping.discounted"),
         (f"train ddpg {LINE}", "--policy.noise.anneal_steps 5", "final_sigma"),
         (f"train mdgps {LINE} --policy.reference controller", "--policy.policy_prior constant", "reference"),
         (f"train refine {LINE} --data data.npz --policy.clone_updates 0", "--policy.clone_lr 1", "clone_up"),

@@ -1,5 +1,6 @@
 """The steps of `resolve` and `build` for shaped rewards, and for a learner over skills."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -12,6 +13,7 @@ from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.algorithms.common.seeding import add_segments, skill_segments
 from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
 from tianshou_ext.host.collector import LeanCollector
+from tianshou_ext.needs import describe_need
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.setup import Setup, replay_buffer
 from tianshou_ext.runs.task import Task
@@ -22,6 +24,8 @@ def collector_for(config: ShapingOptions, task: Task) -> Callable[..., Collector
     if config.icvf is None:
         return LeanCollector
     shaping, icvf = config.shaping, task.load("icvf")
+    if shaping.zero_at == "far" and not shaping.discounted:  # not refused, as released scripts rely on it
+        warnings.warn(describe_need("--shaping.zero_at", "--shaping.discounted"), stacklevel=2)
     potential = GoalPotential(icvf, shaping.goal, shaping.scale, shaping.zero_at)
     env = icvf.checked(task.env, *config.info_keys)
     env.reset(seed=config.seed)
