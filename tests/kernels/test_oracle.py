@@ -110,6 +110,7 @@ def test_bc_of_discrete_actions(batch_size, chosen):
 
 @with_options(
     chunk_size=[3, 1],
+    edit_size=[0.4],
     max_edit=[4.0],
     n_step=[1],
     tau=[0.3],

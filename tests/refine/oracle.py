@@ -12,6 +12,7 @@ DEFAULTS = {
     "assume_success": False,
     "gamma": 0.99,
     "noise": 0.5,
+    "edit_size": 1.0,
     "max_edit": 2.0,
     "n_step": 3,
     "elite": 0.3,
@@ -119,7 +120,7 @@ class Refiner(Oracle):
             edit = self.edit(features, cloned)
             value = self.q("critics", features, self.edited(cloned, edit)).sum()
             (gradient,) = torch.autograd.grad(value, edit, retain_graph=True)
-            gradient = gradient / gradient.square().mean().sqrt()
+            gradient = o.edit_size * gradient / gradient.square().mean().sqrt()
             self.step((edit.square() / 2 - gradient * edit).mean(), "editor", lr=o.actor_lr)
             self.soft_update("average_editor", "editor", o.average_tau)
             stats["edit_size"] = edit.square().mean().sqrt()

@@ -70,6 +70,7 @@ def compare_updates(options, known, sparse=False):
     {},
     {"assume_success": True},
     {"gamma": 0.6},
+    {"edit_size": 0.4},
     {"max_edit": 0.7},
     {"n_step": 1},
     {"elite": 0.7},

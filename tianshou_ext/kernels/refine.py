@@ -45,6 +45,7 @@ class Refiner(NamedTuple):
     critic_adam: Adam
     target_critics: Mlp
     editing: Editing
+    edit_size: float
     tau: float
     average_tau: float
     inputs: np.ndarray  # [B, F + H·A], with the clone's chunk or the one that was played
@@ -141,10 +142,10 @@ def _editor_gradient(m: Refiner, table: Table, rows: np.ndarray) -> float:
     for i in range(len(grads)):
         squares += grads[i] * grads[i]
         edit_squares += edits[i] * edits[i]
-    to_unit = f32(1 / (np.sqrt(squares / len(grads)) + 1e-12))
+    to_size = f32(m.edit_size / (np.sqrt(squares / len(grads)) + 1e-12))
     for i in range(len(grads)):
         slope = editing.gain * (editing.max_edit - edits[i] * edits[i] / editing.max_edit)
-        grads[i] = (edits[i] - grads[i] * to_unit) * slope * f32(1 / len(grads))
+        grads[i] = (edits[i] - grads[i] * to_size) * slope * f32(1 / len(grads))
     backward(m.editor, m.inputs)
     return np.sqrt(edit_squares / len(grads)) if is_finite(squares) else np.nan
 

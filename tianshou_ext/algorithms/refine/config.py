@@ -26,6 +26,8 @@ class RefineConfig:
     """Discount for each step. Default: 1 - 3 / the episode limit in a run, and otherwise 0.99."""
     noise: float = 0.5
     """Standard deviation of the exploration noise."""
+    edit_size: float = 1.0
+    """Root mean square of the edits that the editor aims for."""
     max_edit: float = 2.0
     """Bound on an edit."""
     n_step: int = 3
@@ -65,6 +67,7 @@ class RefineConfig:
             self,
             positive=[
                 "gamma",
+                "edit_size",
                 "max_edit",
                 "n_step",
                 "width",

@@ -42,6 +42,7 @@ class RefineUpdates:
             critic_adam=views.adam(policy.critic_optim, policy.critics.parameters()),
             target_critics=views.follower(policy.target_critics, critics),
             editing=editing,
+            edit_size=float(config.edit_size),
             tau=float(config.tau),
             average_tau=float(config.average_tau),
             inputs=zeros(batch_size, editor.sizes[0]),

@@ -37,10 +37,10 @@ def critic_target(
     return values.scale(torch.maximum(bootstrapped, floor)).clamp(0, 1)
 
 
-def editor_loss(edit: Tensor, gradient: Tensor) -> Tensor:
-    """mean(−ĝ·e + e²/2), where ĝ is the critics' `gradient` in the edit, scaled to a root mean square of 1.
+def editor_loss(edit: Tensor, gradient: Tensor, size: float = 1.0) -> Tensor:
+    """mean(−ĝ·e + e²/2), where ĝ is the critics' `gradient` in the edit, with a root mean square of `size`.
 
-    The best edit is ĝ, so edits are about one unit in size whatever the scale of the rewards.
+    The best edit is ĝ, so edits are about that large whatever the scale of the rewards.
     """
-    direction = gradient / (gradient.square().mean().sqrt() + 1e-12)
+    direction = size * gradient / (gradient.square().mean().sqrt() + 1e-12)
     return (edit * (edit / 2 - direction.detach())).mean()

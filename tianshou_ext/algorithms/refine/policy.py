@@ -183,7 +183,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             probe = edit.detach().requires_grad_()
             logits = self.critics(joined(features, self._edited(sample.cloned, probe)))
             (gradient,) = torch.autograd.grad(logits.sigmoid().sum(), probe)
-            gradient_step(self.editor_optim, losses.editor_loss(edit, gradient))
+            gradient_step(self.editor_optim, losses.editor_loss(edit, gradient, config.edit_size))
             self._update_average(config.average_tau)
             stats.edit_size = probe.square().mean().sqrt().item()
 
