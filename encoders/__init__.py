@@ -7,7 +7,7 @@ to features [N, F]. A trunk keeps the layout: it gives a map [N, F, rows, column
 from encoders.detection import Detector, Objects, Oracle
 from encoders.impala import ImpalaEncoder, ImpalaTrunk
 from encoders.ocarl import CategoryAwareEncoder, OCARLEncoder, RelationalHead
-from encoders.pixels import ConvEncoder, FrameEncoder, RandomShift
+from encoders.pixels import ConvEncoder, FrameEncoder, KeypointEncoder, RandomShift
 from encoders.smorl import GoalAttention, QueryAttention, SMORLEncoder
 from encoders.sprite_fitting import fit_sprites
 from encoders.sprites import SpriteModel
@@ -21,6 +21,7 @@ __all__ = [
     "GoalAttention",
     "ImpalaEncoder",
     "ImpalaTrunk",
+    "KeypointEncoder",
     "OCARLEncoder",
     "Objects",
     "Oracle",

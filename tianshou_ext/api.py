@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, fields, replace
 from functools import partial
 from inspect import signature
@@ -16,15 +16,17 @@ from tianshou_ext.core.summary import describe_action_errors, summary_of
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
+from tianshou_ext.envs.robot import one_robot
 from tianshou_ext.errors import require
 from tianshou_ext.kernels.jit import set_threads
 from tianshou_ext.needs import Context, options_checked
 from tianshou_ext.nn.cameras import joining_cameras
+from tianshou_ext.nn.features import pretrained_encoder
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import DataConfig, input_runs
 from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.folder import RunFolder, environment_for
+from tianshou_ext.runs.folder import RunFolder, environment_for, folder_of
 from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, start_from
 from tianshou_ext.runs.options import merge, refuse_idle_options
 from tianshou_ext.runs.record import describe, label
@@ -72,6 +74,8 @@ def train(
     with folder.opened(asdict(requested) | labels, describe) as finished:
         if not finished:
             loop.check_machine(requested)
+            if requested.encoder and "encoder" not in objects:
+                objects["encoder"] = pretrained_encoder(requested.encoder)
             with closing(Task(requested, objects, folder)) as task:
                 refuse_idle(task.option_context())
                 if hasattr(family, "check"):
@@ -105,6 +109,8 @@ def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolde
         shared += ["backend"] if config.backend == "torch" else []
         shared += [field.name for field in fields(DataConfig)]
         options = {name: objects.get(name, getattr(config, name)) for name in shared}
+        if task.robot:  # its episodes are dear, and this run plays that policy anyway
+            options |= {"robot": True, "max_action_change": config.max_action_change, "final_episodes": 1}
         kind = registry.policy_class(str(input_runs(type(config))[option].policy))
         taken = signature(kind).parameters.keys() - set(kept)
         options |= {name: x for name, x in task.networks.items() if name in taken}
@@ -124,6 +130,7 @@ def evaluate(
     deterministic: bool | None = None,
     video: str | os.PathLike[str] | None = None,
     data: Paths | Episodes | None = None,
+    robot: bool | None = None,
     **networks: Any,
 ) -> Result:
     """Play `episodes` (default: 50) with a run folder's or checkpoint's policy, from `seed` + 0, 1, 2…
@@ -135,6 +142,7 @@ def evaluate(
         video: an .mp4 or .gif file, for a film of one more episode.
         data: recordings to score the policy on, in place of playing. The result is its `action_error`,
             beside that of two simple guesses. It then acts without noise by default.
+        robot: make the environment only once, and keep to the run's `max_action_change`. Default: as the run.
         networks: your own, as for `load`.
     """
     require(episodes is None or episodes > 0, f"episodes must be positive, not {episodes}")
@@ -145,8 +153,8 @@ def evaluate(
     require(policy.acts, f"{run} holds a {type(policy).__name__}, which has no actor to evaluate")
     if data is not None:
         require(
-            not (env or env_kwargs or episodes or video),
-            "--data plays no episode: drop --env, --env-kwargs, --episodes and --video",
+            not (env or env_kwargs or episodes or video or robot),
+            "--data plays no episode: drop --env, --env-kwargs, --episodes, --robot and --video",
         )
         recordings = load_episodes(data, observation_space=lambda: policy.frame_preprocessor.spaces)
         errors = score_on_recordings(policy, recordings, deterministic is not False, seed)
@@ -157,8 +165,13 @@ def evaluate(
     name, saved_kwargs = environment_for(run, label(env) if callable(env) else env)
     require(name, f"{run} names no environment: pass --env")
     make_env = env_factory(env or name, saved_kwargs | (env_kwargs or {}))
-    if video:
-        film(policy, make_env, Path(video), seed)
-    with closing(Evaluator(policy, make_env, episodes)) as evaluator:
+    saved = folder_of(run).saved_config()
+    with ExitStack() as stack:
+        if saved.get("robot") if robot is None else robot:
+            require(not video, "--video needs an environment of its own, so it cannot film a robot")
+            make_env = stack.enter_context(one_robot(make_env, saved.get("max_action_change")))
+        if video:
+            film(policy, make_env, Path(video), seed)
+        evaluator = stack.enter_context(closing(Evaluator(policy, make_env, episodes)))
         result = {"episodes": episodes, **policy.report(evaluator, episodes, seed)}
     return Result(result, lambda: Agent(policy), policy.summary(result))

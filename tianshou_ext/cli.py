@@ -100,6 +100,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--deterministic", action=argparse.BooleanOptionalAction, help="default: as the run"
     )
+    evaluate.add_argument(
+        "--robot", action=argparse.BooleanOptionalAction, help="use one environment (default: as the run did)"
+    )
     evaluate.add_argument("--video", metavar="FILE", help="film one episode, as .mp4 or .gif")
     evaluate.add_argument("--data", nargs="+", help="recordings to score its actions on, instead of playing")
     _add_reading_flags(evaluate)

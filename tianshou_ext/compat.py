@@ -19,6 +19,9 @@ RENAMED = {
     "follow": "skill_action",
 }
 
+# What a policy did before it had these options, which its checkpoints from then lack.
+OLD_DEFAULTS: dict[str, dict[str, Any]] = {"BCPolicy": {"keypoints": 0, "image_shift": 0}}
+
 
 def keep_old_names(owner: Any) -> None:
     """Give whatever a module or class defines under one name of a pair the other name too."""

@@ -13,6 +13,8 @@ SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if
 GRACE = 5.0  # seconds that a signal waits for the end of a cycle, where a checkpoint can be made
 RETRY = 0.02  # seconds until a signal that came at a bad moment is tried again
 
+_stops: list["Stop"] = []  # of the open blocks, the innermost last
+
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
@@ -82,6 +84,7 @@ def stoppable(grace: float = 0.0) -> Iterator[Stop]:
     """A block that ends in `Interrupted` if a signal came. Only the main thread hears signals."""
     stop, heard = Stop(grace), SIGNALS if threading.current_thread() is threading.main_thread() else []
     before = {number: signal.signal(number, stop.handle) for number in heard}
+    _stops.append(stop)
     try:
         yield stop
     except (EOFError, ConnectionError, KeyboardInterrupt):
@@ -92,10 +95,17 @@ def stoppable(grace: float = 0.0) -> Iterator[Stop]:
             raise
     finally:
         stop.take()
+        _stops.remove(stop)
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
     if stop.number:
         raise Interrupted(stop.number)
+
+
+def raise_if_stopped() -> None:
+    """For work that must not go on while a signal waits for the end of a cycle."""
+    if _stops and _stops[-1].number:
+        raise Interrupted(_stops[-1].number)
 
 
 def leave_signals_to_parent() -> None:

@@ -24,6 +24,7 @@ class Context(NamedTuple):
     env: bool = True
     images: bool = True
     numbers: bool = True  # in the observation, beside any images
+    frozen_encoder: bool = False
     networks: Collection[str] = ()  # those that the user gave, by the constructor's names
 
 

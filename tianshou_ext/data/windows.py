@@ -131,6 +131,14 @@ class ChunkBuffer(EpisodeBuffer):
         )
         self.acted = rows[:, 0]
         self.chunks = np.searchsorted(self.acted, rows)
+        self._encoded: dict[ObservationPreprocessor, Tensor] = {}
+
+    def encoded(self, observations: ObservationPreprocessor) -> Tensor:
+        """Every row's features, from a frozen encoder, which so reads each frame only once."""
+        if observations not in self._encoded:
+            rows = map(observations.standardize, self.flattened(observations))
+            self._encoded[observations] = torch.cat(list(rows))
+        return self._encoded[observations]
 
     def sample_indices(self, batch_size: int | None) -> np.ndarray:
         return self.rng.integers(len(self.acted), size=batch_size or len(self.acted))

@@ -1,5 +1,6 @@
 """The first stage of a network: an encoder for each camera. The one module that imports `encoders`."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.errors import InputError, require
+from tianshou_ext.errors import InputError, import_extra, require
 from tianshou_ext.nn.cameras import Cameras
 from tianshou_ext.nn.frozen import HoldsFrozen, frozen_parts, is_frozen
 from tianshou_ext.nn.observations import ObservationPreprocessor, one_or_dict
 
 DETECTORS = ("SpriteModel", "Oracle")
+PRETRAINED = "encoders.pretrained"
 FROZEN_BATCH = 1024  # frames at a time, so that encoding a whole data set needs little memory
 
 
@@ -35,6 +37,32 @@ def build_encoder(name: str, *arguments: Any) -> nn.Module:
         return getattr(our_encoders(), name)(*arguments)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def pretrained_encoder(name: str) -> nn.Module:
+    """From a model's name on Hugging Face, or its folder."""
+    try:
+        return _pretrained_class().from_pretrained(name)
+    except InputError:
+        raise
+    except Exception as error:  # each of the libraries that fetch and read it has its own
+        raise InputError(f"cannot load the encoder {name!r}: {_reason(error)}") from None
+
+
+def describe_pretrained(network: nn.Module | None) -> list[Any] | None:
+    """Plain data for `build_pretrained`, if `network` came from `pretrained_encoder`."""
+    is_ours = (type(network).__module__, type(network).__name__) == (PRETRAINED, "PretrainedEncoder")
+    return vars(network)["arguments"] if is_ours else None
+
+
+def build_pretrained(arguments: list[Any]) -> nn.Module:
+    return _pretrained_class()(*arguments)
+
+
+def _pretrained_class() -> Any:
+    our_encoders()
+    import_extra("transformers", "vision")
+    return import_module(PRETRAINED).PretrainedEncoder
 
 
 def describe_detector(detector: Any) -> dict[str, Any] | None:
@@ -61,7 +89,11 @@ class Features(HoldsFrozen):
     """
 
     def __init__(
-        self, observations: ObservationPreprocessor, default: str, encoder: nn.Module | None = None
+        self,
+        observations: ObservationPreprocessor,
+        default: str,
+        encoder: nn.Module | None = None,
+        default_arguments: Sequence[Any] = (),
     ) -> None:
         super().__init__()
         self.cameras, self.frame_by_frame = observations.cameras, False
@@ -69,7 +101,7 @@ class Features(HoldsFrozen):
         self.frozen_parts = frozen_parts(self.encoder)
         self.frozen = encoder is not None and is_frozen(encoder)
         if encoder is None and self.cameras:
-            ours = [build_encoder(default, shape) for shape in self.cameras.shapes]
+            ours = [build_encoder(default, shape, *default_arguments) for shape in self.cameras.shapes]
             self.encoder = nn.ModuleList(ours) if len(ours) > 1 else ours[0]
         self.size = self.eval()._fit(observations.size)
         self.train()

@@ -55,6 +55,8 @@ class RunConfig:
     """A named set of defaults, such as an original paper's."""
     init: str | None = field(default=None, metadata=input_run(None))
     """A run folder or checkpoint whose weights and normalisers this run starts from."""
+    encoder: str | None = None
+    """A pretrained model that reads the cameras, frozen: its name on Hugging Face, or its folder."""
     batch_size: int = 128
     """Samples in an update."""
     eval_every: int | None = None
@@ -62,7 +64,7 @@ class RunConfig:
     final_episodes: int = 50
     """Episodes in the evaluation of the final policy."""
     checkpoint_every: int | None = None
-    """Steps between checkpoints. Default: as eval_every."""
+    """Steps between checkpoints. Default: as eval_every, and on a robot after every episode."""
     device: str = "cpu"
     """The torch device."""
     threads: int = 1
@@ -129,6 +131,26 @@ class DataConfig:
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need([field.name for field in fields(DataConfig)], "--data", self.data)
         yield Need(["out_of_bounds"], "--env", context.env)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RobotConfig(RunConfig):
+    """A run that may drive a real robot, as its policy knows the task before its first step."""
+
+    robot: bool = False
+    """Make the environment only once, send it no action but the policy's, and update between episodes."""
+    max_action_change: float | list[float] | None = None
+    """On a robot, how far an action may be from the one before, in its own units: one number, or one each."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_options(self, positive=["max_action_change"])
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["robot"], "--env", context.env)
+        yield Need(["max_action_change"], "--robot", self.robot)
+        yield Need(["env_workers"], "a run without --robot", not self.robot)
+        yield Need(["n_envs"], "a run without --robot", not self.robot or getattr(self, "n_envs", 1) == 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,12 +5,14 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from tianshou.data import Collector
+from tianshou.data import Batch, Collector
 from tianshou.env import DummyVectorEnv
+from tianshou.utils.torch_utils import torch_train_mode
 
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.make import limited
 from tianshou_ext.envs.monitor import Monitor, Outcome, summarize
+from tianshou_ext.envs.robot import TAKEOVER, Robot
 from tianshou_ext.errors import InputError
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.host.collector import play_one_episode_each
@@ -26,14 +28,32 @@ class Evaluator:
     `env_steps` counts all the steps that it has taken, and `success_key` is the entry of `info` that it read.
     """
 
-    def __init__(self, policy: Learner, make_env: Callable[[], gym.Env], n_envs: int) -> None:
+    def __init__(
+        self,
+        policy: Learner,
+        make_env: Callable[[], gym.Env],
+        n_envs: int,
+        wrap: Callable[[gym.Env], gym.Env] | None = None,
+    ) -> None:
         self.policy, self.env_steps = policy, 0
         self.success_key: str | None = None
-        self._envs = [limited(policy.checked(make_env())) for _ in range(min(n_envs, MOST_ENVS))]
+        on_robot = isinstance(make_env, Robot)
+        n_envs, info_keys = (1, [TAKEOVER]) if on_robot else (min(n_envs, MOST_ENVS), [])
+        envs = [limited(policy.checked(make_env(), *info_keys)) for _ in range(n_envs)]
+        self._envs = list(map(wrap, envs)) if wrap else envs
         try:
             policy.check_env(self._envs[0])
         except InputError as error:
             raise InputError(f"{type(policy).__name__} was made for other spaces: {error}") from None
+        if on_robot:
+            self._rehearse()
+
+    def _rehearse(self) -> None:
+        """Compile the acting code now, or the robot would wait for it in its first step."""
+        batch = Batch(obs=np.array([self._envs[0].observation_space.sample()]))
+        with seeded(0, self.policy.n_updates.device), torch_train_mode(self.policy, enabled=False):
+            for deterministic in (True, False):
+                self.policy(batch, deterministic=deterministic)
 
     def __call__(self, episodes: int, seed: int, **options: Any) -> dict[str, float]:
         """The mean `return`, `length` and `success`, and the return of each of the `extra_evaluations`."""

@@ -205,9 +205,13 @@ class RunFolder:
             contents |= {name: renamed_in_run(contents[name]) for name in held}
         return renamed_in_run(contents) if file == self.config else contents
 
+    def saved_config(self) -> dict[str, Any]:
+        """Empty for a checkpoint that lies in no run folder."""
+        return self.read(self.config) if self.config.is_file() else {}
+
     def environment(self) -> tuple[str | None, dict[str, Any]]:
         """The name and arguments of the run's environment, if it had one."""
-        config = self.read(self.config) if self.config.is_file() else {}
+        config = self.saved_config()
         name, options = config.get("env"), config.get("env_kwargs", {})
         require(isinstance(options, dict), f"{self.config} is damaged: env_kwargs is not a mapping")
         return name and str(name), options
@@ -233,10 +237,15 @@ def checkpoint_of(run: str | os.PathLike[str]) -> Path:
     return folder.checkpoint if folder.path.is_dir() else folder.path
 
 
+def folder_of(run: str | os.PathLike[str]) -> RunFolder:
+    """`run` is a folder, or a checkpoint in one."""
+    path = Path(run).expanduser()
+    return RunFolder(path.parent if path.is_file() else path)
+
+
 def environment_for(run: str | os.PathLike[str], given: str | None) -> tuple[str | None, dict[str, Any]]:
     """The environment `given`, or else that of `run`, a folder or a checkpoint in one."""
-    path = Path(run).expanduser()
-    saved, options = RunFolder(path.parent if path.is_file() else path).environment()
+    saved, options = folder_of(run).environment()
     require(
         given or not (saved or "").startswith("<"),
         f"{run} was trained on the function {saved}, which a file cannot hold: pass it again as env",

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 
 from tianshou_ext import registry
+from tianshou_ext.compat import OLD_DEFAULTS
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.needs import options_checked
 from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import usable_device
-from tianshou_ext.nn.features import build_detector
+from tianshou_ext.nn.features import build_detector, build_pretrained
 from tianshou_ext.nn.saved import upgraded
 from tianshou_ext.runs.folder import checkpoint_of
 
@@ -28,6 +29,9 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
     contents = read_checkpoint(file)
     try:
         needed = _custom_networks(contents["blueprint"])
+        if "encoder" not in networks and (described := _pretrained(contents["blueprint"])):
+            with torch.random.fork_rng(devices=[]):
+                networks["encoder"] = build_pretrained(described)
         if missing := needed.keys() - networks.keys():
             name = min(missing)
             kind, value = ("a subclass", needed[name]) if needed[name] else ("a network", "...")
@@ -106,6 +110,12 @@ def _custom_networks(spec: dict[str, Any]) -> dict[str, str | None]:
     return needed
 
 
+def _pretrained(spec: dict[str, Any]) -> list[Any] | None:
+    """What the file says of a pretrained encoder, which is enough to make one again."""
+    inner = filter(None, map(_pretrained, spec.get("policies", {}).values()))
+    return spec.get("pretrained_encoder") or next(inner, None)
+
+
 def _class_of(spec: dict[str, Any], networks: dict[str, Any]) -> Any:
     name, parent = spec["policy"], registry.policy_class(spec["policy"])
     given = networks[name] if spec.get("subclass") else parent
@@ -124,6 +134,6 @@ def _build(spec: dict[str, Any], networks: dict[str, Any], device: str | torch.d
             **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
             **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
             **{key: networks[key] for key in spec["own_networks"]},
-            **spec["options"],
+            **OLD_DEFAULTS.get(spec["policy"], {}) | spec["options"],
             device=device,
         )

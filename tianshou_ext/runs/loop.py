@@ -4,8 +4,8 @@ import math
 import random
 import sys
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -14,19 +14,20 @@ import torch
 
 from tianshou_ext.core.summary import describe_result
 from tianshou_ext.errors import import_extra
-from tianshou_ext.interrupts import GRACE, Interrupted, stoppable
+from tianshou_ext.interrupts import GRACE, Interrupted, Stop, stoppable
 from tianshou_ext.kernels.jit import set_threads
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.runs.agent import Agent
-from tianshou_ext.runs.config import RunConfig
+from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig, RunConfig
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.logger import RunLogger
 from tianshou_ext.runs.result import Result
 from tianshou_ext.runs.resume.generators import generator_states, set_generator_states
 from tianshou_ext.runs.resume.state import TrainingState
+from tianshou_ext.runs.robot import RobotTraining
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
-from tianshou_ext.runs.training import Training, training_for
+from tianshou_ext.runs.training import OfflineTraining, OffPolicyTraining, OnlineTraining, Training
 
 LOG_ROWS = 100
 
@@ -71,9 +72,10 @@ def run(
         training.start(logger)
 
         def save() -> None:
+            progress.step = training.step
             state.save(progress.step, progress.state() | {"log": logger.state()})
 
-        with closing(logger), stoppable(GRACE) as stop:
+        with closing(logger), stoppable(GRACE) as stop, _saving_on_failure(training, stop, save):
             while progress.owes_logging or not progress.is_over:
                 if not progress.owes_logging:
                     next(training.iterations())
@@ -107,6 +109,26 @@ def run(
                     break  # and `stoppable` raises
 
         return _final_result(setup, config, training, progress) | {"backend": backend}
+
+
+def training_for(setup: Setup, config: Any, task: Task) -> Training:
+    if isinstance(config, OfflineConfig):
+        return OfflineTraining(setup, config, task)
+    if task.robot:
+        return RobotTraining(setup, config, task)
+    kind = OffPolicyTraining if isinstance(config, OffPolicyConfig) else OnlineTraining
+    return kind(setup, config, task)
+
+
+@contextmanager
+def _saving_on_failure(training: Training, stop: Stop, save: Callable[[], None]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if training.saves_on_failure and training.step and not isinstance(error, FloatingPointError):
+            stop.take()
+            save()
+        raise
 
 
 class Progress:

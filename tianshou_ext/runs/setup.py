@@ -25,6 +25,7 @@ class Setup:
     Attributes:
         collector: makes the training collector from the policy, the environments and the buffer.
         wrap_training_env: wraps each training environment.
+        wrap_evaluation_env: wraps each environment that an online run is evaluated in.
         initial_steps: environment steps of the budget that `build` has spent.
         on_start: is called with the run folder, once that exists.
         evaluate: takes the place of `evaluator(episodes, seed)` at each evaluation of an online run, and
@@ -40,6 +41,7 @@ class Setup:
     _: KW_ONLY
     collector: Callable[..., Collector] = LeanCollector
     wrap_training_env: Callable[[gym.Env], gym.Env] | None = None
+    wrap_evaluation_env: Callable[[gym.Env], gym.Env] | None = None
     initial_steps: int = 0
     on_start: Callable[[RunFolder], None] | None = None
     evaluate: Callable[[Evaluator, int, int], dict[str, float]] | None = None

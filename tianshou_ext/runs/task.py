@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,11 +18,12 @@ from tianshou_ext.data.load import load_episodes
 from tianshou_ext.data.validation import infer_action_space, infer_discrete_space, infer_observation_space
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.recorded import usable_env
+from tianshou_ext.envs.robot import Robot, one_robot
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.needs import Context
 from tianshou_ext.nn.observations import leaves
 from tianshou_ext.options import flattened
-from tianshou_ext.runs.config import DataConfig, OnlineConfig, RunConfig, input_runs
+from tianshou_ext.runs.config import DataConfig, OnlineConfig, RobotConfig, RunConfig, input_runs
 from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import custom_networks, load
 
@@ -34,10 +35,13 @@ class Task:
 
     Attributes:
         env_name, env_kwargs: the environment given, or else that of an input run, or else the data's own.
+        robot: with --robot, the one instance. It is `make_env` too.
         runs: the paths of the input runs by option, with those that were trained for this run.
         networks: the user's own networks and functions, as keywords for the policy's constructor.
         saved_options: if the run goes on, the options that it resolved before, such as "policy.gamma".
     """
+
+    robot: Robot | None
 
     def __init__(self, config: RunConfig, objects: dict[str, Any], folder: RunFolder) -> None:
         """`objects` are the options that only Python can give, for which `config` holds labels."""
@@ -54,6 +58,10 @@ class Task:
         require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")
         self.env_kwargs = config.default_env_kwargs(self.env_name) | saved_kwargs | config.env_kwargs
         self.make_env = env_factory(objects.get("env", self.env_name), self.env_kwargs)
+        self._to_close, self.robot = ExitStack(), None
+        if isinstance(config, RobotConfig) and config.robot:
+            self.robot = self._to_close.enter_context(one_robot(self.make_env, config.max_action_change))
+            self.make_env = self.robot
 
     def _default_env(self) -> tuple[str | None, dict[str, Any]]:
         name, kwargs = self.config.env, dict[str, Any]()
@@ -61,7 +69,8 @@ class Task:
             if self._inputs[option].gives_env:
                 name, kwargs = environment_for(path, name)
         began_without = self.saved_options and not self.saved_options.get("env")
-        if not name and not began_without and getattr(self.config, "data", None):
+        may_look = getattr(self.config, "data", None) and not getattr(self.config, "robot", False)
+        if not name and not began_without and may_look:
             return usable_env(self.data) or (None, {})
         return name, kwargs
 
@@ -70,6 +79,8 @@ class Task:
         eval_every = config.eval_every or max(config.steps // 10, 1)
         if self._chooses_cameras and self.data.cameras:
             config = replace(config, cameras=list(self.data.cameras.values()))  # type: ignore[call-arg]
+        if self.robot and isinstance(config, OnlineConfig):
+            config = replace(config, n_envs=1, checkpoint_every=config.checkpoint_every or 1)
         return replace(
             config,
             env=self.env_name,
@@ -79,15 +90,14 @@ class Task:
         )
 
     def close(self) -> None:
-        if "env" in vars(self):
-            self.env.close()
+        self._to_close.close()
 
     # The environment
 
     @cached_property
     def env(self) -> gym.Env:
         """One to look at. Training and evaluation have their own."""
-        return self.make_env()
+        return self._to_close.enter_context(closing(self.make_env()))
 
     @property
     def spaces(self) -> dict[str, Any]:

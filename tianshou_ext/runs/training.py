@@ -30,6 +30,7 @@ class Training(ExitStack):
         group: the heading under which evaluations are logged.
         source: the buffer or the collector.
         steps_per_iteration: the most that one iteration can spend of the budget.
+        saves_on_failure: whether what it has collected is whole, and worth a checkpoint, after any exception.
     """
 
     unit: str
@@ -37,6 +38,7 @@ class Training(ExitStack):
     source: Any
     steps_per_iteration: int
     evaluator: Evaluator | None = None
+    saves_on_failure = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -122,8 +124,18 @@ class OnlineTraining(Training):
 
     def __init__(self, setup: Setup, config: OnlineConfig, task: Task) -> None:
         super().__init__(setup)
-        self.config, policy = config, self.policy
+        self.config = config
         self._plan()
+        with ExitStack() as stack:
+            episodes = max(config.eval_episodes, config.final_episodes)
+            evaluator = Evaluator(self.policy, task.make_env, episodes, setup.wrap_evaluation_env)
+            self.evaluator = stack.enter_context(closing(evaluator))
+            self._open_envs(task, stack)
+            self.push(stack.pop_all())
+
+    def _open_envs(self, task: Task, stack: ExitStack) -> None:
+        """Make the `monitor`, and the collector as the `source`."""
+        setup, config, policy = self.setup, self.config, self.policy
         make_env, wrap = task.make_env, setup.wrap_training_env
         kept = policy.frame_preprocessor.keys, (*policy.info_keys, *config.info_keys)
 
@@ -131,15 +143,11 @@ class OnlineTraining(Training):
             env = CheckedEnv(make_env(), *kept)
             return wrap(env) if wrap else env
 
-        with ExitStack() as stack:
-            evaluator = Evaluator(policy, make_env, max(config.eval_episodes, config.final_episodes))
-            self.evaluator = stack.enter_context(closing(evaluator))
-            envs = stack.enter_context(vector_env(make_training_env, config.n_envs, config.env_workers))
-            self.monitor = Monitor(Rewindable(envs, config.train_seed))
-            self.monitor.env_steps = setup.initial_steps
-            self.source = setup.collector(policy, policy.wrap(self.monitor), setup.buffer)
-            self.source.reset(reset_buffer=False)
-            self.push(stack.pop_all())
+        envs = stack.enter_context(vector_env(make_training_env, config.n_envs, config.env_workers))
+        self.monitor = Monitor(Rewindable(envs, config.train_seed))
+        self.monitor.env_steps = setup.initial_steps
+        self.source = setup.collector(policy, policy.wrap(self.monitor), setup.buffer)
+        self.source.reset(reset_buffer=False)
 
     def _plan(self) -> None:
         self.transitions = self.steps_per_iteration = self.setup.buffer.maxsize
@@ -205,10 +213,3 @@ class OffPolicyTraining(OnlineTraining):
     def _collect(self) -> Any:
         with policy_within_training_step(self.policy):
             return self.source.collect(n_step=self.transitions)
-
-
-def training_for(setup: Setup, config: Any, task: Task) -> Training:
-    if isinstance(config, OfflineConfig):
-        return OfflineTraining(setup, config, task)
-    kind = OffPolicyTraining if isinstance(config, OffPolicyConfig) else OnlineTraining
-    return kind(setup, config, task)

@@ -6,9 +6,10 @@ from typing import ClassVar, Literal
 
 from tianshou_ext.errors import Names, check_options, require
 from tianshou_ext.needs import Context, Need
-from tianshou_ext.runs.config import OfflineConfig
+from tianshou_ext.runs.config import OfflineConfig, RobotConfig
 
 DEFAULT_CHUNK_SIZE = 2
+BATCH, CAMERA_BATCH = 256, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,10 @@ class BCConfig:
     """For each action, the index of the position that it commands, or -1. [] means none. Default: found."""
     input_noise: float = 1.0
     """Factor on the noise that is added to observations in training, whose size follows from the data."""
+    keypoints: int = 16
+    """Points that the default encoder finds in each camera. With 0, it is a plain convolutional network."""
+    image_shift: int | None = None
+    """Pixels by which training shifts images at random. Default: a 48th of their shorter side."""
     bounds_from_data: bool = False
     """Keep actions within the data's extremes, so that any wider bounds fit. Always so for unbounded ones."""
     validation: float | None = None
@@ -44,7 +49,7 @@ class BCConfig:
         check_options(
             self,
             positive=["chunk_size", "width", "depth", "lr"],
-            non_negative=["input_noise"],
+            non_negative=["input_noise", "keypoints", "image_shift"],
             fraction=["validation"],
         )
         require(self.validation != 1, "validation must leave some episodes to train on")
@@ -52,10 +57,14 @@ class BCConfig:
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["width", "depth"], "the default network", "network" not in context.networks)
         yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
+        default_encoder = context.images and "encoder" not in context.networks
+        yield Need(["keypoints"], "a camera and the default encoder", default_encoder)
+        trained = context.images and not context.frozen_encoder
+        yield Need(["image_shift"], "a camera whose encoder is trained", trained or not self.image_shift)
 
 
 @dataclass(frozen=True, kw_only=True)
-class BCRecipe(OfflineConfig):
+class BCRecipe(OfflineConfig, RobotConfig):
     """Clone demonstrations of a task. It needs no environment and no rewards."""
 
     main_options: ClassVar[Names] = ("data", "env", "steps", "seed", "data_keys")
@@ -63,6 +72,6 @@ class BCRecipe(OfflineConfig):
     recipe: Literal["bc"] = "bc"
     steps: int = 4_000
     """The budget, in updates."""
-    batch_size: int = 256
-    """Samples in an update."""
+    batch_size: int | None = None  # type: ignore[assignment]
+    """Samples in an update. Default: 256, or 64 where a camera's encoder is trained."""
     policy: BCConfig = field(default_factory=BCConfig)

@@ -33,11 +33,13 @@ from tianshou_ext.host import OfflineBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.actions import NO_TARGET, ActionNormalizer
 from tianshou_ext.nn.devices import usable_device
-from tianshou_ext.nn.features import Features
+from tianshou_ext.nn.features import CameraShift, Features
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.normalizers import CLIP
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
+
+SHIFTS_IN_A_SIDE = 48  # larger shifts would blur where things are
 
 
 @dataclass(kw_only=True)
@@ -105,7 +107,6 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self.observations.standardizer.clip_of_old_files = CLIP
         self.config = config = resolve_options(config, action_space, self.observations.keys)
-        self.refuse_idle_options()
         self.chunk_size, self.bounds_from_data = config.chunk_size or 1, config.bounds_from_data
         n_actions = math.prod(self.action_space.shape)
         self._check_position_targets(n_actions)
@@ -114,7 +115,14 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         )
 
         self.actions = ActionNormalizer(n_actions)
-        self.features = Features(self.observations, "ConvEncoder", encoder)
+        default, arguments = (
+            ("KeypointEncoder", [config.keypoints]) if config.keypoints else ("ConvEncoder", [])
+        )
+        self.features = Features(self.observations, default, encoder, arguments)
+        self.refuse_idle_options()
+        cameras, pad = self.observations.cameras, config.image_shift
+        pads = [min(shape[1:]) // SHIFTS_IN_A_SIDE if pad is None else pad for shape in cameras.shapes]
+        self.shift = CameraShift(cameras, pads) if any(pads) and not self.features.frozen else nn.Identity()
         n_outputs = self.chunk_size * (int(action_space.n) if self.discrete else n_actions)  # type: ignore[attr-defined]
         self.network = network or mlp(
             self.features.size, [config.width] * config.depth, n_outputs, norm="layer"
@@ -169,10 +177,14 @@ class BCPolicy(ChunkedLearner, OfflineBase):
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         require(isinstance(buffer, ChunkBuffer), "update needs the buffer that process_buffer returns")
+        if self.features.frozen:
+            batch.features = buffer.encoded(self.observations)[buffer.acted[indices]]
         return batch
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> BCStats:
-        features = self.features(self.observations(batch.obs))
+        features = batch.get("features")
+        if features is None:
+            features = self.features(self.shift(self.observations(batch.obs)))
         predicted = self.predict(features + self.input_noise * torch.randn_like(features))
         if self.discrete:
             loss = cross_entropy(predicted.flatten(0, 1), self.tensor(batch.act).long().flatten())

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from tianshou_ext.errors import Names, check_options, require
 from tianshou_ext.needs import Context, Need
-from tianshou_ext.runs.config import OffPolicyConfig, PretrainConfig, input_run
+from tianshou_ext.runs.config import OffPolicyConfig, PretrainConfig, RobotConfig, input_run
 
 DEFAULT_GAMMA = 0.99
 EDIT_GAIN = 5  # before the tanh, so that the editor follows the critics within a few updates
@@ -18,10 +18,12 @@ CLONE_BACK_BATCH = 256
 class RefineConfig:
     """The refiner. Edits and noise are in units of the clone's own error on the demonstrations."""
 
-    main_options: ClassVar[Names] = ("assume_success", "noise", "max_edit", "gamma")
+    main_options: ClassVar[Names] = ("assume_success", "learned_reward", "noise", "gamma")
 
     assume_success: bool = False
     """Take every demonstration to end in success, and read no recorded rewards."""
+    learned_reward: bool = False
+    """Take them so too, and learn from their ends a detector of success, which replaces every reward."""
     gamma: float | None = None
     """Discount for each step. Default: 1 - 3 / the episode limit in a run, and otherwise 0.99."""
     noise: float = 0.5
@@ -81,6 +83,11 @@ class RefineConfig:
         )
         require(self.gamma != 1, "gamma must be below 1, so that returns have bounds")
 
+    @property
+    def ends_in_success(self) -> bool:
+        """Whether every demonstration is taken to."""
+        return self.assume_success or self.learned_reward
+
     def needs(self, context: Context) -> Iterator[Need]:
         cloning = ["clone_interval", "clone_noise", "clone_lr"]
         yield Need(cloning, "clone_updates above 0", self.clone_updates)
@@ -88,10 +95,10 @@ class RefineConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RefineRecipe(OffPolicyConfig, PretrainConfig):
+class RefineRecipe(OffPolicyConfig, PretrainConfig, RobotConfig):
     """Clone demonstrations of a task, then improve on the clone by RL."""
 
-    main_options: ClassVar[Names] = ("data", "bc", "env", "steps", "seed", "n_envs")
+    main_options: ClassVar[Names] = ("data", "bc", "env", "steps", "seed", "robot")
 
     default_warmup: ClassVar[int] = 4_000
 

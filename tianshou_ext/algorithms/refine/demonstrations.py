@@ -16,7 +16,8 @@ def require_rewards(data: Episodes, assume_success: bool) -> None:
     require(
         assume_success or data[0].rew is not None,
         "the demonstrations have no rewards: if each one ends in success, say so with "
-        "--policy.assume_success true (in Python, assume_success=True)",
+        "--policy.assume_success true (in Python, assume_success=True). If the environment pays none "
+        "either, pass --policy.learned_reward true",
     )
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from tianshou_ext.algorithms.refine.config import RefineConfig
 from tianshou_ext.algorithms.refine.losses import ValueRange, discounted_returns
 from tianshou_ext.data.windows import chunk_rows
+from tianshou_ext.envs.robot import TAKEOVER
 from tianshou_ext.host.subbuffers import finished_episodes, rows_added
 from tianshou_ext.kernels.refine import Table
 
@@ -46,6 +47,7 @@ class Experience:
     """A table with a row for each step of the demonstrations, then one for each row of `buffer`.
 
     All of it follows from the buffer and the clone, so a resumed run rebuilds it exactly.
+    The `human_rows` are those of the demonstrations, and those in which a person took over.
     """
 
     def __init__(
@@ -57,8 +59,10 @@ class Experience:
         chunk_size: int,
         gamma: float,
         config: RefineConfig,
+        rewarded: Callable[[Trajectory, float], Trajectory] | None = None,
     ) -> None:
-        self.buffer, self.read, self.clone = buffer, read, clone
+        """`rewarded` gives an episode other rewards than its own, for a discount."""
+        self.buffer, self.read, self.clone, self.rewarded = buffer, read, clone, rewarded
         self.chunk_size, self.gamma, self.config = chunk_size, gamma, config
         lengths = [len(one.act) for one in demonstrations]
         self.demo_rows = np.arange(sum(lengths))
@@ -108,8 +112,26 @@ class Experience:
 
     def relabel(self) -> None:
         """Call when the clone has changed."""
-        for rows in (*self._demos, *np.split(self.online_rows, self._ends)[:-1]):
+        for rows in (*self._demos, *self._online_episodes()):
             self._label(rows)
+
+    def rescore(self) -> None:
+        """Call when `rewarded` has changed."""
+        for rows in (*self._demos, *self._online_episodes()):
+            self._write(rows, self._trajectory(rows))
+        self._list_episodes()
+
+    def online_trajectories(self) -> list[Trajectory]:
+        """Without their rewards."""
+        return list(map(self._trajectory, self._online_episodes()))
+
+    def _online_episodes(self) -> list[np.ndarray]:
+        return np.split(self.online_rows, self._ends)[:-1]
+
+    def _trajectory(self, rows: np.ndarray) -> Trajectory:
+        table = self.table
+        features = torch.cat([table.features[rows], table.features_next[rows[-1:]]])
+        return Trajectory(features, table.chunk[rows, 0], None, not table.discount[rows[-1]])
 
     def _list_episodes(self) -> None:
         rows, lengths = finished_episodes(self.buffer)
@@ -118,6 +140,11 @@ class Experience:
         for i in np.flatnonzero(~self._is_listed[rows[starts]]):
             episode = slice(starts[i], self._ends[i])
             self._write(self.online_rows[episode], self.read(self.buffer, rows[episode]))
+        taken_over = self.buffer._meta.get("info", {}).get(TAKEOVER)
+        self.takeover_rows = (
+            self.online_rows[:0] if taken_over is None else self.online_rows[taken_over[rows]]
+        )
+        self.human_rows = np.concatenate([self.demo_rows, self.takeover_rows])
         self._is_listed[:] = False
         self._is_listed[rows] = True
         # Writing to one of these rows loses an episode, or the end before one, or fills a ring.
@@ -149,13 +176,16 @@ class Experience:
         elite[np.argsort(-scores, kind="stable")[: math.ceil(self.config.elite * len(scores))]] = True
         elite &= scores > worst + resolution
         self.elite_rows = self.online_rows[np.repeat(elite, lengths)]
-        self.good_rows = np.concatenate([self.demo_rows, self.elite_rows])
+        self.good_rows = np.concatenate([self.human_rows, self.elite_rows])
         if success.any() and self.reward_range[self.elite_rows].any():
-            self.good_rows = self.elite_rows  # the task pays on the way, so a declared success is undervalued
+            # The task pays on the way, so a declared success is undervalued.
+            self.good_rows = np.concatenate([self.takeover_rows, self.elite_rows])
 
     def _write(self, rows: np.ndarray, trajectory: Trajectory) -> None:
         """Fill the `rows` of one episode."""
-        features, act, rew, terminated = trajectory
+        features, act, rew, terminated = (
+            self.rewarded(trajectory, self.gamma) if self.rewarded else trajectory
+        )
         steps = np.arange(last := len(rows))
         following = np.minimum(steps + self.config.n_step * self.chunk_size, last)
         discount, to_end = self.gamma ** (following - steps), self.gamma ** (last - steps)
@@ -183,6 +213,6 @@ class Experience:
     def _label(self, rows: np.ndarray) -> None:
         """One episode at a time, as the last digits of a matrix product depend on its shape."""
         table = self.table
-        cloned = self.clone(torch.cat([table.features[rows], table.features_next[rows[-1:]]]))
+        cloned = self.clone(self._trajectory(rows).features)
         following = np.minimum(np.arange(len(rows)) + self.config.n_step * self.chunk_size, len(rows))
         table.cloned[rows], table.cloned_next[rows] = cloned[:-1], cloned[following]

@@ -80,7 +80,7 @@ class RefineUpdates:
         config, model, table = self.policy.config, self.cloning, experience.arrays
         noise = torch.from_numpy(model.noise)
         for _ in range(config.clone_updates):
-            rows = experience.sample_rows(experience.demo_rows, experience.elite_rows, CLONE_BACK_BATCH)
+            rows = experience.sample_rows(experience.human_rows, experience.elite_rows, CLONE_BACK_BATCH)
             gather_parts([table.features], rows, model.features)
             gather_parts([table.chunk], rows, model.labels)
             noise.normal_()

@@ -26,6 +26,7 @@ from tianshou_ext.algorithms.refine.experience import Experience, Trajectory
 from tianshou_ext.algorithms.refine.gate import Gate
 from tianshou_ext.algorithms.refine.kernel import RefineActing, RefineUpdates
 from tianshou_ext.algorithms.refine.networks import build_critics, build_editor, joined
+from tianshou_ext.algorithms.refine.success import DetectedSuccess, SuccessDetector
 from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner, Clone
 from tianshou_ext.core.policy import configure, require_box
@@ -103,6 +104,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self.editor, self.critics = build_editor(n_inputs, n_actions, config), build_critics(n_inputs, config)
         self.average_editor, self.target_critics = frozen_copy(self.editor), frozen_copy(self.critics)
         self.incumbent_network, self.incumbent_editor = frozen_copy(clone.network), frozen_copy(self.editor)
+        self.detector = SuccessDetector(clone.features.size) if config.learned_reward else None
         self.register_buffer("incumbent_updates", torch.zeros_like(self.n_updates))
         for network in self.to(usable_device(device)).children():
             network.eval()
@@ -116,8 +118,10 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         if demonstrations is not None:
             require(clone.n_updates, "the clone has not been trained yet")
             self.demonstrations = read_demonstrations(
-                load_episodes(demonstrations), self.clone, config.assume_success
+                load_episodes(demonstrations), self.clone, config.ends_in_success
             )
+            if self.detector:
+                self.detector.fit(self.demonstrations)
         self._experience: Experience | None = None
         self._gate: Gate | None = None
         self._on_trial = False
@@ -153,6 +157,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
                 self.chunk_size,
                 self.gamma,
                 self.config,
+                self.detector.rewarded if self.detector else None,
             )
         self._experience.sync()
         return self._experience
@@ -199,18 +204,35 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
 
     def clones_back(self, count: int, experience: Experience) -> bool:
         due = self.config.clone_updates > 0 and count % self.config.clone_interval == 0
-        return due and len(experience.elite_rows) > 0
+        return due and len(experience.elite_rows) + len(experience.takeover_rows) > 0
 
     def _clone_back(self, experience: Experience) -> float:
         """Train the clone on the demonstrations and the best online episodes, half and half."""
         noise = self.config.clone_noise * self.clone.input_noise
         for _ in range(self.config.clone_updates):
-            sample, _ = experience.sample(experience.demo_rows, experience.elite_rows, CLONE_BACK_BATCH)
+            sample, _ = experience.sample(experience.human_rows, experience.elite_rows, CLONE_BACK_BATCH)
             predicted = self.clone.network(sample.features + noise * torch.randn_like(sample.features))
             loss = mse_loss(predicted.reshape(sample.chunk.shape), sample.chunk)
             gradient_step(self.clone_optim, loss)
         experience.relabel()
         return loss.item()
+
+    def refit_detector(self, buffer: ReplayBuffer) -> None:
+        """With `learned_reward`, call it between epochs. The gate's scores lapse, as the old detector's."""
+        require(self.detector, "there is no detector to refit without learned_reward=True")
+        assert self.detector is not None
+        experience = self.experience_of(buffer)
+        self.detector.refit(self.demonstrations, experience.online_trajectories())
+        experience.rescore()
+        self._gate = self._gate and Gate()
+
+    def judged(self, env: gym.Env, verdicts: list[Any] | None = None) -> gym.Env:
+        """A checked `env` with the reward that this policy learns from, for evaluation."""
+        if self.detector is None:
+            return env
+        return DetectedSuccess(
+            env, self.clone, self.detector, self.gamma, [] if verdicts is None else verdicts
+        )
 
     def _read(self, buffer: ReplayBuffer, rows: np.ndarray) -> Trajectory:
         return read_rows(buffer, rows, self.clone)
@@ -258,7 +280,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         Call it between epochs, always with the same `episodes` and `seed`. It returns the incumbent's
         `return`, `length` and `success`, and the candidate's under `candidate_return` and so on.
         """
-        with closing(Evaluator(self, make_env, episodes)) as evaluator:
+        with closing(Evaluator(self, make_env, episodes, self.judged)) as evaluator:
             return self.challenge(evaluator, episodes, seed)
 
     def close_gate(self) -> None:
@@ -266,15 +288,15 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self._gate = self._gate or Gate()
 
     def challenge(
-        self, evaluator: Evaluator, episodes: int, seed: int, on_first_step: Any = None
+        self, evaluator: Evaluator, episodes: int, seed: int, wrap_first: Any = None
     ) -> dict[str, float]:
-        """`gate` in an evaluator's environments. On new starts the incumbent plays first, with the hook."""
+        """`gate` in an evaluator's environments. On new starts the incumbent plays first, in `wrap_first`."""
         self.close_gate()
         gate = self._gate
         assert gate is not None
         with policy_within_training_step(self, enabled=False):
             if (gate.seed, len(gate.clone)) != (seed, episodes):
-                outcomes = evaluator.play(episodes, seed, on_step=on_first_step)
+                outcomes = evaluator.play(episodes, seed, wrap=wrap_first)
                 gate = Gate(seed, outcomes, outcomes)
             candidate: list[Outcome] = []
             self._on_trial = True

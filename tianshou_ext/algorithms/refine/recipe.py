@@ -9,14 +9,21 @@ import numpy as np
 from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineRecipe
 from tianshou_ext.algorithms.refine.demonstrations import require_rewards
 from tianshou_ext.algorithms.refine.policy import RefinePolicy
-from tianshou_ext.algorithms.refine.report import comparison, describe_demonstrations, warn_about_rewards
+from tianshou_ext.algorithms.refine.report import (
+    NotingRewards,
+    agreement,
+    comparison,
+    describe_demonstrations,
+    describe_detector,
+    warn_about_rewards,
+)
 from tianshou_ext.core.policy import require_box
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.envs.make import limited
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.folder import RunFolder, checkpoint_of
+from tianshou_ext.runs.folder import folder_of
 from tianshou_ext.runs.setup import Setup, replay_buffer
 from tianshou_ext.runs.task import Task, read_data
 
@@ -27,7 +34,7 @@ def check(config: RefineRecipe, task: Task) -> None:
     """What `build` would refuse, before the clone is trained."""
     require_box(task.env.action_space)
     if config.data:
-        require_rewards(task.data, config.policy.assume_success)
+        require_rewards(task.data, config.policy.ends_in_success)
 
 
 def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
@@ -47,40 +54,51 @@ def build(config: RefineRecipe, task: Task) -> Setup:
     options = asdict(config.policy) | task.networks
     policy = RefinePolicy(clone=clone, demonstrations=data, device=config.device, **options)
     policy.close_gate()
+    buffer, verdicts = replay_buffer(config), list[Any]()
+
+    def evaluate(evaluator: Evaluator, episodes: int, seed: int) -> dict[str, float]:
+        if not policy.detector:
+            return _challenge_and_warn(policy, evaluator, episodes, seed)
+        measures = policy.challenge(evaluator, episodes, seed) | agreement(verdicts)
+        verdicts.clear()
+        policy.refit_detector(buffer)
+        return measures
 
     def finish(result: dict[str, Any], evaluator: Evaluator, seed: int) -> dict[str, Any]:
+        of_detector = {"detector": describe_detector(policy.detector, verdicts)} if policy.detector else {}
         if policy.incumbent_updates:
             cloned = evaluator(config.final_episodes, seed, policy=clone)
         else:
             cloned = {name: result[name] for name in MEASURES if name in result}
-        demonstrated = describe_demonstrations(data, config.policy.assume_success)
+        demonstrated = describe_demonstrations(data, config.policy.ends_in_success)
         return {
             "incumbent_updates": int(policy.incumbent_updates),
             "clone": cloned,
             "demonstrations": demonstrated,
-        }
+        } | of_detector
 
     def summary(result: dict[str, Any]) -> list[str]:
         return comparison(result) + clone.notes()
 
     return Setup(
         policy,
-        replay_buffer(config),
-        evaluate=partial(_evaluate, policy),
+        buffer,
+        evaluate=evaluate,
         wrap_training_env=limited,
+        wrap_evaluation_env=partial(policy.judged, verdicts=verdicts),
         finish=finish,
         summary=summary,
     )
 
 
-def _evaluate(policy: RefinePolicy, evaluator: Evaluator, episodes: int, seed: int) -> dict[str, float]:
+def _challenge_and_warn(
+    policy: RefinePolicy, evaluator: Evaluator, episodes: int, seed: int
+) -> dict[str, float]:
     """The gate. The first time, the clone plays too, which shows what the environment pays."""
-    steps: list[tuple[np.ndarray, np.ndarray]] = []
-    measures = policy.challenge(
-        evaluator, episodes, seed, lambda _, step: steps.append((step.rew, step.terminated))
-    )
+    steps: list[tuple[float, bool]] = []
+    measures = policy.challenge(evaluator, episodes, seed, partial(NotingRewards, steps=steps))
     if steps:
-        paid, terminated = map(np.concatenate, zip(*steps, strict=True))
+        paid, terminated = map(np.array, zip(*steps, strict=True))
         warn_about_rewards(paid, bool(terminated.any()), policy.demonstrations)
     return measures
 
@@ -88,8 +106,7 @@ def _evaluate(policy: RefinePolicy, evaluator: Evaluator, episodes: int, seed: i
 def _data_of_clone(task: Task) -> Episodes:
     """The demonstrations that the clone's run read, in the way that it read them."""
     path, names = task.runs["bc"], [field.name for field in fields(DataConfig)]
-    folder = RunFolder(checkpoint_of(path).parent)
-    saved = folder.read(folder.config) if folder.config.is_file() else {}
+    saved = folder_of(path).saved_config()
     require(saved.get("data"), f"{path} does not say what its demonstrations are: pass them as --data")
     try:
         options = DataConfig(**{name: saved[name] for name in names if name in saved})

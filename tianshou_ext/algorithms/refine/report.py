@@ -3,13 +3,28 @@
 import warnings
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from tianshou_ext.algorithms.refine.experience import Trajectory
+from tianshou_ext.algorithms.refine.success import SuccessDetector
 from tianshou_ext.data.episodes import Episodes
 
 COLUMNS = {"success": "success", "success_last": "at the end", "return": "return", "length": "length"}
 TOLERANCE = 0.05  # of the recorded rewards' range: how far a paid reward may be from a recorded one
+
+
+class NotingRewards(gym.Wrapper):
+    """Appends each step's reward, and whether it terminated the episode, to `steps`."""
+
+    def __init__(self, env: gym.Env, steps: list[tuple[float, bool]]) -> None:
+        super().__init__(env)
+        self._steps = steps
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self._steps.append((float(reward), terminated))
+        return obs, reward, terminated, truncated, info
 
 
 def warn_about_rewards(paid: np.ndarray, terminated: bool, demonstrations: list[Trajectory]) -> None:
@@ -56,6 +71,19 @@ def describe_demonstrations(data: Episodes, assume_success: bool) -> dict[str, f
     return measures | {"return": float(np.mean(returns)), "return_std": float(np.std(returns))}
 
 
+def agreement(verdicts: list[tuple[bool, bool, bool]]) -> dict[str, float]:
+    """From those of `DetectedSuccess`. It is empty unless the environment has reported a success."""
+    detected, true, true_at_any_step = np.array(verdicts, bool).reshape(-1, 3).T
+    if not true_at_any_step.any():
+        return {}
+    shares = {"agreement": detected == true, "true_success": true_at_any_step, "true_success_last": true}
+    return {name: float(episodes.mean()) for name, episodes in shares.items()}
+
+
+def describe_detector(detector: SuccessDetector, verdicts: list[tuple[bool, bool, bool]]) -> dict[str, float]:
+    return {"precision": detector.precision.item(), "recall": detector.recall.item(), **agreement(verdicts)}
+
+
 def comparison(result: dict[str, Any]) -> list[str]:
     """A line on the outcome, and a table of the demonstrations, the clone and the final policy."""
     spent = f"{result['env_steps']:,} steps (and {result['eval_steps']:,} to evaluate)"
@@ -73,6 +101,19 @@ def comparison(result: dict[str, Any]) -> list[str]:
         "result": result,
     }.items():
         lines.append(f"{label:16}" + "".join(f"{_cell(name, row):>12}" for name in shown))
+    return lines + (_detector_lines(**result["detector"]) if "detector" in result else [])
+
+
+def _detector_lines(precision: float, recall: float, **true: float) -> list[str]:
+    lines = [
+        f"These are the learned detector's verdicts. On held-out demonstrations its precision is "
+        f"{precision:.2f} and its recall {recall:.2f}."
+    ]
+    if true:
+        lines.append(
+            f"It agrees with the environment on {true['agreement']:.0%} of the final episodes, whose true "
+            f"success is {true['true_success']:.2f} ({true['true_success_last']:.2f} at the end)."
+        )
     return lines
 
 

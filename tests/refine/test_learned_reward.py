@@ -1,0 +1,107 @@
+"""The success detector, and refining with it as the only reward."""
+
+from functools import partial
+from itertools import pairwise
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import tianshou_ext as ext
+from tests.cases import same, weights
+from tests.refine.cases import new_refine
+from tests.refine.test_refine import refine
+from tests.tasks import Line
+from tianshou_ext.algorithms.refine.experience import Trajectory
+from tianshou_ext.algorithms.refine.success import SuccessDetector
+
+LEARNED = {"learned_reward": True}
+
+
+class Timed(gym.Wrapper):
+    """Only a timer ends an episode, and the reward is wrong. The success flag stays, unless `silent`."""
+
+    def __init__(self, silent=False):
+        super().__init__(Line(limit=10))
+        self.silent = silent
+
+    def step(self, action):
+        obs, reward, _, truncated, info = self.env.step(action)
+        return obs, -reward, False, truncated, {} if self.silent else info
+
+
+def unhurried(goal=0.8):
+    """Without rewards. They take twice the time that `Timed` allows."""
+    episodes = []
+    for seed in range(20):
+        env, actions, reached = Line(limit=99, goal=goal), [], False
+        observations = [env.reset(seed=seed)[0]]
+        while not reached:
+            actions.append(np.float32([np.clip(np.random.normal(2.42, 0.3), 1, 3)]))
+            obs, _, reached, *_ = env.step(actions[-1])
+            observations.append(obs)
+        episodes.append(ext.Episode(np.array(observations), np.array(actions)))
+    return ext.Episodes(episodes)
+
+
+def walk(*corners):
+    """Through the plane, in straight lines."""
+    points = np.concatenate([np.linspace(a, b, 20) for a, b in pairwise(corners)])
+    features = torch.tensor(points + np.random.normal(0, 0.02, points.shape), dtype=torch.float32)
+    return Trajectory(features, features[1:], None, False)
+
+
+def test_the_detector_alone_speeds_up_a_slow_clone(tmp_path):
+    result = refine(tmp_path, Timed, unhurried(), policy=LEARNED)
+    detector = result["detector"]
+    assert result["clone"]["success"] < 0.5
+    assert detector["true_success_last"] >= 0.9
+    assert min(detector["precision"], detector["recall"], detector["agreement"]) > 0.7
+    assert f"agrees with the environment on {detector['agreement']:.0%}" in result.summary[-1]
+    assert ext.evaluate(tmp_path, env=Timed)["success_last"] >= 0.9
+
+
+def test_the_control_whose_demonstrations_stop_halfway_is_seen_to_disagree(tmp_path):
+    result = refine(tmp_path, Timed, unhurried(goal=0.3), 300, LEARNED)
+    assert result["success"] > ext.evaluate(tmp_path, env=Timed)["success"] + 0.3
+
+
+def test_the_environments_verdict_changes_nothing_and_a_resumed_run_neither(tmp_path):
+    data, options = unhurried(), {"policy": LEARNED, "eval_every": 80, "eval_episodes": 2, "warmup_steps": 40}
+    whole = refine(tmp_path / "a", Timed, data, 160, **options)
+    silent = partial(Timed, silent=True)
+    with pytest.raises(ZeroDivisionError):
+        refine(tmp_path / "b", silent, data, 160, callback=lambda x: 0 / (160 - x["env_steps"]), **options)
+    resumed = refine(tmp_path / "b", silent, data, 160, **options)
+    assert same(weights(whole.agent.policy), weights(resumed.agent.policy))
+    assert resumed["detector"].keys() == {"precision", "recall"}
+
+
+def test_a_failure_of_the_policy_corrects_a_false_alarm():
+    demonstrations, beyond = [walk((0, 0), (1, 0)) for _ in range(10)], torch.tensor([[1.5, 0]])
+    (detector := SuccessDetector(2)).fit(demonstrations)
+    assert detector(beyond) > 0
+    detector.refit(demonstrations, [walk((0, 1), (1.5, 1), (1.5, -1), (0, -1)) for _ in range(5)])
+    assert detector(beyond) == 0
+    assert detector(torch.tensor([[1.0, 0]])) > 0.5
+
+
+def test_precision_and_recall_show_ends_that_cannot_be_told_apart():
+    noise = [Trajectory(torch.randn(10, 8), torch.zeros(9, 1), None, True) for _ in range(50)]
+    (detector := SuccessDetector(8)).fit(noise)
+    assert detector.recall < 0.5
+
+
+@pytest.mark.parametrize(("terminated", "rewards"), [(False, [0, 0.05, 0.1]), (True, [0, 0.05, 1])])
+def test_a_terminal_success_is_worth_staying_for_ever(terminated, rewards):
+    detector = SuccessDetector(1)
+    detector.network = torch.nn.Identity()
+    logits = torch.tensor([[9], [-1], [np.log(3)], [30]])
+    rewarded = detector.rewarded(Trajectory(logits, logits[1:], None, terminated), gamma=0.9)
+    np.testing.assert_allclose(rewarded.rew, rewards, atol=1e-6)
+
+
+def test_too_few_demonstrations_are_refused():
+    with pytest.raises(ext.InputError, match="needs 5 demonstrations or more, not 2"):
+        new_refine(demonstrations=ext.Episodes(unhurried()[:2]), **LEARNED)
