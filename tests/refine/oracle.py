@@ -11,10 +11,10 @@ from tests.oracles import Oracle, tensor
 DEFAULTS = {
     "assume_success": False,
     "gamma": 0.99,
-    "noise": 0.5,
+    "noise": None,
     "edit_size": 1.0,
     "max_edit": 2.0,
-    "n_step": 3,
+    "n_step": 5,
     "elite": 0.3,
     "width": 128,
     "depth": 2,

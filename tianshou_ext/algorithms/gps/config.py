@@ -143,6 +143,9 @@ class MDGPSRecipe(OnlineConfig):
         require(self.rollouts_per_condition >= 2, "a fit needs rollouts_per_condition of 2 or more")
         super().__post_init__()
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["encoder"], "a recipe that reads images", False)
+
     def default_env_kwargs(self, env: str | None) -> dict[str, Any]:
         return {"terminate": False} if env == NAVIGATION else {}
 

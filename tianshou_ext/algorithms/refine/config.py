@@ -12,6 +12,12 @@ DEFAULT_GAMMA = 0.99
 EDIT_GAIN = 5  # before the tanh, so that the editor follows the critics within a few updates
 LEAST_UNIT = 0.03  # or the clone of a flawless script would never explore
 CLONE_BACK_BATCH = 256
+USEFUL_NOISE = 0.11  # in normalised actions: with less, the critics cannot tell one edit from another
+
+
+def default_noise(clone_error: float) -> float:
+    """In units of that error."""
+    return round(min(max(USEFUL_NOISE / max(clone_error, LEAST_UNIT), 0.5), 1.0), 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,13 +32,13 @@ class RefineConfig:
     """Take them so too, and learn from their ends a detector of success, which replaces every reward."""
     gamma: float | None = None
     """Discount for each step. Default: 1 - 3 / the episode limit in a run, and otherwise 0.99."""
-    noise: float = 0.5
-    """Standard deviation of the exploration noise."""
+    noise: float | None = None
+    """Standard deviation in exploration. Default: from 0.5 for a sloppy clone to 1 for an exact one."""
     edit_size: float = 1.0
     """Root mean square of the edits that the editor aims for."""
     max_edit: float = 2.0
     """Bound on an edit."""
-    n_step: int = 3
+    n_step: int = 5
     """Chunks of rewards in a critic's target, before it bootstraps."""
     elite: float = 0.3
     """Share of the online episodes, the best ones, that count as demonstrations."""
@@ -111,7 +117,7 @@ class RefineRecipe(OffPolicyConfig, PretrainConfig, RobotConfig):
     """Episodes on which a candidate must beat the clone, at each evaluation during training."""
     final_episodes: int = 100
     """Episodes in the evaluations of the final policy and of the clone."""
-    updates_per_transition: float = 0.375
+    updates_per_transition: float = 0.25
     """Updates for each environment step."""
     warmup_steps: int | None = None
     """Environment steps before the first update. Default: 4,000, or a quarter of a small budget."""

@@ -106,6 +106,6 @@ class RefineActing(ChunkActing):
         edit = editor(inputs)
         refine.bound_edit(self.editing, edit, edit)
         if not deterministic:
-            edit += self.policy.config.noise * normal(*edit.shape)
+            edit += self.policy.noise * normal(*edit.shape)
         refine.apply_edit(self.editing, edit, inputs, first)
         return inputs[:, first:].reshape(cloned.shape)

@@ -20,6 +20,7 @@ from tianshou_ext.algorithms.refine.config import (
     EDIT_GAIN,
     LEAST_UNIT,
     RefineConfig,
+    default_noise,
 )
 from tianshou_ext.algorithms.refine.demonstrations import read_demonstrations, read_rows
 from tianshou_ext.algorithms.refine.experience import Experience, Trajectory
@@ -48,6 +49,11 @@ class RefineStats(TrainingStats):
     value: float
     edit_size: float | None = None
     clone_loss: float | None = None
+
+
+def noise_for(config: RefineConfig, clone: Clone) -> float:
+    error = clone.action_variance.mean().sqrt().item()
+    return default_noise(error) if config.noise is None else config.noise
 
 
 class RefinePolicy(ChunkedLearner, OffPolicyBase):
@@ -95,7 +101,8 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             backend=backend,
         )
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
-        self.config = config = replace(config, gamma=self.gamma)
+        self.noise = noise_for(config, clone)
+        self.config = config = replace(config, gamma=self.gamma, noise=self.noise)
         self.clone = shared_copy(clone)  # type: ignore[type-var]
         self.refuse_idle_options()
         self.chunk_size, self.bounds_from_data = clone.chunk_size, clone.bounds_from_data
@@ -266,7 +273,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         cloned = self._cloned(features, network)
         edit = self._edit(editor, features, cloned)
         if not deterministic:
-            edit = edit + self.config.noise * torch.randn_like(edit)
+            edit = edit + self.noise * torch.randn_like(edit)
         return self._edited(cloned, edit)
 
     def chunk_action(self, obs: Tensor, planned: Tensor) -> Tensor:

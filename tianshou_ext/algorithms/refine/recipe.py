@@ -8,7 +8,7 @@ import numpy as np
 
 from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineRecipe
 from tianshou_ext.algorithms.refine.demonstrations import require_rewards
-from tianshou_ext.algorithms.refine.policy import RefinePolicy
+from tianshou_ext.algorithms.refine.policy import RefinePolicy, noise_for
 from tianshou_ext.algorithms.refine.report import (
     NotingRewards,
     agreement,
@@ -44,7 +44,7 @@ def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
         config,
         warmup_steps=config.warmup(),
         warmup_updates=options.critic_warmup if config.warmup_updates is None else config.warmup_updates,
-        policy=replace(options, gamma=gamma),
+        policy=replace(options, gamma=gamma, noise=noise_for(options, task.load("bc"))),
     )
 
 
