@@ -66,6 +66,8 @@ def run_command(line):
             small = BRIEF
         if words[0] == "eval" and "--data" not in words:
             small = "--episodes 1"
+        if "--robot" in words:
+            small += " --n-envs 1"
         assert program == "tianshou-ext"
         assert cli.main(words + small.split()) == 0
 
@@ -85,7 +87,7 @@ def make_the_readers_files(text):
         with h5py.File(name, "w") as file:
             file.update(arrays)
     if "lerobot_folder" in text:
-        write_video_folder(Path("lerobot_folder"))
+        write_video_folder(Path("lerobot_folder"), lengths=(5, 7, 6, 5, 5))
     if "--skills runs/demo" in text:
         save_demonstrations(Path("runs/demo/demonstrations.npz"), seed=0, steps=500)
         data = "--data runs/demo/demonstrations.npz"

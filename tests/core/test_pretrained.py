@@ -33,7 +33,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def saved(kind):
-    import transformers  # noqa: PLC0415 (it takes seconds, which other tests need not pay)
+    import transformers  # here, as it takes seconds
 
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **MODELS[kind]))
     model.save_pretrained(kind)

@@ -136,13 +136,12 @@ class Refiner(Oracle):
         return stats
 
     def act(self, observations, network, editor, noisy):
-        actions = []
+        error = self.state["clone.action_variance"].mean().sqrt().item()
+        actions, noise = [], self.options.noise or round(np.clip(0.11 / error, 0.5, 1), 2)
         for t, obs in enumerate(observations):
             if t % CHUNK == 0:
                 features = self.scaling.features(obs)[None]
                 edit = self.edit(features, cloned := self.cloned(features, network), editor)
-                chunk = self.edited(
-                    cloned, edit + (self.options.noise * torch.randn_like(edit) if noisy else 0)
-                )
+                chunk = self.edited(cloned, edit + (noise * torch.randn_like(edit) if noisy else 0))
             actions.append(self.scaling.in_env_units(obs, chunk[0, t % CHUNK]))
         return np.array(actions)
