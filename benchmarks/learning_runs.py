@@ -65,6 +65,11 @@ DEMONSTRATED = {
     "pendulum": ("--env Pendulum-v1 --data {recordings}/sb_expert_pendulum.npz", 20_000),
 }
 CARTPOLE = "--env CartPole-v1 --data {recordings}/imitation_cartpole.npz"
+PUSHT = DEMONSTRATED["pusht"][0]
+CAMERA = "--env benchmarks.pusht_camera:make --data {dir}/videos-0"
+# The end of an episode would tell the learner of its success.
+UNPAID = "--env-kwargs 'ends_on_success: false' --policy.learned_reward"
+FEW_EVALUATIONS = "--eval-every 12500 --eval-episodes 20"
 # `refine` scores its clone on its own final starts, so the clone's run need not.
 UNSCORED = "--pretrain 'final_episodes: 1'"
 
@@ -87,6 +92,7 @@ STAGES = [
     {
         "maze/trips": (range(5), "benchmarks.maze_trips"),
         "cloning/fetch-demos": (range(3), "benchmarks.fetch_demos"),
+        "robot/videos": (range(1), "benchmarks.pusht_camera --data {recordings}/pusht_human_sparse80.npz"),
         "pixels/trips": (range(1), "benchmarks.dot"),
         **{f"arm/{task}-demos": (range(3), f"examples.robot_arm {task}") for task in ARMS},
     },
@@ -121,6 +127,10 @@ STAGES = [
             if task not in ARMS
         },
         "cloning/cartpole-bc": (range(3), f"{TRAIN} bc {CARTPOLE} --final-episodes 100"),
+        "robot/one": (range(3), f"{refine('pusht')} --robot"),
+        "robot/detector": (range(3), f"{TRAIN} refine {PUSHT} {UNPAID} {FEW_EVALUATIONS} {UNSCORED}"),
+        "robot/keypoints": (range(3), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
+        "robot/resnet": (range(1), f"{TRAIN} bc {CAMERA} --encoder microsoft/resnet-50 --final-episodes 100"),
         "maze/skill-tdmpc-icvf": (range(5), f"{TRAIN} skill-tdmpc {SHAPED}"),
         "maze/discounted-negative": (range(5), f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
         "maze/discounted-positive": (
@@ -189,12 +199,12 @@ STAGES = [
 
 def run(name: str, seed: int, command: str, recordings: str | None) -> None:
     out = ROOT / f"{name}-{seed}"
-    if any((out / last).exists() for last in ("result.json", "data.npz", "demo.png")):
+    if any((out / last).exists() for last in ("result.json", "data.npz", "demo.png", "meta")):
         return
     if (group := name.split("/")[0]) in ("pendulum", "g1") and not os.environ.get(f"{group.upper()}_DATA"):
         print(f"{out}: skipped, as {group.upper()}_DATA is not set")
         return
-    if "{recordings}" in command and not recordings:
+    if ("{recordings}" in command or group == "robot") and not recordings:
         print(f"{out}: skipped, as --recordings is not given")
         return
     arguments = [

@@ -20,7 +20,7 @@ from tianshou_ext.envs.robot import TAKEOVER
 from tianshou_ext.runs.robot import EpisodeCollector
 
 COMMAND = (
-    "train refine --robot true --env tests.refine.test_robot:Arm --data demos.npz --out run --steps 120 "
+    "train refine --robot --env tests.refine.test_robot:Arm --data demos.npz --out run --steps 120 "
     "--eval-every 60 --eval-episodes 2 --final-episodes 2 --batch-size 16 --progress false "
     f"--pretrain.steps 20 --pretrain.policy.width 32 {FLAGS}"
 )
@@ -186,6 +186,16 @@ def test_a_robot_learns_what_eight_simulators_do():
     result = refine("run", Line, slow_demonstrations(REWARDS["sparse"]), robot=True)
     assert result["clone"]["success"] < 0.5
     assert result["success"] == 1
+
+
+def test_nothing_else_makes_several_of_a_robot(capsys):
+    env = "--env tests.refine.test_robot:Arm"
+    assert run(f"train bc {env} --robot --data demos.npz --steps 2 --final-episodes 1 --out clone") == 0
+    assert run(f"train refine {env} --bc clone --out run") == 2
+    assert "as a robot, of which this run would make several: pass --robot" in capsys.readouterr().err
+    assert run(f"sweep refine {env} --robot --bc clone --seeds 0-1 --out runs") == 2
+    assert "train them in turn" in capsys.readouterr().err
+    assert len(events("made")) == 1
 
 
 @pytest.mark.parametrize(

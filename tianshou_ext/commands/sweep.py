@@ -92,6 +92,10 @@ def run_sweep(runs: list[Run], cpus: int | None, on_ray: bool, address: str | No
     """Train the unfinished runs, on `cpus` cores of this machine or on the cluster at `address`."""
     threads = max(run.config.threads for run in runs)
     require(cpus is None or cpus >= threads, f"--workers must be at least {threads}, the threads of a run")
+    require(
+        not any(getattr(run.config, "robot", False) for run in runs),
+        "a sweep trains several runs at once, and --robot means that there is one: train them in turn",
+    )
     finished = [run.folder.check(asdict(run.config)) for run in runs]
     for run in runs:
         if not run.folder.record.exists():

@@ -84,6 +84,8 @@ def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
         print(recipe_help(recipe, descriptions, everything="--help_all" in asks), end="")
         raise SystemExit(0)
     flags = _joined([*map(_underscored, _with_data_list(flags))])
+    switches = {f"--{action.dest}" for action in parser._actions if action.default is False}
+    flags = [f"{flag}=true" if flag in switches else flag for flag in flags]
     with _one_line_errors(recipe):
         options = parser.parse_args(_renamed_flags(recipe, flags), defaults=False).as_dict()
     options.pop("config", None)

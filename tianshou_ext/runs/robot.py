@@ -41,12 +41,13 @@ class RobotTraining(OnlineTraining):
 
     def iterations(self) -> Iterator[Any]:
         config = self.config
-        with policy_within_training_step(self.policy):
+        policy: Any = self.policy
+        with policy_within_training_step(policy):
             self.source.play_episode(most_steps=config.steps - self.step)
             if self.step >= self.warmup_steps:
                 earned = config.updates_per_transition * (self.step - self.warmup_steps)
                 for _ in range(config.warmup_updates + int(earned) - self.updates):
-                    stats = self.policy.update(sample_size=config.batch_size, buffer=self.setup.buffer)
+                    stats = policy.update(sample_size=config.batch_size, buffer=self.setup.buffer)
                     self._logger.log_update_data(vars(stats), 0)
         yield
 

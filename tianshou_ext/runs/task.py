@@ -24,7 +24,7 @@ from tianshou_ext.needs import Context
 from tianshou_ext.nn.observations import leaves
 from tianshou_ext.options import flattened
 from tianshou_ext.runs.config import DataConfig, OnlineConfig, RobotConfig, RunConfig, input_runs
-from tianshou_ext.runs.folder import RunFolder, environment_for
+from tianshou_ext.runs.folder import RunFolder, environment_for, folder_of
 from tianshou_ext.runs.load import custom_networks, load
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -68,6 +68,11 @@ class Task:
         for option, path in self.runs.items():
             if self._inputs[option].gives_env:
                 name, kwargs = environment_for(path, name)
+                saved = folder_of(path).saved_config()
+                require(
+                    getattr(self.config, "robot", False) or not (saved.get("robot") and saved["env"] == name),
+                    f"{path} ran {name} as a robot, of which this run would make several: pass --robot",
+                )
         began_without = self.saved_options and not self.saved_options.get("env")
         may_look = getattr(self.config, "data", None) and not getattr(self.config, "robot", False)
         if not name and not began_without and may_look:
