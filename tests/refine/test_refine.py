@@ -1,5 +1,6 @@
 """The refiner on tasks with known answers, its gate, and what a run tells its user."""
 
+import copy
 import json
 import warnings
 from functools import partial
@@ -111,6 +112,20 @@ def test_q_values_on_the_chain(control):
     state = (obs.numpy()[:, None] == chain.STATES).all(-1).argmax(1)
     exact = np.array([one.rew[0] for one in data]) + chain.GAMMA * np.append(chain.BEST_VALUES, 0)[state + 1]
     assert (np.sqrt(np.mean((q[:, 0].detach().numpy() - exact) ** 2)) < 0.2) != control
+
+
+@pytest.mark.parametrize(("limit", "n_step", "updates"), [(99, 3, 0.375), (100, 5, 0.25)])
+def test_the_defaults_follow_the_step_limit(limit, n_step, updates, tmp_path):
+    result = refine(tmp_path, lambda: gym.wrappers.TimeLimit(Line(), limit), rewarded_demonstrations(), 64)
+    assert result.agent.policy.config.n_step == n_step
+    assert result["updates"] == QUICK["critic_warmup"] + updates * (64 - 16 - 8)
+
+
+@pytest.mark.parametrize(("error", "noise"), [(0, 1), (0.1, 1), (0.15, 0.73), (0.5, 0.5)])
+def test_a_precise_clone_explores_by_more_of_its_errors(error, noise):
+    clone = copy.deepcopy(trained_clone()[0])
+    clone.action_variance.fill_(error**2)
+    assert new_refine(clone=clone).config.noise == noise
 
 
 def test_refining_starts_as_the_clone_and_leaves_the_users_copy_alone():

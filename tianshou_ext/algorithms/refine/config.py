@@ -9,6 +9,10 @@ from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OffPolicyConfig, PretrainConfig, RobotConfig, input_run
 
 DEFAULT_GAMMA = 0.99
+# Short episodes need less lookahead, and give more outcomes for each step, which bear more updates.
+SHORT_EPISODE = 100
+N_STEP, SHORT_N_STEP = 5, 3
+UPDATES, SHORT_UPDATES = 0.25, 0.375
 EDIT_GAIN = 5  # before the tanh, so that the editor follows the critics within a few updates
 LEAST_UNIT = 0.03  # or the clone of a flawless script would never explore
 CLONE_BACK_BATCH = 256
@@ -38,8 +42,8 @@ class RefineConfig:
     """Root mean square of the edits that the editor aims for."""
     max_edit: float = 2.0
     """Bound on an edit."""
-    n_step: int = 5
-    """Chunks of rewards in a critic's target, before it bootstraps."""
+    n_step: int | None = None
+    """Chunks of rewards in a critic's target. Default: 5, or in a run 3 if episodes are under 100 steps."""
     elite: float = 0.3
     """Share of the online episodes, the best ones, that count as demonstrations."""
     width: int = 128
@@ -117,8 +121,8 @@ class RefineRecipe(OffPolicyConfig, PretrainConfig, RobotConfig):
     """Episodes on which a candidate must beat the clone, at each evaluation during training."""
     final_episodes: int = 100
     """Episodes in the evaluations of the final policy and of the clone."""
-    updates_per_transition: float = 0.25
-    """Updates for each environment step."""
+    updates_per_transition: float | None = None  # type: ignore[assignment]
+    """Updates for each environment step. Default: 0.25, or 0.375 if episodes are under 100 steps."""
     warmup_steps: int | None = None
     """Environment steps before the first update. Default: 4,000, or a quarter of a small budget."""
     warmup_updates: int | None = None  # type: ignore[assignment]

@@ -10,7 +10,7 @@ import torch
 from tianshou.data import ReplayBuffer
 from torch import Tensor
 
-from tianshou_ext.algorithms.refine.config import RefineConfig
+from tianshou_ext.algorithms.refine.config import N_STEP, RefineConfig
 from tianshou_ext.algorithms.refine.losses import ValueRange, discounted_returns
 from tianshou_ext.data.windows import chunk_rows
 from tianshou_ext.envs.robot import TAKEOVER
@@ -64,6 +64,7 @@ class Experience:
         """`rewarded` gives an episode other rewards than its own, for a discount."""
         self.buffer, self.read, self.clone, self.rewarded = buffer, read, clone, rewarded
         self.chunk_size, self.gamma, self.config = chunk_size, gamma, config
+        self.lookahead = (config.n_step or N_STEP) * chunk_size
         lengths = [len(one.act) for one in demonstrations]
         self.demo_rows = np.arange(sum(lengths))
         size, (features, act, *_) = len(self.demo_rows) + buffer.maxsize, demonstrations[0]
@@ -187,7 +188,7 @@ class Experience:
             self.rewarded(trajectory, self.gamma) if self.rewarded else trajectory
         )
         steps = np.arange(last := len(rows))
-        following = np.minimum(steps + self.config.n_step * self.chunk_size, last)
+        following = np.minimum(steps + self.lookahead, last)
         discount, to_end = self.gamma ** (following - steps), self.gamma ** (last - steps)
         if rew is None:
             on_the_way = np.full(last, -np.inf)  # so that the floor alone is the target
@@ -214,5 +215,5 @@ class Experience:
         """One episode at a time, as the last digits of a matrix product depend on its shape."""
         table = self.table
         cloned = self.clone(self._trajectory(rows).features)
-        following = np.minimum(np.arange(len(rows)) + self.config.n_step * self.chunk_size, len(rows))
+        following = np.minimum(np.arange(len(rows)) + self.lookahead, len(rows))
         table.cloned[rows], table.cloned_next[rows] = cloned[:-1], cloned[following]

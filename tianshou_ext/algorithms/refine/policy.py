@@ -19,6 +19,7 @@ from tianshou_ext.algorithms.refine.config import (
     DEFAULT_GAMMA,
     EDIT_GAIN,
     LEAST_UNIT,
+    N_STEP,
     RefineConfig,
     default_noise,
 )
@@ -102,7 +103,9 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         )
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
         self.noise = noise_for(config, clone)
-        self.config = config = replace(config, gamma=self.gamma, noise=self.noise)
+        self.config = config = replace(
+            config, gamma=self.gamma, noise=self.noise, n_step=config.n_step or N_STEP
+        )
         self.clone = shared_copy(clone)  # type: ignore[type-var]
         self.refuse_idle_options()
         self.chunk_size, self.bounds_from_data = clone.chunk_size, clone.bounds_from_data

@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineRecipe
+from tianshou_ext.algorithms.refine.config import (
+    DEFAULT_GAMMA,
+    N_STEP,
+    SHORT_EPISODE,
+    SHORT_N_STEP,
+    SHORT_UPDATES,
+    UPDATES,
+    RefineRecipe,
+)
 from tianshou_ext.algorithms.refine.demonstrations import require_rewards
 from tianshou_ext.algorithms.refine.policy import RefinePolicy, noise_for
 from tianshou_ext.algorithms.refine.report import (
@@ -40,11 +48,15 @@ def check(config: RefineRecipe, task: Task) -> None:
 def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
     options = config.policy
     gamma = options.gamma or task.discount(lookaheads=3, low=0.9, high=0.999) or DEFAULT_GAMMA
+    is_short = (task.step_limit or SHORT_EPISODE) < SHORT_EPISODE
+    n_step, updates = (SHORT_N_STEP, SHORT_UPDATES) if is_short else (N_STEP, UPDATES)
+    noise = noise_for(options, task.load("bc"))
     return replace(
         config,
+        updates_per_transition=config.updates_per_transition or updates,
         warmup_steps=config.warmup(),
         warmup_updates=options.critic_warmup if config.warmup_updates is None else config.warmup_updates,
-        policy=replace(options, gamma=gamma, noise=noise_for(options, task.load("bc"))),
+        policy=replace(options, gamma=gamma, noise=noise, n_step=options.n_step or n_step),
     )
 
 
