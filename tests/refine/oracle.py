@@ -14,7 +14,7 @@ DEFAULTS = {
     "noise": None,
     "edit_size": 1.0,
     "max_edit": 2.0,
-    "n_step": 5,
+    "n_step": 3,
     "elite": 0.3,
     "width": 128,
     "depth": 2,

@@ -3,6 +3,7 @@
 import copy
 import json
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -114,9 +115,15 @@ def test_q_values_on_the_chain(control):
     assert (np.sqrt(np.mean((q[:, 0].detach().numpy() - exact) ** 2)) < 0.2) != control
 
 
-@pytest.mark.parametrize(("limit", "n_step", "updates"), [(99, 3, 0.375), (100, 5, 0.25)])
-def test_the_defaults_follow_the_step_limit(limit, n_step, updates, tmp_path):
-    result = refine(tmp_path, lambda: gym.wrappers.TimeLimit(Line(), limit), rewarded_demonstrations(), 64)
+@pytest.mark.parametrize(("n_actions", "n_step", "updates"), [(8, 3, 0.375), (9, 5, 0.25)])
+def test_the_schedule_follows_the_action_dimensions(n_actions, n_step, updates, tmp_path):
+    def wide():
+        env = gym.ActionWrapper(Line())
+        env.action_space, env.action = gym.spaces.Box(1, 3, (n_actions,)), lambda action: action[:1]
+        return env
+
+    episodes = (replace(one, act=np.tile(one.act, n_actions)) for one in rewarded_demonstrations())
+    result = refine(tmp_path, wide, ext.Episodes(episodes), 64)
     assert result.agent.policy.config.n_step == n_step
     assert result["updates"] == QUICK["critic_warmup"] + updates * (64 - 16 - 8)
 

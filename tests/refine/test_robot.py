@@ -128,7 +128,7 @@ def test_ctrl_c_keeps_the_open_episode(monkeypatch, buffers):
 def test_updates_wait_for_the_end_of_an_episode_and_the_next_reset_for_them():
     assert run(COMMAND) == 0
     log = [event for event, _ in events("reset", "sent", "ended", "updated")]
-    assert log.count("updated") == 2 + int(0.25 * (120 - 30))
+    assert log.count("updated") == 2 + int(0.375 * (120 - 30))
     assert all(log[i + 1] == "sent" for i, event in enumerate(log) if event == "reset")
     assert all(log[i + 1] != "sent" for i, event in enumerate(log) if event == "updated")
 

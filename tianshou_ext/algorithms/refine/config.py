@@ -2,21 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from tianshou_ext.errors import Names, check_options, require
 from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OffPolicyConfig, PretrainConfig, RobotConfig, input_run
 
 DEFAULT_GAMMA = 0.99
-# Short episodes need less lookahead, and give more outcomes for each step, which bear more updates.
-SHORT_EPISODE = 100
-N_STEP, SHORT_N_STEP = 5, 3
-UPDATES, SHORT_UPDATES = 0.25, 0.375
 EDIT_GAIN = 5  # before the tanh, so that the editor follows the critics within a few updates
 LEAST_UNIT = 0.03  # or the clone of a flawless script would never explore
 CLONE_BACK_BATCH = 256
 USEFUL_NOISE = 0.11  # in normalised actions: with less, the critics cannot tell one edit from another
+
+
+class Schedule(NamedTuple):
+    n_step: int
+    updates_per_transition: float
+
+
+def default_schedule(n_actions: int) -> Schedule:
+    """Critics of many action dimensions are slow to be right, so they bootstrap less and get more data."""
+    return Schedule(5, 0.25) if n_actions > 8 else Schedule(3, 0.375)
 
 
 def default_noise(clone_error: float) -> float:
@@ -43,7 +49,7 @@ class RefineConfig:
     max_edit: float = 2.0
     """Bound on an edit."""
     n_step: int | None = None
-    """Chunks of rewards in a critic's target. Default: 5, or in a run 3 if episodes are under 100 steps."""
+    """Chunks of rewards in a critic's target. Default: 3, or 5 with more than 8 action dimensions."""
     elite: float = 0.3
     """Share of the online episodes, the best ones, that count as demonstrations."""
     width: int = 128
@@ -122,7 +128,7 @@ class RefineRecipe(OffPolicyConfig, PretrainConfig, RobotConfig):
     final_episodes: int = 100
     """Episodes in the evaluations of the final policy and of the clone."""
     updates_per_transition: float | None = None  # type: ignore[assignment]
-    """Updates for each environment step. Default: 0.25, or 0.375 if episodes are under 100 steps."""
+    """Updates for each environment step. Default: 0.375, or 0.25 with more than 8 action dimensions."""
     warmup_steps: int | None = None
     """Environment steps before the first update. Default: 4,000, or a quarter of a small budget."""
     warmup_updates: int | None = None  # type: ignore[assignment]

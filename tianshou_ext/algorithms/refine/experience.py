@@ -10,7 +10,7 @@ import torch
 from tianshou.data import ReplayBuffer
 from torch import Tensor
 
-from tianshou_ext.algorithms.refine.config import N_STEP, RefineConfig
+from tianshou_ext.algorithms.refine.config import RefineConfig
 from tianshou_ext.algorithms.refine.losses import ValueRange, discounted_returns
 from tianshou_ext.data.windows import chunk_rows
 from tianshou_ext.envs.robot import TAKEOVER
@@ -64,7 +64,8 @@ class Experience:
         """`rewarded` gives an episode other rewards than its own, for a discount."""
         self.buffer, self.read, self.clone, self.rewarded = buffer, read, clone, rewarded
         self.chunk_size, self.gamma, self.config = chunk_size, gamma, config
-        self.lookahead = (config.n_step or N_STEP) * chunk_size
+        assert config.n_step, "the policy resolves it"
+        self.lookahead = config.n_step * chunk_size
         lengths = [len(one.act) for one in demonstrations]
         self.demo_rows = np.arange(sum(lengths))
         size, (features, act, *_) = len(self.demo_rows) + buffer.maxsize, demonstrations[0]

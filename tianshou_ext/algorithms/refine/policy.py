@@ -19,9 +19,9 @@ from tianshou_ext.algorithms.refine.config import (
     DEFAULT_GAMMA,
     EDIT_GAIN,
     LEAST_UNIT,
-    N_STEP,
     RefineConfig,
     default_noise,
+    default_schedule,
 )
 from tianshou_ext.algorithms.refine.demonstrations import read_demonstrations, read_rows
 from tianshou_ext.algorithms.refine.experience import Experience, Trajectory
@@ -102,14 +102,12 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             backend=backend,
         )
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
-        self.noise = noise_for(config, clone)
-        self.config = config = replace(
-            config, gamma=self.gamma, noise=self.noise, n_step=config.n_step or N_STEP
-        )
+        n_actions = self.action_space.low.size
+        self.noise, n_step = noise_for(config, clone), config.n_step or default_schedule(n_actions).n_step
+        self.config = config = replace(config, gamma=self.gamma, noise=self.noise, n_step=n_step)
         self.clone = shared_copy(clone)  # type: ignore[type-var]
         self.refuse_idle_options()
         self.chunk_size, self.bounds_from_data = clone.chunk_size, clone.bounds_from_data
-        n_actions = self.action_space.low.size
         n_inputs = clone.features.size + clone.chunk_size * n_actions
         self.editor, self.critics = build_editor(n_inputs, n_actions, config), build_critics(n_inputs, config)
         self.average_editor, self.target_critics = frozen_copy(self.editor), frozen_copy(self.critics)

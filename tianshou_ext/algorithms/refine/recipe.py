@@ -6,15 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.algorithms.refine.config import (
-    DEFAULT_GAMMA,
-    N_STEP,
-    SHORT_EPISODE,
-    SHORT_N_STEP,
-    SHORT_UPDATES,
-    UPDATES,
-    RefineRecipe,
-)
+from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineRecipe, default_schedule
 from tianshou_ext.algorithms.refine.demonstrations import require_rewards
 from tianshou_ext.algorithms.refine.policy import RefinePolicy, noise_for
 from tianshou_ext.algorithms.refine.report import (
@@ -48,8 +40,7 @@ def check(config: RefineRecipe, task: Task) -> None:
 def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
     options = config.policy
     gamma = options.gamma or task.discount(lookaheads=3, low=0.9, high=0.999) or DEFAULT_GAMMA
-    is_short = (task.step_limit or SHORT_EPISODE) < SHORT_EPISODE
-    n_step, updates = (SHORT_N_STEP, SHORT_UPDATES) if is_short else (N_STEP, UPDATES)
+    n_step, updates = default_schedule(require_box(task.env.action_space).low.size)
     noise = noise_for(options, task.load("bc"))
     return replace(
         config,
