@@ -64,7 +64,8 @@ def train(
     # A file cannot hold functions, networks or episodes, so the run's config holds labels in their place.
     objects = {name: x for name, x in options.items() if callable(x) or isinstance(x, Episodes)}
     labels = {name: label(x) for name, x in objects.items()}
-    requested, folder = merge(recipe, options, labels), RunFolder(out)
+    folder = RunFolder(out)
+    requested = merge(recipe, options, labels, folder.former_defaults(recipe))
     family = registry.family_of(recipe).part("recipe")
 
     def refuse_idle(context: Context) -> None:

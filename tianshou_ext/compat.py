@@ -21,6 +21,11 @@ RENAMED = {
 
 # What a policy did before it had these options, which its checkpoints from then lack.
 OLD_DEFAULTS: dict[str, dict[str, Any]] = {"BCPolicy": {"keypoints": 0, "image_shift": 0}}
+# Defaults that have changed since, by recipe. A run that began with one goes on with it.
+FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "bc": {"batch_size": 256, "policy.keypoints": 0, "policy.image_shift": 0},
+    "refine": {"updates_per_transition": 0.375, "policy.noise": 0.5, "policy.n_step": 3},
+}
 
 
 def keep_old_names(owner: Any) -> None:

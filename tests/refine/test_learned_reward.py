@@ -31,11 +31,11 @@ class Timed(gym.Wrapper):
         return obs, -reward, False, truncated, {} if self.silent else info
 
 
-def unhurried(goal=0.8):
+def unhurried():
     """Without rewards. They take twice the time that `Timed` allows."""
     episodes = []
     for seed in range(20):
-        env, actions, reached = Line(limit=99, goal=goal), [], False
+        env, actions, reached = Line(limit=99), [], False
         observations = [env.reset(seed=seed)[0]]
         while not reached:
             actions.append(np.float32([np.clip(np.random.normal(2.42, 0.3), 1, 3)]))
@@ -62,9 +62,12 @@ def test_the_detector_alone_speeds_up_a_slow_clone(tmp_path):
     assert ext.evaluate(tmp_path, env=Timed)["success_last"] >= 0.9
 
 
-def test_the_control_whose_demonstrations_stop_halfway_is_seen_to_disagree(tmp_path):
-    result = refine(tmp_path, Timed, unhurried(goal=0.3), 300, LEARNED)
-    assert result["success"] > ext.evaluate(tmp_path, env=Timed)["success"] + 0.3
+def test_the_control_whose_demonstrations_end_elsewhere_is_led_there(tmp_path):
+    mirrored = ext.Episodes(ext.Episode(one.obs * np.float32([-1, 1]), 4 - one.act) for one in unhurried())
+    result = refine(tmp_path, Timed, mirrored, policy=LEARNED)
+    assert result["success"] >= 0.9
+    assert "true_success" not in result["detector"]
+    assert ext.evaluate(tmp_path, env=Timed)["success"] == 0
 
 
 def test_the_environments_verdict_changes_nothing_and_a_resumed_run_neither(tmp_path):

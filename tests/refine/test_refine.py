@@ -101,9 +101,8 @@ def test_q_values_on_the_chain(control):
         episodes.append(ext.Episode(np.array([obs, obs_next]), act[None], np.array([rew]), terminated))
     data = ext.Episodes(episodes)
     clone = host_training.train_offline(new_bc(chain.Chain, chunk_size=1, input_noise=0), data, 20)
-    policy = ext.RefinePolicy(
-        clone=clone, demonstrations=data, gamma=chain.GAMMA, **QUICK | {"clone_updates": 0}
-    )
+    options = {name: x for name, x in QUICK.items() if not name.startswith("clone")} | {"clone_updates": 0}
+    policy = ext.RefinePolicy(clone=clone, demonstrations=data, gamma=chain.GAMMA, **options)
     train(policy, partial(chain.Chain, control), updates=400, batch_size=64)
     obs, act = oracles.tensor([one.obs[0] for one in data]), oracles.tensor([one.act[0] for one in data])
     chunk = clone.actions.normalize(obs, act - 2)[:, None]

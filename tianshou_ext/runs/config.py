@@ -149,8 +149,9 @@ class RobotConfig(RunConfig):
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["robot"], "--env", context.env)
         yield Need(["max_action_change"], "--robot", self.robot)
-        yield Need(["env_workers"], "a run without --robot", not self.robot)
-        yield Need(["n_envs"], "a run without --robot", not self.robot or getattr(self, "n_envs", 1) == 1)
+        if isinstance(self, OnlineConfig):
+            yield Need(["env_workers"], "a run without --robot", not self.robot)
+            yield Need(["n_envs"], "a run without --robot", not self.robot or self.n_envs == 1)
 
 
 @dataclass(frozen=True, kw_only=True)

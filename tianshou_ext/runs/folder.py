@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from tianshou_ext.compat import FORMER_DEFAULTS
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import UNFINISHED, write_text
 from tianshou_ext.options import flattened
@@ -66,6 +67,9 @@ class RunFolder:
         self._require_unedited(resolved)
         requested, first = flattened(renamed_in_run(_as_json(requested))), flattened(record["asked"])
         defaults = flattened(_as_json(default_options(requested.get("recipe"))))
+        former = self.former_defaults(requested.get("recipe"))
+        first |= former
+        requested |= {name: x for name, x in former.items() if requested.get(name) == defaults.get(name)}
         for name in sorted(requested.keys() | first.keys(), key=lambda name: (name != "recipe", name)):
             # An option that is newer than the run had its default there.
             value, before = requested.get(name), first.get(name, defaults.get(name))
@@ -81,6 +85,12 @@ class RunFolder:
             )
         require(self.checkpoint.exists() or not self.result.exists(), f"{self.checkpoint} is missing")
         return self.result.exists() and requested.get("steps") == first.get("steps")
+
+    def former_defaults(self, recipe: Any) -> dict[str, Any]:
+        """Those of an earlier release that the run here began with, flattened."""
+        asked = flattened(self.read(self.record, "asked")["asked"]) if self.record.exists() else {}
+        former = FORMER_DEFAULTS.get(recipe, {}) if asked.get("recipe") == recipe else {}
+        return {name: x for name, x in former.items() if asked.get(name, x) == x}
 
     def resolved_options(self) -> dict[str, Any]:
         """The options that the run last trained with, flattened. Editing `config.yaml` changes none."""

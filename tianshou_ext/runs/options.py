@@ -27,10 +27,16 @@ from tianshou_ext.runs.config import input_runs
 from tianshou_ext.runs.help import recipe_help
 
 
-def merge(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str] | None = None) -> Any:
+def merge(
+    recipe: str,
+    options: Mapping[str, Any],
+    labels: Mapping[str, str] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+) -> Any:
     """A recipe's config: its defaults, then the preset, then the file `options["config"]`, then `options`.
 
     `labels` stand in for options that no file can hold. Those of networks are left out.
+    `defaults` replace the recipe's own.
     """
     kind, labels = registry.config_class(recipe), labels or {}
     given = {name: _plain(value) for name, value in options.items() if name not in labels}
@@ -43,7 +49,10 @@ def merge(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str] | N
         _check_preset(recipe, preset, [file] if file else [])
     parser, merged = _parser(recipe), None
     with _one_line_errors(recipe):
-        for layer in (*filter(None, [registry.presets(recipe).get(preset or ""), from_file]), given):
+        for layer in (
+            *filter(None, [defaults, registry.presets(recipe).get(preset or ""), from_file]),
+            given,
+        ):
             merged = parser.parse_object(renamed(kind, layer, merged=False), merged)
     assert merged is not None
     values = renamed(kind, merged.as_dict())
