@@ -24,7 +24,12 @@ OLD_DEFAULTS: dict[str, dict[str, Any]] = {"BCPolicy": {"keypoints": 0, "image_s
 # Defaults that have changed since, by recipe. A run that began with one goes on with it.
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "bc": {"batch_size": 256, "policy.keypoints": 0, "policy.image_shift": 0},
-    "refine": {"updates_per_transition": 0.375, "policy.noise": 0.5, "policy.n_step": 3},
+    "refine": {
+        "updates_per_transition": 0.375,
+        "policy.noise": 0.5,
+        "policy.n_step": 3,
+        "policy.deterministic_eval": True,
+    },
 }
 
 

@@ -134,6 +134,32 @@ def test_a_precise_clone_explores_by_more_of_its_errors(error, noise):
     assert new_refine(clone=clone).config.noise == noise
 
 
+class Sticky(Line):
+    """Pays only once an action differs from the first, and shows nothing that a policy could act on."""
+
+    def reset(self, **kwargs):
+        self.first = None
+        return np.float32([0, 1]), super().reset(**kwargs)[1]
+
+    def step(self, action):
+        self.t += 1
+        self.first = action if self.first is None else self.first
+        moved = bool(self.t % 2 and action != self.first)
+        return np.float32([0, 1]), float(moved), moved, self.t >= 6, {"success": moved}
+
+
+@pytest.mark.filterwarnings("ignore:the clone never earned")
+@pytest.mark.parametrize(
+    ("env", "deterministic", "noisy"), [(Sticky, None, True), (Sticky, True, False), (Line, None, False)]
+)
+def test_the_result_keeps_its_noise_only_where_it_stalls_without(env, deterministic, noisy, tmp_path):
+    data = rewarded_demonstrations().filter(lambda one: one.terminated)
+    result = refine(tmp_path, env, data, 64, {"deterministic_eval": deterministic})
+    assert result["noisy"] == noisy == ("acts with its exploration noise" in result.summary[-1])
+    assert ext.evaluate(tmp_path, env=env, episodes=5)["success"] == (noisy or env is Line)
+    assert ext.evaluate(tmp_path, env=env, episodes=5, deterministic=True)["success"] == (env is Line)
+
+
 def test_refining_starts_as_the_clone_and_leaves_the_users_copy_alone():
     clone, _ = trained_clone()
     before, policy = weights(clone), new_refine()

@@ -108,6 +108,9 @@ def run(
                 if stopping:
                     break  # and `stoppable` raises
 
+        if setup.conclude:
+            setup.conclude(training.evaluator)
+            save()
         return _final_result(setup, config, training, progress) | {"backend": backend}
 
 

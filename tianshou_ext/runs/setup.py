@@ -31,6 +31,7 @@ class Setup:
         evaluate: takes the place of `evaluator(episodes, seed)` at each evaluation of an online run, and
             returns the measures to log, with `return` among them. It may change the policy once it has
             played: the checkpoint comes after it, and an evaluation that is interrupted is made again.
+        conclude: is given the evaluator when training is over, and may change how the final policy acts.
         finish: from the result, which holds the final evaluation, to further entries. It is also given the
             evaluator, if there is one, and the seed of that evaluation.
         summary: from the whole result to the lines to print. Default: `policy.summary`.
@@ -45,6 +46,7 @@ class Setup:
     initial_steps: int = 0
     on_start: Callable[[RunFolder], None] | None = None
     evaluate: Callable[[Evaluator, int, int], dict[str, float]] | None = None
+    conclude: Callable[[Any], None] | None = None
     finish: Callable[[dict[str, Any], Any, int], dict[str, Any]] | None = None
     summary: Callable[[dict[str, Any]], list[str]] | None = None
 

@@ -76,8 +76,8 @@ class RefineConfig:
     """Share of its first input noise that the clone keeps there, as online episodes fill the gaps."""
     clone_lr: float = 3e-4
     """Learning rate of the clone."""
-    deterministic_eval: bool = True
-    """Outside training, act without exploration noise."""
+    deterministic_eval: bool | None = None
+    """Act without noise outside training. Default: true, unless a run's result is clearly better with it."""
 
     def __post_init__(self) -> None:
         rates = ["actor_lr", "critic_lr", "clone_lr", "tau", "average_tau"]

@@ -1,6 +1,6 @@
 """Whether a candidate may replace the policy that a run would hand back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from scipy.stats import t as student_t
 from tianshou_ext.envs.monitor import Outcome
 
 SIGNIFICANCE = 0.05
+ROUND = 20  # episodes that a candidate plays before the gate may rule it out
 
 
 def measures(outcomes: Sequence[Outcome], gamma: float) -> np.ndarray:
@@ -36,6 +37,13 @@ class Gate:
     seed: int | None = None
     clone: Sequence[Outcome] = ()
     incumbent: Sequence[Outcome] = ()
+
+    def trial(self, play: Callable[[int, int], list[Outcome]], gamma: float) -> tuple[list[Outcome], bool]:
+        """The episodes that a candidate gets from `play(episodes, seed)`, and whether it is admitted."""
+        candidate, episodes = list[Outcome](), len(self.clone)
+        while len(candidate) < episodes and not self.rules_out(candidate, gamma):
+            candidate += play(min(ROUND, episodes - len(candidate)), (self.seed or 0) + len(candidate))
+        return candidate, len(candidate) == episodes and self.admits(candidate, gamma)
 
     def rules_out(self, candidate: Sequence[Outcome], gamma: float) -> bool:
         """Whether a candidate may stop: it is clearly behind, or after 40% of the starts, behind at all."""

@@ -33,15 +33,13 @@ from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner, Clone
 from tianshou_ext.core.policy import configure, require_box
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.envs.monitor import Outcome, summarize
+from tianshou_ext.envs.monitor import summarize
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.frozen import shared_copy
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step
 from tianshou_ext.runs.evaluation import Evaluator
-
-ROUND = 20  # episodes that a candidate plays before the gate may rule it out
 
 
 @dataclass(kw_only=True)
@@ -104,7 +102,10 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
         n_actions = self.action_space.low.size
         self.noise, n_step = noise_for(config, clone), config.n_step or default_schedule(n_actions).n_step
-        self.config = config = replace(config, gamma=self.gamma, noise=self.noise, n_step=n_step)
+        deterministic = config.deterministic_eval in (None, True)
+        self.config = config = replace(
+            config, gamma=self.gamma, noise=self.noise, n_step=n_step, deterministic_eval=deterministic
+        )
         self.clone = shared_copy(clone)  # type: ignore[type-var]
         self.refuse_idle_options()
         self.chunk_size, self.bounds_from_data = clone.chunk_size, clone.bounds_from_data
@@ -299,21 +300,14 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self, evaluator: Evaluator, episodes: int, seed: int, wrap_first: Any = None
     ) -> dict[str, float]:
         """`gate` in an evaluator's environments. On new starts the incumbent plays first, in `wrap_first`."""
-        self.close_gate()
-        gate = self._gate
-        assert gate is not None
         with policy_within_training_step(self, enabled=False):
-            if (gate.seed, len(gate.clone)) != (seed, episodes):
-                outcomes = evaluator.play(episodes, seed, wrap=wrap_first)
-                gate = Gate(seed, outcomes, outcomes)
-            candidate: list[Outcome] = []
+            gate = self._gate_on_starts(evaluator, episodes, seed, wrap_first)
             self._on_trial = True
             try:
-                while len(candidate) < episodes and not gate.rules_out(candidate, self.gamma):
-                    candidate += evaluator.play(min(ROUND, episodes - len(candidate)), seed + len(candidate))
+                candidate, admitted = gate.trial(evaluator.play, self.gamma)
             finally:
                 self._on_trial = False
-        if len(candidate) == episodes and gate.admits(candidate, self.gamma):
+        if admitted:
             gate = replace(gate, incumbent=candidate)
             self.incumbent_network.load_state_dict(self.clone.network.state_dict())
             self.incumbent_editor.load_state_dict(self.average_editor.state_dict())
@@ -321,6 +315,23 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self._gate = gate
         of_candidate = {f"candidate_{name}": value for name, value in summarize(candidate).items()}
         return summarize(gate.incumbent) | of_candidate
+
+    def keep_noise_if_better(self, evaluator: Evaluator, episodes: int, seed: int) -> None:
+        """Let the incumbent act with its exploration noise, if it then passes the gate against itself.
+
+        Without noise a policy can stall or circle for ever, in states that it always left in training.
+        """
+        incumbent = self._gate_on_starts(evaluator, episodes, seed).incumbent
+        self.config = replace(self.config, deterministic_eval=False)
+        _, admitted = Gate(seed, incumbent, incumbent).trial(evaluator.play, self.gamma)
+        self.config = replace(self.config, deterministic_eval=not admitted)
+
+    def _gate_on_starts(self, evaluator: Evaluator, episodes: int, seed: int, wrap: Any = None) -> Gate:
+        self.close_gate()
+        if self._gate and (self._gate.seed, len(self._gate.clone)) == (seed, episodes):
+            return self._gate
+        outcomes = evaluator.play(episodes, seed, wrap=wrap)
+        return Gate(seed, outcomes, outcomes)
 
     # Saving
 

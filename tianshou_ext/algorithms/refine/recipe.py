@@ -67,15 +67,22 @@ def build(config: RefineRecipe, task: Task) -> Setup:
         policy.refit_detector(buffer)
         return measures
 
+    def conclude(evaluator: Evaluator) -> None:
+        if config.policy.deterministic_eval is None and policy.noise:
+            policy.keep_noise_if_better(evaluator, config.eval_episodes, config.eval_seed)
+        verdicts.clear()
+
     def finish(result: dict[str, Any], evaluator: Evaluator, seed: int) -> dict[str, Any]:
         of_detector = {"detector": describe_detector(policy.detector, verdicts)} if policy.detector else {}
-        if policy.incumbent_updates:
+        noisy = not policy.config.deterministic_eval
+        if policy.incumbent_updates or noisy:
             cloned = evaluator(config.final_episodes, seed, policy=clone)
         else:
             cloned = {name: result[name] for name in MEASURES if name in result}
         demonstrated = describe_demonstrations(data, config.policy.ends_in_success)
         return {
             "incumbent_updates": int(policy.incumbent_updates),
+            "noisy": noisy,
             "clone": cloned,
             "demonstrations": demonstrated,
         } | of_detector
@@ -89,6 +96,7 @@ def build(config: RefineRecipe, task: Task) -> Setup:
         evaluate=evaluate,
         wrap_training_env=limited,
         wrap_evaluation_env=partial(policy.judged, verdicts=verdicts),
+        conclude=conclude,
         finish=finish,
         summary=summary,
     )

@@ -87,7 +87,7 @@ def describe_detector(detector: SuccessDetector, verdicts: list[tuple[bool, bool
 def comparison(result: dict[str, Any]) -> list[str]:
     """A line on the outcome, and a table of the demonstrations, the clone and the final policy."""
     spent = f"{result['env_steps']:,} steps (and {result['eval_steps']:,} to evaluate)"
-    if result["incumbent_updates"]:
+    if result["incumbent_updates"] or result["noisy"]:
         outcome = (
             f"return {result['return']:.4g} after {spent}, from the clone's {result['clone']['return']:.4g}"
         )
@@ -101,6 +101,8 @@ def comparison(result: dict[str, Any]) -> list[str]:
         "result": result,
     }.items():
         lines.append(f"{label:16}" + "".join(f"{_cell(name, row):>12}" for name in shown))
+    if result["noisy"]:
+        lines.append("The result acts with its exploration noise, which an exported model does not have.")
     return lines + (_detector_lines(**result["detector"]) if "detector" in result else [])
 
 
