@@ -25,7 +25,6 @@ from tianshou_ext import interrupts
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.logger import RunLogger
-from tianshou_ext.runs.training import OffPolicyTraining
 
 pytestmark = pytest.mark.usefixtures("among_runs")
 
@@ -98,16 +97,16 @@ def test_a_run_killed_in_a_save_and_between_saves_ends_as_an_unbroken_one(name):
 
 def test_twenty_kills_at_random_moments():
     """The replay is prioritised and wraps, and a good share of the time goes into saving."""
-    command = f"{SAC} --steps 420 --checkpoint-every 6 --buffer-size 100 --prioritized true"
+    command = f"{SAC} --steps 600 --checkpoint-every 6 --buffer-size 100 --prioritized true"
     assert run(f"{command} --out whole") == 0
     rng = np.random.default_rng(0)
     for _ in range(20):
-        # The clock starts with training and counts CPU time, so that a busy machine is no matter.
-        def wind(seconds=rng.uniform(0.001, 0.06)):  # noqa: B008
+        # The clock counts CPU time, and starts after one checkpoint, so that a slow machine gets on too.
+        def wind(seconds=rng.uniform(0.001, 0.03)):  # noqa: B008
             signal.signal(signal.SIGPROF, lambda *_: send(signal.SIGKILL)())
             signal.setitimer(signal.ITIMER_PROF, seconds)
 
-        process = forked(f"{command} --out broken", at_call(OffPolicyTraining, "start", 1, wind))
+        process = forked(f"{command} --out broken", at_call(RunLogger, "advance", 4, wind))
         assert exit_status(process) == -signal.SIGKILL
     assert ext.load("broken").n_updates > 0
     assert run(f"{command} --out broken") == 0

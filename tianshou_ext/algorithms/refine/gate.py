@@ -32,11 +32,15 @@ def is_gain(differences: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Gate:
-    """The episodes of the clone and of the incumbent, at first the same, on the starts of `seed`."""
+    """The episodes of the clone and of the incumbent, at first the same, on the starts of `seed`.
+
+    `noisy_candidate` says that the last candidate, acting with noise, beat the incumbent.
+    """
 
     seed: int | None = None
     clone: Sequence[Outcome] = ()
     incumbent: Sequence[Outcome] = ()
+    noisy_candidate: bool = False
 
     def trial(self, play: Callable[[int, int], list[Outcome]], gamma: float) -> tuple[list[Outcome], bool]:
         """The episodes that a candidate gets from `play(episodes, seed)`, and whether it is admitted."""
@@ -70,8 +74,9 @@ class Gate:
             "seed": self.seed,
             "clone": list(map(list, self.clone)),
             "incumbent": list(map(list, self.incumbent)),
+            "noisy_candidate": self.noisy_candidate,
         }
 
     @classmethod
-    def from_state(cls, seed: int | None, clone: list[list], incumbent: list[list]) -> Self:
-        return cls(seed, [Outcome(*one) for one in clone], [Outcome(*one) for one in incumbent])
+    def from_state(cls, seed: int | None, clone: list[list], incumbent: list[list], **flags: bool) -> Self:
+        return cls(seed, [Outcome(*one) for one in clone], [Outcome(*one) for one in incumbent], **flags)

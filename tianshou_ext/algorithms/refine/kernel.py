@@ -98,7 +98,7 @@ class RefineActing(ChunkActing):
         self.policy, self.networks = policy, {module: Network(views, module) for module in modules}
 
     def plan(self, features: np.ndarray, deterministic: bool) -> np.ndarray:
-        network, editor = map(self.networks.__getitem__, self.policy.acting_networks())
+        network, editor = map(self.networks.__getitem__, self.policy.acting_networks(deterministic))
         (size, first), scaling = features.shape, self.scaling
         cloned = network(features).reshape(size, -1, len(scaling.low))
         cloned = np.minimum(np.maximum(cloned, scaling.low), scaling.high)

@@ -260,17 +260,19 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         unit = self.clone.action_variance.sqrt().clamp(min=LEAST_UNIT)
         return self.clone.actions.clamp(cloned.addcmul(unit, edit))
 
-    def acting_networks(self) -> tuple[nn.Module, nn.Module]:
+    def acting_networks(self, deterministic: bool) -> tuple[nn.Module, nn.Module]:
         """The clone's network and the editor: the learner's, the candidate's or the incumbent's."""
         if self.is_within_training_step:
             return self.clone.network, self.editor
         if self._gate is None or self._on_trial:
             return self.clone.network, self.average_editor
+        if self._gate.noisy_candidate and not deterministic:
+            return self.clone.network, self.average_editor
         return self.incumbent_network, self.incumbent_editor
 
     def plan(self, obs: Tensor, deterministic: bool) -> Tensor:
         """The edit and its noise are held through a chunk, which gives the critics less to learn."""
-        network, editor = self.acting_networks()
+        network, editor = self.acting_networks(deterministic)
         features = self.clone.features(self.observations.standardize(obs))
         cloned = self._cloned(features, network)
         edit = self._edit(editor, features, cloned)
@@ -317,13 +319,15 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         return summarize(gate.incumbent) | of_candidate
 
     def keep_noise_if_better(self, evaluator: Evaluator, episodes: int, seed: int) -> None:
-        """Let the incumbent act with its exploration noise, if it then passes the gate against itself.
+        """When training is over: act as the candidate with its noise, if that clearly beats the incumbent.
 
         Without noise a policy can stall or circle for ever, in states that it always left in training.
         """
-        incumbent = self._gate_on_starts(evaluator, episodes, seed).incumbent
+        gate = self._gate_on_starts(evaluator, episodes, seed)
+        self._gate = replace(gate, noisy_candidate=True)
         self.config = replace(self.config, deterministic_eval=False)
-        _, admitted = Gate(seed, incumbent, incumbent).trial(evaluator.play, self.gamma)
+        _, admitted = replace(gate, clone=gate.incumbent).trial(evaluator.play, self.gamma)
+        self._gate = replace(gate, noisy_candidate=admitted)
         self.config = replace(self.config, deterministic_eval=not admitted)
 
     def _gate_on_starts(self, evaluator: Evaluator, episodes: int, seed: int, wrap: Any = None) -> Gate:

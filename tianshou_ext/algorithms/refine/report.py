@@ -102,7 +102,7 @@ def comparison(result: dict[str, Any]) -> list[str]:
     }.items():
         lines.append(f"{label:16}" + "".join(f"{_cell(name, row):>12}" for name in shown))
     if result["noisy"]:
-        lines.append("The result acts with its exploration noise, which an exported model does not have.")
+        lines.append("The result acts with its exploration noise. An export is the best policy without it.")
     return lines + (_detector_lines(**result["detector"]) if "detector" in result else [])
 
 
