@@ -1,6 +1,8 @@
 """LeRobot folders with real video files, whose frames show which they are."""
 
 import json
+import os
+import sys
 from fractions import Fraction
 
 import av
@@ -42,6 +44,8 @@ def write_video(path, frames, ticks=None, fps=FPS, codec="libx264", **options):
             frame.pts, frame.time_base = tick, Fraction(1, fps)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if sys.platform == "linux":  # under root, the AV1 encoder leaves its caller at real-time priority
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def video_path(folder, version, camera, episode):
