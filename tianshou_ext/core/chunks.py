@@ -63,10 +63,11 @@ class ChunkedLearner(Learner):
             state = Batch({name: zeros.repeat(len(flat), 0) for name, zeros in self.initial_state().items()})
         step, chunk = state.step, self.tensor(state.chunk.copy())
         if starts := np.flatnonzero(step == 0).tolist():
-            chunk[starts] = self.plan(flat[starts], deterministic)
+            rows = slice(None) if len(starts) == len(step) else starts  # a slice copies no pixels
+            chunk[rows] = self.plan(flat[rows], deterministic)
             require_finite(chunk)
         act = self.chunk_action(flat, chunk[torch.arange(len(flat)), torch.as_tensor(step)])
-        return act, Batch(step=(step + 1) % self.chunk_size, chunk=chunk.cpu().numpy())
+        return act, batch_of(step=(step + 1) % self.chunk_size, chunk=chunk.cpu().numpy())
 
     def initial_state(self) -> dict[str, np.ndarray]:
         chunk = np.zeros((1, self.chunk_size, math.prod(self.action_space.shape)), np.float32)

@@ -189,9 +189,10 @@ class Learner(KernelSwitch):
             act = selected.cpu().numpy()
         return batch_of(act=act.reshape(-1, *self.action_space.shape), state=state)
 
-    def next_action(self, obs: np.ndarray, state: Any, deterministic: bool | None) -> tuple[np.ndarray, Any]:
+    def next_action(self, obs: Any, state: Any, deterministic: bool | None) -> tuple[np.ndarray, Any]:
         """For `Agent`: actions in the environment's units, and the next state. An episode's first is None."""
-        batch = batch_of(obs=obs) if type(obs) is np.ndarray and obs.dtype.kind == "f" else Batch(obs=obs)
+        is_ready = type(obs) is Batch or (type(obs) is np.ndarray and not obs.dtype.hasobject)
+        batch = batch_of(obs=obs) if is_ready else Batch(obs=obs)
         result = (self.eval() if self.training else self)(batch, state, deterministic=deterministic)
         return self.map_action(result.act), result.state
 

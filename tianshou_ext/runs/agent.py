@@ -10,6 +10,7 @@ import torch
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.checked import copied
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.host.batches import stacked
 from tianshou_ext.runs.load import load_to_act
 
 
@@ -51,7 +52,7 @@ class Agent:
         act, self._state = self.policy.next_action(self._batch_of_one(obs), self._state, deterministic)
         return act[0]
 
-    def _batch_of_one(self, obs: Any) -> np.ndarray:
+    def _batch_of_one(self, obs: Any) -> Any:
         is_vector = type(obs) is np.ndarray and obs.shape == self._vector_shape and obs.dtype.kind == "f"
         if is_vector and math.isfinite(sum(obs.tolist())):  # the common case, which needs no other check
             return obs[None].copy()
@@ -59,6 +60,7 @@ class Agent:
             raise InputError("act takes the observation alone, not all that reset or step returns")
         try:
             batch = np.array([copied(obs)])
+            batch = stacked(batch) if isinstance(obs, dict) else batch
         except (ValueError, RuntimeError) as error:
             raise InputError(f"the observation is not an array of numbers: {error}") from None
         observations = self.policy.frame_preprocessor
@@ -67,8 +69,10 @@ class Agent:
             require(
                 part.shape[1:] == shape, f"act takes one observation of shape {shape}, not {part.shape[1:]}"
             )
+            if part.dtype == np.uint8:
+                continue
             require(np.isfinite(part).all(), "the observation holds NaN or infinity")
-            if path in observations.images and part.dtype != np.uint8:
+            if path in observations.images:
                 require(
                     np.array_equal(part, part.round().clip(0, 255)),
                     "an image must hold whole numbers from 0 to 255, as in training: pass it as uint8",
