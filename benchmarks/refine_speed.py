@@ -14,9 +14,9 @@ N_OBS, N_ACTIONS, LENGTH = 39, 28, 200
 SPACES = {"observation_space": Box(-np.inf, np.inf, (N_OBS,)), "action_space": Box(-1, 1, (N_ACTIONS,))}
 
 
-def episodes(count: int, n_actions: int = N_ACTIONS) -> ext.Episodes:
+def episodes(count: int, n_actions: int = N_ACTIONS, n_obs: int = N_OBS) -> ext.Episodes:
     def one() -> ext.Episode:
-        obs = np.float32(np.random.randn(LENGTH + 1, N_OBS).cumsum(0))
+        obs = np.float32(np.random.randn(LENGTH + 1, n_obs).cumsum(0))
         act = np.float32(np.random.uniform(-1, 1, (LENGTH, n_actions)))
         return ext.Episode(obs, act, np.random.rand(LENGTH))
 
@@ -24,7 +24,8 @@ def episodes(count: int, n_actions: int = N_ACTIONS) -> ext.Episodes:
 
 
 def trained_clone(data: ext.Episodes) -> ext.BCPolicy:
-    clone = ext.BCPolicy(**SPACES)
+    sizes = data[0].obs.shape[1:], data[0].act.shape[1:]
+    clone = ext.BCPolicy(observation_space=Box(-np.inf, np.inf, sizes[0]), action_space=Box(-1, 1, sizes[1]))
     updates(clone, clone.process_buffer(data), 256)()
     return clone
 
@@ -38,10 +39,11 @@ def beside_torch(job: str, policy, buffer, batch: int) -> Row:
 
 
 def measure() -> Iterator[Row]:
-    data = episodes(25)
-    clone = trained_clone(data)
-    refiner = ext.RefinePolicy(clone=clone, demonstrations=data, critic_warmup=0)
-    yield beside_torch("`refine` update", refiner, episodes(10).to_buffer(), 128)
+    for task, sizes in {"Push-T": (2, 5), "the door": (N_ACTIONS, N_OBS)}.items():
+        data = episodes(25, *sizes)
+        refiner = ext.RefinePolicy(clone=trained_clone(data), demonstrations=data, critic_warmup=0)
+        yield beside_torch(f"`refine` update, {task}", refiner, episodes(10, *sizes).to_buffer(), 128)
+    clone = trained_clone(data := episodes(25))
     yield beside_torch("`bc` update", clone, clone.process_buffer(data), 256)
     learner = ext.SkillPriorSACPolicy(skills=ext.SkillVAEPolicy(**SPACES, skill_size=10))
     yield beside_torch("`skill-sac` update", learner, episodes(10, 10).to_buffer(), 128)
