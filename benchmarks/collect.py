@@ -37,9 +37,8 @@ def rank_correlations(run: Path) -> dict[str, float]:
 
 
 def numbers(result: dict, prefix: str = "") -> dict[str, float]:
-    return {
-        prefix + name: x for name, x in result.items() if isinstance(x, int | float) and name not in DROPPED
-    }
+    kept = {name: x for name, x in result.items() if isinstance(x, int | float) and name not in DROPPED}
+    return {prefix + name: float(x) for name, x in kept.items()}
 
 
 def measures(run: str, folder: Path) -> dict[str, float]:
