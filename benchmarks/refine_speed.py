@@ -1,4 +1,4 @@
-"""The updates of `refine`, `bc` and `skill-sac` in the kernel and in torch, with the Adroit door's sizes."""
+"""The updates of `refine`, `bc` and `skill-sac` in the kernel and in torch, at the sizes of real tasks."""
 
 import copy
 from collections.abc import Iterator
