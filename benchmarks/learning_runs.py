@@ -42,9 +42,14 @@ ARM_SAC = "--env examples.robot_arm:make --steps 100000 --eval-every 20000 --pol
 G1 = f"benchmarks.g1 {shlex.quote(G1_DATA or '')}"
 PRECISE = (
     "--policy.beta 1e-5 --policy.skill_size 64 --policy.width 256 --policy.decoder_depth 1 "
-    "--policy.prior_depth 1 --policy.norm none --policy.normalize_obs false"
+    "--policy.prior_depth 1 --policy.norm none --policy.normalize_obs false --policy.input_noise 0"
 )
 KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'"
+# No demonstration of the mixed set does all four of these tasks.
+UNSEEN = "'tasks_to_complete: [microwave, kettle, bottom burner, light switch]'"
+MIXED = f"--env FrankaKitchen-v1 --env-kwargs {UNSEEN}"
+PLAY = "--data {recordings}/kitchen_mixed_human.npz --final-episodes 20"
+PLAY_RL = "--steps 100000 --eval-every 25000 --eval-episodes 8 --final-episodes 20"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {
     "pusht": ("--env examples.pusht:make --data {recordings}/pusht_human_sparse80.npz", 100_000),
@@ -106,6 +111,7 @@ STAGES = [
             )
             for task in ARMS
         },
+        "kitchen/skills": (range(3), f"{TRAIN} skills {MIXED} {PLAY}"),
         "pendulum/skills": (
             range(3),
             f"{TRAIN} skills --env Pendulum-v1 --data {shlex.quote(PENDULUM_DATA or '')}",
@@ -141,9 +147,11 @@ STAGES = [
         "maze/sac-short": (range(2, 5), "benchmarks.sb3_sac --steps 100000"),
         "maze/sac-icvf": (range(5), f"benchmarks.sb3_sac --steps 100000 --eval-every 25000 {ICVF}"),
         "maze/skill-tdmpc": (range(5), f"{TRAIN} skill-tdmpc {MAZE}"),
-        "maze/demo": (range(3), "tianshou_ext demo"),
+        "maze/demo": (range(10), "tianshou_ext demo"),
         "maze/skill-sac-icvf": (range(5), f"{TRAIN} skill-sac {SHAPED}"),
         "maze/skill-sac": (range(5), f"{TRAIN} skill-sac {MAZE} --steps 100000"),
+        "kitchen/bc": (range(3), f"{TRAIN} bc {MIXED} {PLAY}"),
+        "kitchen/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} {PLAY_RL}"),
         "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
         "control/cartpole": (range(3), f"{CONTROL}/cartpole-swingup-v0 --policy.action_repeat 8"),
@@ -204,7 +212,7 @@ def run(name: str, seed: int, command: str, recordings: str | None) -> None:
     if (group := name.split("/")[0]) in ("pendulum", "g1") and not os.environ.get(f"{group.upper()}_DATA"):
         print(f"{out}: skipped, as {group.upper()}_DATA is not set")
         return
-    if ("{recordings}" in command or group == "robot") and not recordings:
+    if ("{recordings}" in command or group in ("robot", "kitchen")) and not recordings:
         print(f"{out}: skipped, as --recordings is not given")
         return
     arguments = [

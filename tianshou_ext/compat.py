@@ -20,7 +20,10 @@ RENAMED = {
 }
 
 # What a policy did before it had these options, which its checkpoints from then lack.
-OLD_DEFAULTS: dict[str, dict[str, Any]] = {"BCPolicy": {"keypoints": 0, "image_shift": 0}}
+OLD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "BCPolicy": {"keypoints": 0, "image_shift": 0},
+    "SkillVAEPolicy": {"input_noise": 0.0, "posterior_sees_obs": True},
+}
 # Defaults that have changed since, by recipe. A run that began with one goes on with it.
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "bc": {"batch_size": 256, "policy.keypoints": 0, "policy.image_shift": 0},
@@ -30,6 +33,7 @@ FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
         "policy.n_step": 3,
         "policy.deterministic_eval": True,
     },
+    "skills": {"policy.beta": 3e-3, "policy.input_noise": 0.0, "policy.posterior_sees_obs": True},
 }
 
 

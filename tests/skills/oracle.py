@@ -1,10 +1,23 @@
 """The skill model, and SAC over its skills, from their formulas."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from tests.oracles import Oracle, discount_of, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
+from tests.bc.oracle import Scaling
+from tests.oracles import (
+    ACTIONS,
+    Oracle,
+    discount_of,
+    gaussian,
+    kl,
+    layer_norm,
+    linear_schedule,
+    log_density,
+    tensor,
+)
 
 VAE_DEFAULTS = {
     "skill_length": 10,
@@ -13,14 +26,16 @@ VAE_DEFAULTS = {
     "bounds_from_data": False,
     "frames": 1,
     "normalize_obs": True,
+    "input_noise": 1.0,
     "decoding": "closed",
     "bound_actions": "clip",
     "posterior_type": "mlp",
+    "posterior_sees_obs": False,
     "width": 128,
     "decoder_depth": 2,
     "prior_depth": 4,
     "norm": "layer",
-    "beta": 3e-3,
+    "beta": None,
     "target_kl_per_dim": None,
     "reconstruction_weight": 1.0,
     "prior_loss": "kl",
@@ -99,10 +114,27 @@ def stacked(obs, frames):
     return torch.cat([tensor(obs.previous), tensor(obs.current)], -1)
 
 
+def with_previous(obs, frames):
+    """An episode's observations [T, O] as the skills see them. Before the first comes itself."""
+    return np.concatenate([np.concatenate([obs[:1], obs[:-1]]), obs][-frames:], -1)
+
+
 class SkillVAE(SkillNetworks):
-    def __init__(self, policy, **options):
+    def __init__(self, policy, episodes=(), **options):
+        """The losses need the `episodes` that the policy was given."""
         super().__init__(policy, VAE_DEFAULTS, options)
-        self.state["beta.log_value"] = tensor(np.log(self.options.beta)).requires_grad_()
+        if not episodes:
+            return
+        act = 2 * np.concatenate([one.act for one in episodes]) / (ACTIONS.high - ACTIONS.low)
+        beta = self.options.beta or 0.0045 * act.var(0).mean()
+        self.state["beta.log_value"] = tensor(np.log(beta)).requires_grad_()
+        self.episodes = episodes
+
+    def noisy(self, obs):
+        """Numbers [B, H, O] with a clone's input noise."""
+        seen = [SimpleNamespace(obs=with_previous(one.obs, self.options.frames)) for one in self.episodes]
+        scaling = Scaling(seen, None, discrete=True)
+        return obs + self.options.input_noise * scaling.noise * tensor(scaling.std) * torch.randn_like(obs)
 
     def recurrent(self, x, memory, network):
         """One step of linear, LSTM, linear. `memory` is the LSTM's (h, c)."""
@@ -121,7 +153,7 @@ class SkillVAE(SkillNetworks):
         o, steps = self.options, []
         for t in range(o.skill_length):
             seen = {"closed": [features[:, t]], "open-conditioned": [features[:, 0]], "open": []}[o.decoding]
-            steps.append(torch.cat([act[:, t], *seen], -1))
+            steps.append(torch.cat([act[:, t], *(seen if o.posterior_sees_obs else [])], -1))
         if o.posterior_type == "mlp":
             return gaussian(self.skill_mlp(torch.cat(steps, -1), "posterior.head", o.width, 2, o.norm))
         memory = torch.zeros(2, len(act), o.width)
@@ -156,6 +188,7 @@ class SkillVAE(SkillNetworks):
 
     def losses(self, obs, act, sample=True):
         o, obs, act = self.options, stacked(obs, self.options.frames), tensor(act)
+        obs = self.noisy(obs) if sample and obs.ndim == 3 and o.input_noise else obs
         features = self.features(obs.flatten(0, 1), "features").unflatten(0, obs.shape[:2])
         mean, std = self.posterior(features, act)
         skill = mean + std * torch.randn(len(act), o.skill_size) if sample else mean

@@ -13,8 +13,10 @@ SLIPS = [
     Slip(
         "uses the first β, not the tuned one",
         "beta=self.beta.value,\n            rec",
-        "beta=self.config.beta,\n            rec",
+        "beta=self.config.beta or self.beta.value,\n            rec",
     ),
+    Slip("validates on noisy states", "self._with_noise(flat) if sample else flat", "self._with_noise(flat)"),
+    Slip("adds the noise in standard units", "noise * standardizer.std", "noise"),
     Slip("fits the prior at a window's last state", "self.prior(obs[:, 0])", "self.prior(obs[:, -1])"),
     Slip("lets the prior's loss train the posterior", "posterior.detach().kl(prior)", "posterior.kl(prior)"),
     Slip(

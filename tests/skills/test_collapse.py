@@ -18,12 +18,14 @@ from tests.tdmpc.cases import new_skill_tdmpc
 NO_CONTROL = "almost no control.*refine"
 
 
-def trained_on_held_actions(variance, updates=700):
-    """A linear VAE encodes a held action only if 10·`variance` is over β·horizon, which is 0.03."""
+def trained_on_held_actions(variance, beta=3e-3, updates=700):
+    """A linear VAE encodes a held action only if 10·`variance` is over β·horizon."""
     actions = np.float32(np.random.randn(2000, 1, 2) * variance**0.5).repeat(10, 1)
     episodes = ext.load_episodes([ext.Episode(np.ones((11, 1), np.float32), act) for act in actions])
     quick = {"width": 32, "prior_depth": 1, "norm": "none", "lr": 1e-2}  # these do not move the optimum
-    skills = ext.SkillVAEPolicy(observation_space=Box(0, 2, (1,)), action_space=Box(-1, 1, (2,)), **quick)
+    skills = ext.SkillVAEPolicy(
+        observation_space=Box(0, 2, (1,)), action_space=Box(-1, 1, (2,)), beta=beta, **quick
+    )
     windows = skills.process_buffer(episodes)
     decay = torch.optim.lr_scheduler.LambdaLR(skills.optim, lambda done: 1 - done / updates)
     for _ in range(updates):
@@ -50,6 +52,10 @@ def test_skills_collapse_below_the_decoders_variance_and_each_learner_warns(tmp_
     for new in (new_skill_sac, new_skill_tdmpc):
         with pytest.warns(UserWarning, match=NO_CONTROL):
             new(skills=loaded)
+
+
+def test_by_default_small_actions_do_not_collapse():
+    assert trained_on_held_actions(0.001, beta=None).skill_effect() > 0.5
 
 
 class Deaf(nn.Linear):

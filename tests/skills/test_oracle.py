@@ -9,8 +9,16 @@ from tianshou.data import Batch
 
 import tianshou_ext as ext
 from tests import oracles
+from tests.bc.oracle import Scaling
 from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case, scrambled, tensor
-from tests.skills.oracle import VAE_DEFAULTS, SkillPriorSAC, SkillVAE, stacked, window_probabilities
+from tests.skills.oracle import (
+    VAE_DEFAULTS,
+    SkillPriorSAC,
+    SkillVAE,
+    stacked,
+    window_probabilities,
+    with_previous,
+)
 
 IMAGES = Box(0, 255, (16, 16, 3), np.uint8)
 SMALL_VAE = {"skill_length": 4, "width": 10, "prior_depth": 2}
@@ -27,7 +35,7 @@ def demonstrations(lengths, space=OBSERVATIONS):
     ]
 
 
-def skill_model(options, lengths=(11, 14, 12)):
+def skill_model(options, lengths=(11, 14, 13)):
     """A scrambled model, and its windows of random demonstrations."""
     options = {"observation_space": OBSERVATIONS, "action_space": ACTIONS} | options
     skills = scrambled(ext.SkillVAEPolicy(**options), gradient=0.05)
@@ -36,8 +44,8 @@ def skill_model(options, lengths=(11, 14, 12)):
 
 
 def compare_vae_updates(options, known):
-    skills, windows, _ = skill_model(options)
-    oracle = SkillVAE(skills, **known)
+    skills, windows, episodes = skill_model(options | {"validation": 0.0})
+    oracle = SkillVAE(skills, episodes, **known)
     for _ in range(3):
         batch, rows = windows.sample(7)
         batch = skills.process_fn(batch, windows, rows)
@@ -51,8 +59,12 @@ def compare_vae_updates(options, known):
     {"skill_size": 5},
     {"frames": 2},
     {"observation_space": IMAGES, "frames": 2, "decoder_depth": 1},
+    {"input_noise": 0.0},
+    {"input_noise": 2.5},
+    {"posterior_sees_obs": True},
     {"decoding": "open"},
     {"decoding": "open-conditioned"},
+    {"posterior_sees_obs": True, "decoding": "open-conditioned"},
     {"posterior_type": "lstm"},
     {"norm": "batch"},
     {"norm": "none"},
@@ -75,7 +87,8 @@ def test_validation_is_the_loss_on_the_held_out_episode_at_the_posteriors_mean()
     (held_out,) = (episode for episode in episodes if episode.obs[0, 0] != trained_on)
     act = 2 * (held_out.act - ACTIONS.low) / (ACTIONS.high - ACTIONS.low) - 1
     found = skills.train().validate()
-    for name, value in SkillVAE(skills, **options).losses(held_out.obs[None, :4], act[None], False).items():
+    oracle = SkillVAE(skills, episodes, **options)
+    for name, value in oracle.losses(held_out.obs[None, :4], act[None], False).items():
         assert_close(found[name], value, name)
 
 
@@ -104,8 +117,7 @@ def compare_windows(options, known):
     counts = np.zeros_like(probabilities)
     for index, start in np.argwhere(probabilities):
         one = episodes[index]
-        previous = np.concatenate([one.obs[:1], one.obs[:-1]])
-        seen[index] = np.concatenate([previous, one.obs][-known["frames"] :], -1)
+        seen[index] = with_previous(one.obs, known["frames"])
         drawn, window = obs[:, 0, -1] == one.obs[start, -1], slice(start, start + horizon)
         counts[index, start] = drawn.sum()
         assert drawn.any()
@@ -115,7 +127,8 @@ def compare_windows(options, known):
     oracles.assert_drawn_from(counts, probabilities)
 
     rows, state = np.concatenate(list(seen.values())), skills.state_dict()
-    mean, std = (rows.mean(0), rows.std(0)) if known["normalize_obs"] else (0 * rows[0], 0 * rows[0] + 1)
+    scaling = Scaling([ext.Episode(one) for one in seen.values()], None, discrete=True)
+    mean, std = (scaling.mean, scaling.std) if known["normalize_obs"] else (0 * rows[0], 0 * rows[0] + 1)
     assert_close(state["observations.standardizer.mean"], mean, "mean")
     assert_close(state["observations.standardizer.std"], std, "standard deviation")
 

@@ -12,6 +12,15 @@ MOST_STEPS = 2.0  # of input noise
 GAP_SAMPLES = 201
 
 
+def fit_standardizer(
+    numbers: Tensor, lengths: np.ndarray, standardizer: RunningNormalizer, normalize: bool
+) -> Tensor:
+    """Fit `standardizer` to `numbers` [N, O] if `normalize`, and return the `input_noise` in its units."""
+    if normalize:
+        fit_scales(numbers, lengths, standardizer)
+    return input_noise(standardizer(numbers), lengths)
+
+
 def fit_scales(numbers: Tensor, lengths: np.ndarray, normalizer: RunningNormalizer) -> None:
     """Fit `normalizer` to `numbers` [N, O], which are episodes of `lengths` rows.
 

@@ -71,6 +71,10 @@ class EpisodeBuffer(ReplayBuffer):
         for rows in np.array_split(np.arange(len(self)), n_parts):
             yield observations.flatten(self.view(rows))
 
+    def numbers_of(self, observations: ObservationPreprocessor) -> Tensor:
+        """Every row without its pixels, flat and not standardised."""
+        return torch.cat([flat[:, observations.n_pixels :].clone() for flat in self.flattened(observations)])
+
     def fit(self, observations: ObservationPreprocessor) -> None:
         """Fit the standardiser to every row."""
         for flat in self.flattened(observations):
@@ -121,9 +125,7 @@ class ChunkBuffer(EpisodeBuffer):
 
     def __init__(self, episodes: Sequence[Episode], size: int, observations: ObservationPreprocessor) -> None:
         super().__init__(episodes)
-        self.numbers = torch.cat(
-            [flat[:, observations.n_pixels :].clone() for flat in self.flattened(observations)]
-        )
+        self.numbers = self.numbers_of(observations)
         self.actions = np.concatenate([np.asarray(episode.act) for episode in episodes])
         steps = [episode.n_steps for episode in episodes]
         rows = np.concatenate(

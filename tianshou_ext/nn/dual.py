@@ -44,6 +44,9 @@ class DualVariable(nn.Module):
     def value(self) -> float:
         return math.exp(self.log_value.item())
 
+    def reset(self, value: float) -> None:
+        self.log_value.detach().fill_(math.log(value))
+
     def loss(self, measured: Tensor, target: float) -> Tensor:
         return self.log_value.exp() * (target - measured.detach())
 

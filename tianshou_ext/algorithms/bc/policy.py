@@ -20,7 +20,7 @@ from tianshou_ext.core.summary import describe_action_errors, describe_result
 from tianshou_ext.data.action_error import action_errors
 from tianshou_ext.data.episodes import Episode, Episodes
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.scaling import fit_scales, input_noise
+from tianshou_ext.data.scaling import fit_standardizer
 from tianshou_ext.data.validation import (
     bounds_of_data,
     check_action_shape,
@@ -167,9 +167,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     def _fit_scaling(self, chunks: ChunkBuffer) -> None:
         numbers, standardizer = chunks.numbers, self.observations.standardizer
         if self.observations.vectors:
-            if self.config.normalize_obs:
-                fit_scales(numbers, chunks.lengths, standardizer)
-            noise = input_noise(standardizer(numbers), chunks.lengths)
+            noise = fit_standardizer(numbers, chunks.lengths, standardizer, self.config.normalize_obs)
             self.input_noise[-len(noise) :] = self.config.input_noise * noise
         if not self.discrete:
             act, targets = self.tensor(chunks.actions), self.config.position_targets

@@ -18,6 +18,7 @@ class SkillVAEConfig:
     paper_options: ClassVar[Names] = (
         "bound_actions",
         "posterior_type",
+        "posterior_sees_obs",
         "reconstruction_weight",
         "prior_loss",
         "optimizer",
@@ -27,7 +28,7 @@ class SkillVAEConfig:
     skill_length: int = 10
     """Steps in a skill."""
     skill_size: int | None = None
-    """Dimensions of a skill. Default: as many as an action has, and at least 2."""
+    """Dimensions of a skill. Default: as many as an action has, but from 2 to 4."""
     skill_range: float = 3.0
     """Each dimension of a skill lies within ± this bound."""
     bounds_from_data: bool = False
@@ -38,12 +39,16 @@ class SkillVAEConfig:
     """1, or 2 to see the previous observation too. Default: 2 with images, else 1."""
     normalize_obs: bool = True
     """Standardise observations by the data's mean and standard deviation."""
+    input_noise: float = 1.0
+    """Factor on the noise that is added to observations in training, whose size follows from the data."""
     decoding: Literal["closed", "open", "open-conditioned"] = "closed"
     """Decode each action from the current observation, or all from the skill (and its first observation)."""
     bound_actions: Literal["clip", "tanh"] = "clip"
     """How decoded actions are bounded. tanh is the original's way, and shrinks what was learned."""
     posterior_type: Literal["mlp", "lstm"] = "mlp"
     """The network that encodes a sequence of steps as a skill."""
+    posterior_sees_obs: bool = False
+    """Encode a skill from the observations that the decoder sees too, and not from the actions alone."""
     width: int = 128
     """Width of every hidden layer."""
     decoder_depth: int = 2
@@ -52,8 +57,8 @@ class SkillVAEConfig:
     """Hidden layers of the prior."""
     norm: Literal["layer", "batch", "none"] = "layer"
     """Normalisation in the hidden layers."""
-    beta: float = 3e-3
-    """Weight of the posterior's KL to N(0, I); its initial value if target_kl_per_dim is set."""
+    beta: float | None = None
+    """Weight of the posterior's KL to N(0, I), or its first if tuned. Default: 0.0045 * action variance."""
     target_kl_per_dim: float | None = None
     """Tune beta towards this KL, in nats for each dimension of a skill."""
     reconstruction_weight: float = 1.0
@@ -84,19 +89,21 @@ class SkillVAEConfig:
                 "target_kl_per_dim",
                 "lr",
             ],
-            non_negative=["beta", "reconstruction_weight", "clipped_updates"],
+            non_negative=["input_noise", "beta", "reconstruction_weight", "clipped_updates"],
             fraction=["validation"],
         )
         require(self.frames in (None, 1, 2), f"frames must be 1 or 2, not {self.frames}")
         require(self.validation < 1, "validation must leave some episodes to train on")
-        require(self.beta or self.target_kl_per_dim is None, "a tuned beta cannot start at 0")
+        require(self.beta != 0 or self.target_kl_per_dim is None, "a tuned beta cannot start at 0")
 
     def needs(self, context: Context) -> Iterator[Need]:
         ours = {"posterior", "decoder", "prior"} - set(context.networks)
         conditioned = self.decoding == "open-conditioned" and "decoder" in ours
         yield Need(["decoder_depth"], "closed decoding", self.decoding == "closed")
         yield Need(["decoder_depth"], "the default decoder", "decoder" in ours)
-        yield Need(["posterior_type"], "the default posterior", "posterior" in ours)
+        yield Need(["posterior_type", "posterior_sees_obs"], "the default posterior", "posterior" in ours)
+        yield Need(["posterior_sees_obs"], "a decoding that is not open", self.decoding != "open")
+        yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
         yield Need(["prior_depth"], "the default prior", "prior" in ours or conditioned)
         yield Need(["width", "norm"], "a network that is not your own", ours)
 
@@ -229,8 +236,10 @@ def _skills(beta: float, validation: float) -> Preset:
         "policy.skill_size": 10,
         "policy.lr": 1e-3,
         "policy.normalize_obs": False,
+        "policy.input_noise": 0.0,
         "policy.skill_range": 2.0,
         "policy.posterior_type": "lstm",
+        "policy.posterior_sees_obs": True,
         "policy.decoder_depth": 6,
         "policy.prior_depth": 7,
         "policy.norm": "batch",

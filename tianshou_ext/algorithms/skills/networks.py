@@ -42,7 +42,8 @@ class Posterior(nn.Module):
     def __init__(self, n_features: int, n_actions: int, skill_size: int, config: SkillVAEConfig) -> None:
         super().__init__()
         self.decoding, width = config.decoding, config.width
-        n_in = n_actions + (0 if self.decoding == "open" else n_features)
+        self.sees_obs = config.posterior_sees_obs and config.decoding != "open"
+        n_in = n_actions + (n_features if self.sees_obs else 0)
         if config.posterior_type == "lstm":
             self.recurrent: Recurrent | None = Recurrent(n_in, width, width)
             self.head: nn.Module = nn.Linear(width, 2 * skill_size)
@@ -54,7 +55,7 @@ class Posterior(nn.Module):
         # It sees no more of the states than the decoder will.
         if self.decoding == "open-conditioned":
             features = features[:, :1].expand_as(features)
-        steps = act if self.decoding == "open" else torch.cat([act, features], -1)
+        steps = torch.cat([act, features], -1) if self.sees_obs else act
         return self.head(self.recurrent(steps)[0][:, -1] if self.recurrent else steps.flatten(1))
 
 

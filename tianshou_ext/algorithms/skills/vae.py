@@ -21,6 +21,7 @@ from tianshou_ext.core.policy import Learner, configure, require_box
 from tianshou_ext.core.skills import advance_skills, initial_skill_state, trace_skills
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.scaling import fit_standardizer
 from tianshou_ext.data.validation import (
     bounds_of_data,
     check_action_shape,
@@ -43,6 +44,10 @@ from tianshou_ext.nn.saved import Upgradable
 from tianshou_ext.nn.seeding import seeded
 
 LEAST_VARIANCE = 1e-4  # of actions in [-1, 1]; against less, a decoder's own error would pass for control
+# Where the actions vary little, a fixed β would make it cheaper to ignore the skill than to use it.
+BETA_PER_VARIANCE = 4.5e-3
+# In more dimensions, samples of the prior stray from the demonstrations before they change the behaviour.
+SKILL_SIZES = 2, 4
 
 
 @dataclass(kw_only=True)
@@ -66,7 +71,7 @@ def resolve_options(
     box = require_box(actions)
     return replace(
         config,
-        skill_size=config.skill_size or max(2, math.prod(box.shape)),
+        skill_size=config.skill_size or int(np.clip(math.prod(box.shape), *SKILL_SIZES)),
         bounds_from_data=config.bounds_from_data or not is_bounded(box),
         obs_keys=frame.keys,
     )
@@ -75,7 +80,7 @@ def resolve_options(
 class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
     """Learns to encode H steps of a demonstration as a skill z, to decode z, and to predict z from a state.
 
-    With z ~ q(z | window), it minimises
+    With z ~ q(z | actions), and states s that carry the same input noise as a clone's, it minimises
 
         ½·mean (decoder(s_t, z) − a_t)²  +  β·KL(q ‖ N(0, I))  +  KL(sg q ‖ p(z | s_0))
 
@@ -95,6 +100,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
     examples: Tensor
     probe_obs: Tensor
     action_variance: Tensor
+    input_noise: Tensor
 
     def __init__(
         self,
@@ -144,12 +150,15 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         # What `skill_effect` needs of the data, so that a loaded model can tell it too.
         self.register_buffer("probe_obs", torch.zeros(n_examples // 4 + 1, self.observations.size))
         self.register_buffer("action_variance", torch.zeros(()))
+        # For each number of an observation, in its own units.
+        self.register_buffer("input_noise", torch.zeros_like(self.observations.standardizer.std))
 
         optimizer = adam if config.optimizer == "adam" else torch.optim.RAdam
         trained = [weight for weight in self.to(usable_device(device)).parameters() if weight.requires_grad]
         self.optim = optimizer(trained, config.lr)
         self.beta = DualVariable(
-            config.beta, partial(optimizer, lr=3e-4) if config.target_kl_per_dim else None
+            BETA_PER_VARIANCE if config.beta is None else config.beta,
+            partial(optimizer, lr=3e-4) if config.target_kl_per_dim else None,
         )
         self.beta.to(device)
         self._held_out: Batch | None = None
@@ -183,19 +192,26 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             self._held_out = held_out.sample(len(self.probe_obs))[0]
         windows = WindowBuffer(usable[n_held_out:], self.horizon, self.frames)
         if not self.n_updates:
-            rows = windows.rng.integers(len(windows), size=len(self.examples))
-            self.examples.copy_(self.observations.flatten(windows.view(rows)))
-            starts = (
-                self.observations.flatten(self._held_out.obs[:, 0])
-                if self._held_out is not None
-                else self.examples
-            )
-            self.probe_obs.copy_(starts[: len(self.probe_obs)])
-            variance = np.concatenate([np.asarray(episode.act) for episode in usable]).var(0).mean()
-            self.action_variance.fill_(max(float(variance), LEAST_VARIANCE))
-            if self.config.normalize_obs:
-                windows.fit(self.observations)
+            self._keep_examples(windows)
+            self._fit_scaling(windows, np.concatenate([np.asarray(episode.act) for episode in usable]))
         return windows
+
+    def _keep_examples(self, windows: WindowBuffer) -> None:
+        rows = windows.rng.integers(len(windows), size=len(self.examples))
+        self.examples.copy_(self.observations.flatten(windows.view(rows)))
+        held_out = self._held_out
+        starts = self.examples if held_out is None else self.observations.flatten(held_out.obs[:, 0])
+        self.probe_obs.copy_(starts[: len(self.probe_obs)])
+
+    def _fit_scaling(self, windows: WindowBuffer, actions: np.ndarray) -> None:
+        config, observations = self.config, self.observations
+        self.action_variance.fill_(max(float(actions.var(0).mean()), LEAST_VARIANCE))
+        if config.beta is None:
+            self.beta.reset(BETA_PER_VARIANCE * float(self.action_variance))
+        if observations.vectors:
+            numbers, standardizer = windows.numbers_of(observations), observations.standardizer
+            noise = fit_standardizer(numbers, windows.lengths, standardizer, config.normalize_obs)
+            self.input_noise.copy_(config.input_noise * noise * standardizer.std)
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         require(isinstance(buffer, WindowBuffer), "update needs the buffer that process_buffer returns")
@@ -236,10 +252,18 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         return float((one.clamp(-1, 1) - other.clamp(-1, 1)).square().mean() / (2 * self.action_variance))
 
     def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        return {"probe_obs": self.probe_obs, "action_variance": self.action_variance}
+        return {name: self.get_buffer(name) for name in ("probe_obs", "action_variance", "input_noise")}
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """The input noise, and β unless it is tuned, are still those of this run's data and options."""
+        own = {"input_noise": self.input_noise}
+        super().start_from(
+            weights | own | ({} if self.beta.optim else {"beta.log_value": self.beta.log_value})
+        )
 
     def _loss(self, batch: Batch, sample: bool = True) -> losses.SkillLoss:
-        obs, act = self.observations(batch.obs), self.tensor(batch.act)
+        flat, act = self.observations.flatten(batch.obs), self.tensor(batch.act)
+        obs = self.observations.standardize(self._with_noise(flat) if sample else flat)
         features = self.features(obs)
         posterior = Gaussian.from_head(self.posterior(features, act))
         skill = posterior.sample() if sample else posterior.mean
@@ -253,6 +277,12 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             reconstruction_weight=self.config.reconstruction_weight,
             prior_loss=self.config.prior_loss,
         )
+
+    def _with_noise(self, flat: Tensor) -> Tensor:
+        if not self.input_noise.any():
+            return flat
+        pixels, numbers = flat.tensor_split([self.observations.n_pixels], -1)
+        return torch.cat([pixels, numbers + self.input_noise * torch.randn_like(numbers)], -1)
 
     def _stats(self, loss: losses.SkillLoss) -> SkillVAEStats:
         return SkillVAEStats(
