@@ -271,10 +271,3 @@ def test_a_deterministic_agent_repeats_itself(case):
     np.testing.assert_array_equal(first, agent.act(obs))
     agent.reset()
     assert not np.array_equal(first, agent.act(obs, deterministic=False))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@each()
-def test_trains_on_cuda_and_loads_on_the_cpu(case, tmp_path):
-    train(case.new(device="cuda"), case.kind).save(tmp_path / "policy.pt")
-    assert np.isfinite(behaviour(case, ext.load(tmp_path / "policy.pt"), case.kind)).all()

@@ -162,7 +162,7 @@ def test_two_frames_are_the_last_two_steps_and_doubled_after_a_reset():
 def test_wrapper_agent_and_prior_rollout_take_the_same_actions(kind, options):
     """An untrained SAC actor is the prior, so with no sampling all three must walk the same path."""
     skills = host_training.train_offline(
-        new_skills(kind, deterministic_eval=True, **options), line_demonstrations(kind), 3, 8
+        new_skills(kind, deterministic_eval=True, **options), line_demonstrations(kind), 10, 8
     )
     sac, paths = new_skill_sac(skills=skills, deterministic_eval=True), []
 
