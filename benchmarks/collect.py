@@ -18,6 +18,7 @@ TRANSFERS = {
     "hunter": (None, {"spawn": "Z4C4"}, 500),
     "babyai": ("benchmarks.babyai:make", {"distractors": [7]}, 200),
     "errand": ("benchmarks.errand:make", {"counts": [8]}, 200),
+    "free-errand": ("benchmarks.free_errand:make", {"counts": [8]}, 200),
 }
 
 

@@ -32,6 +32,7 @@ SHORT_SKILLS = "--policy.skill_length 3 --policy.decoding open --steps 1000"
 PIXEL_PLANNER = "--steps 12000 --eval-episodes 10 --policy.latent_size 32 --policy.distill_updates 100"
 HUNTER = "--env TianshouExt/Hunter-v0"
 BABYAI = "--env benchmarks.babyai:make --steps 100000"
+FREE_ERRAND = "--env benchmarks.free_errand:make --steps 200000"
 NAVIGATION = "--env TianshouExt/Navigation-v0 --final-episodes 200"
 REACHER = "--env benchmarks.reacher:make --steps 10000 --final-episodes 100"
 FROM_A_COST = "--env Reacher-v5 --steps 30000 --eval-every 5000 --eval-episodes 20 --final-episodes 100"
@@ -136,6 +137,7 @@ STAGES = [
         "robot/one": (range(3), f"{refine('pusht')} --robot"),
         "robot/detector": (range(3), f"{TRAIN} refine {PUSHT} {UNPAID} {FEW_EVALUATIONS} {UNSCORED}"),
         "robot/keypoints": (range(3), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
+        "robot/objects": (range(3), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
         "robot/resnet": (range(1), f"{TRAIN} bc {CAMERA} --encoder microsoft/resnet-50 --final-episodes 100"),
         "maze/skill-tdmpc-icvf": (range(5), f"{TRAIN} skill-tdmpc {SHAPED}"),
         "maze/discounted-negative": (range(5), f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
@@ -147,7 +149,7 @@ STAGES = [
         "maze/sac-short": (range(2, 5), "benchmarks.sb3_sac --steps 100000"),
         "maze/sac-icvf": (range(5), f"benchmarks.sb3_sac --steps 100000 --eval-every 25000 {ICVF}"),
         "maze/skill-tdmpc": (range(5), f"{TRAIN} skill-tdmpc {MAZE}"),
-        "maze/demo": (range(10), "tianshou_ext demo"),
+        "maze/demo": (range(5), "tianshou_ext demo"),
         "maze/skill-sac-icvf": (range(5), f"{TRAIN} skill-sac {SHAPED}"),
         "maze/skill-sac": (range(5), f"{TRAIN} skill-sac {MAZE} --steps 100000"),
         "kitchen/bc": (range(3), f"{TRAIN} bc {MIXED} {PLAY}"),
@@ -164,6 +166,10 @@ STAGES = [
         **{
             f"discovery/{scene}": (range(3), f"benchmarks.discovery {scene}")
             for scene in ("hunter", "noisy", "minigrid")
+        },
+        **{
+            f"discovery/{scene}": (range(3), f"benchmarks.free_discovery {scene}")
+            for scene in ("pusht", "errand")
         },
         **{
             f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}")
@@ -200,6 +206,7 @@ STAGES = [
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
         "cheetah/sb3": (range(3), "benchmarks.sb3_cheetah"),
         "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
+        **{f"free-errand/{name}": (range(3), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
         "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 80000"),
     },
 ]

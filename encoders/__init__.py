@@ -4,7 +4,9 @@ An image encoder is made for a (channels, height, width), and maps pixels [N, C,
 to features [N, F]. A trunk keeps the layout: it gives a map [N, F, rows, columns].
 """
 
-from encoders.detection import Detector, Objects, Oracle
+from encoders.centres import CentreDetector
+from encoders.detection import Detector, NoObjectsError, Objects, Oracle
+from encoders.discovery import discover
 from encoders.impala import ImpalaEncoder, ImpalaTrunk
 from encoders.ocarl import CategoryAwareEncoder, OCARLEncoder, RelationalHead
 from encoders.pixels import ConvEncoder, FrameEncoder, KeypointEncoder, RandomShift
@@ -15,6 +17,7 @@ from encoders.tiles import TileTrunk
 
 __all__ = [
     "CategoryAwareEncoder",
+    "CentreDetector",
     "ConvEncoder",
     "Detector",
     "FrameEncoder",
@@ -22,6 +25,7 @@ __all__ = [
     "ImpalaEncoder",
     "ImpalaTrunk",
     "KeypointEncoder",
+    "NoObjectsError",
     "OCARLEncoder",
     "Objects",
     "Oracle",
@@ -31,5 +35,6 @@ __all__ = [
     "SMORLEncoder",
     "SpriteModel",
     "TileTrunk",
+    "discover",
     "fit_sprites",
 ]

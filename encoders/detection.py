@@ -12,6 +12,15 @@ from encoders.tiles import coordinate_grid
 PRESENT = 0.8
 
 
+class NoObjectsError(ValueError):
+    """The frames are sound, but discovery finds nothing in them."""
+
+
+def check_frames(frames: Tensor) -> None:
+    if frames.ndim != 4 or frames.max() <= 1:
+        raise ValueError("frames must be [n, C, H, W], with pixels from 0 to 255")
+
+
 class Objects(NamedTuple):
     """N slots for each of B frames. A slot with presence 0 is empty, but its numbers must be finite."""
 

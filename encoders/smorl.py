@@ -29,9 +29,14 @@ def presence_attention(
 
 
 class QueryAttention(nn.Module):
-    """`Objects` to features [B, queries · (2 + code_size)]: learned queries attend to position and code."""
+    """`Objects` to features [B, queries · (2 + code_size)]: learned queries attend to position and code.
 
-    def __init__(self, code_size: int, queries: int = 4, width: int = 32, masked: bool = True) -> None:
+    With a `goal_size`, a goal [B, goal_size] moves each query, and so chooses the objects to attend to.
+    """
+
+    def __init__(
+        self, code_size: int, queries: int = 4, width: int = 32, masked: bool = True, goal_size: int = 0
+    ) -> None:
         super().__init__()
         size, self.masked = 2 + code_size, masked
         self.queries = nn.Parameter(torch.randn(queries, size))
@@ -40,10 +45,15 @@ class QueryAttention(nn.Module):
             for _ in range(3)
         )
         self.output = nn.Linear(size, size)
+        if goal_size:
+            self.from_goal = nn.Linear(goal_size, queries * size)
 
-    def forward(self, objects: Objects) -> Tensor:
+    def forward(self, objects: Objects, goal: Tensor | None = None) -> Tensor:
+        queries: Tensor = self.queries
+        if goal is not None:
+            queries = queries + self.from_goal(goal).unflatten(1, queries.shape)
         tokens = torch.cat([objects.centre, objects.code], -1)
-        query, key, value = self.to_query(self.queries), self.to_key(tokens), self.to_value(tokens)
+        query, key, value = self.to_query(queries), self.to_key(tokens), self.to_value(tokens)
         found = presence_attention(query, key, value, objects.presence, masked=self.masked)
         return self.output(found).flatten(1)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from encoders.detection import PRESENT
+from encoders.detection import PRESENT, NoObjectsError, check_frames
 from encoders.sprites import PIXEL_STD, SpriteModel
 from encoders.tiles import cut
 
@@ -28,8 +28,7 @@ def fit_sprites(
     Between rounds, redundant sprites move to badly explained cells; in the end they are dropped. Each one
     left is a category, unless `n_categories` asks for fewer. What never changes is background.
     """
-    if frames.ndim != 4 or frames.max() <= 1:
-        raise ValueError("frames must be [n, C, H, W], with pixels from 0 to 255")
+    check_frames(frames)
     if min(max_sprites, code_size, updates) < 1 or not 0 <= max_shift < tile:
         raise ValueError("max_sprites, code_size and updates must be positive, and max_shift less than tile")
     shape = (frames.shape[1], frames.shape[2], frames.shape[3])
@@ -45,7 +44,7 @@ def fit_sprites(
             optim.step()
         useful = _useful_sprites(model, _sample(frames, SAMPLE))
     if not useful:
-        raise ValueError("no objects were found: nothing in the frames differs from their background")
+        raise NoObjectsError("no objects were found: nothing in the frames differs from their background")
     return _finished(model, useful, n_categories or len(useful), _sample(frames, SAMPLE)).eval()
 
 

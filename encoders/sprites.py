@@ -58,8 +58,7 @@ class SpriteModel(Detector):
 
         The squares are expanded, so that no cell is ever drawn with every sprite.
         """
-        opacity = self.opacity.sigmoid().expand_as(self.colour)
-        alpha, paint = self._shifted(opacity), self._shifted(opacity * self.colour.sigmoid())
+        alpha, paint = self._layers()
         background = self.background.sigmoid()
         overlap = residuals @ paint.T - (residuals * background) @ alpha.T
         size = paint.square().sum(1) - 2 * background @ (alpha * paint).T + background**2 @ alpha.T**2
@@ -80,6 +79,20 @@ class SpriteModel(Detector):
         centre = (coordinate_grid(*self.grid) - 1).flatten(0, 1).to(presence) + offsets.to(presence)[shift]
         code = residuals @ self.code_basis + self.code_offset
         return Objects(presence, centre, self.categories[best], code)
+
+    def redraw(self, pixels: Tensor) -> Tensor:
+        """The frames as the model explains them: each cell's likeliest sprite over its background."""
+        gain, best = self.gains(self.residuals(pixels)).flatten(2).max(-1)
+        alpha, paint = (x[best] * (gain[..., None] > 0) for x in self._layers())
+        cells = (paint + (1 - alpha) * self.background.sigmoid()).view(
+            -1, *self.grid, self.tile, self.tile, self.shape[0]
+        )
+        return 255 * cells.permute(0, 5, 1, 3, 2, 4).reshape(pixels.shape)
+
+    def _layers(self) -> tuple[Tensor, Tensor]:
+        """The opacity, and the colour times it, of each sprite at each shift."""
+        opacity = self.opacity.sigmoid().expand_as(self.colour)
+        return self._shifted(opacity), self._shifted(opacity * self.colour.sigmoid())
 
     def _shifted(self, sprites: Tensor) -> Tensor:
         """[K, tile, tile, C] to [K · shifts, tile · tile · C]. What leaves the cell is cut off."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import torch
 
 from tianshou_ext import registry
 from tianshou_ext.core.summary import describe_action_errors, summary_of
@@ -21,19 +22,22 @@ from tianshou_ext.errors import require
 from tianshou_ext.kernels.jit import set_threads
 from tianshou_ext.needs import Context, options_checked
 from tianshou_ext.nn.cameras import joining_cameras
-from tianshou_ext.nn.features import pretrained_encoder
+from tianshou_ext.nn.features import build_encoder, pretrained_encoder
+from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import DataConfig, input_runs
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder, environment_for, folder_of
-from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, start_from
+from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, saved_encoder, start_from
 from tianshou_ext.runs.options import merge, refuse_idle_options
 from tianshou_ext.runs.record import describe, label
 from tianshou_ext.runs.recordings import score_on_recordings
 from tianshou_ext.runs.result import Result
 from tianshou_ext.runs.task import Task, env_factory
 from tianshou_ext.runs.video import film
+
+OBJECTS = "objects"  # as an encoder
 
 
 def train(
@@ -75,12 +79,15 @@ def train(
     with folder.opened(asdict(requested) | labels, describe) as finished:
         if not finished:
             loop.check_machine(requested)
-            if requested.encoder and "encoder" not in objects:
+            finds_objects = requested.encoder == OBJECTS and "encoder" not in objects
+            if requested.encoder and "encoder" not in objects and not finds_objects:
                 objects["encoder"] = pretrained_encoder(requested.encoder)
             with closing(Task(requested, objects, folder)) as task:
                 refuse_idle(task.option_context())
                 if hasattr(family, "check"):
                     family.check(requested, task)
+                if finds_objects:
+                    task.add_network("encoder", _object_encoder(requested, task))
                 _pretrain(requested, objects, task, folder)
                 loop.seed_process(requested)
                 config = task.complete(requested)
@@ -100,6 +107,22 @@ def train(
 
 def _load_agent(run: Path, objects: dict[str, Any]) -> Agent:
     return Agent.load(run, **{name: objects[name] for name in custom_networks(run) & objects.keys()})
+
+
+def _object_encoder(config: Any, task: Task) -> Any:
+    """SMORL's attention to the objects of the run's data, or of random play if it has none."""
+    if task.saved_options:
+        return saved_encoder(task.folder.checkpoint)
+    require(
+        not any(input_runs(type(config))[name].recipe for name in task.runs),
+        f"--encoder {OBJECTS} has nothing to train, as the run that reads the cameras is given",
+    )
+    from tianshou_ext.algorithms.ppo.discovery import discover_objects  # few runs need this family
+
+    source: dict[str, Any] = {"data": task.data} if getattr(config, "data", None) else {"env": task.env}
+    detector = discover_objects(**source, seed=config.train_seed, verbose=config.progress)
+    with seeded(config.train_seed, torch.device("cpu")):
+        return build_encoder("SMORLEncoder", detector)
 
 
 def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolder) -> None:

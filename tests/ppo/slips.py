@@ -33,6 +33,13 @@ SLIPS = [
         "encoders",
     ),
     Slip(
+        "counts pixel noise as unexplained",
+        "one[..., 1:] * one[..., :-1]",
+        "one * one",
+        "encoders",
+        "ppo/test_free_objects.py::test_pixel_noise_is_not_something_to_explain",
+    ),
+    Slip(
         "attends to padding",
         'present.cumsum(1) <= obs["count"]',
         'present.cumsum(1) <= 1 + obs["count"]',

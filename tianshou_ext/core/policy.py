@@ -26,7 +26,7 @@ from tianshou_ext.errors import InputError, require, typed_option
 from tianshou_ext.host.batches import batch_of
 from tianshou_ext.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.nn.cameras import JOINING
-from tianshou_ext.nn.features import describe_pretrained
+from tianshou_ext.nn.features import describe_object_encoder, describe_pretrained
 from tianshou_ext.nn.frozen import frozen_parts, with_first_copies
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
@@ -89,7 +89,11 @@ class Learner(KernelSwitch):
         super().__init__(**spaces_and_scaling)
         self.custom_networks = [name for name, network in networks.items() if network is not None]
         self.frozen_parts = [part.eval() for network in networks.values() for part in frozen_parts(network)]
-        self._pretrained = describe_pretrained(networks.get("encoder"))
+        encoder = networks.get("encoder")
+        self._described = {
+            "pretrained_encoder": describe_pretrained(encoder),
+            "object_encoder": describe_object_encoder(encoder),
+        }
         self.joined_cameras = JOINING.get()
         self.register_buffer("n_updates", torch.zeros((), dtype=torch.long))
 
@@ -264,7 +268,7 @@ class Learner(KernelSwitch):
             "options": asdict(self.config),
             "own_networks": self.custom_networks,
             "joined_cameras": self.joined_cameras,
-            **({"pretrained_encoder": self._pretrained} if self._pretrained else {}),
+            **{kind: described for kind, described in self._described.items() if described},
             **self._constructor_args(),
         }
 

@@ -15,7 +15,7 @@ from tianshou_ext.nn.cameras import Cameras
 from tianshou_ext.nn.frozen import HoldsFrozen, frozen_parts, is_frozen
 from tianshou_ext.nn.observations import ObservationPreprocessor, one_or_dict
 
-DETECTORS = ("SpriteModel", "Oracle")
+DETECTORS = ("SpriteModel", "CentreDetector", "Oracle")
 PRETRAINED = "encoders.pretrained"
 FROZEN_BATCH = 1024  # frames at a time, so that encoding a whole data set needs little memory
 
@@ -70,6 +70,19 @@ def describe_detector(detector: Any) -> dict[str, Any] | None:
     if detector is None or type(detector) not in [getattr(our_encoders(), name) for name in DETECTORS]:
         return None
     return {"name": type(detector).__name__, "arguments": detector.arguments}
+
+
+def describe_object_encoder(network: nn.Module | None) -> dict[str, Any] | None:
+    """Plain data for `build_object_encoder`, if `network` is SMORL's encoder around a detector of ours."""
+    if (type(network).__module__, type(network).__name__) != ("encoders.smorl", "SMORLEncoder"):
+        return None
+    encoder: Any = network
+    detector = describe_detector(encoder.detector)
+    return detector and {"detector": detector, "queries": len(encoder.attention.queries)}
+
+
+def build_object_encoder(detector: dict[str, Any], queries: int) -> nn.Module:
+    return build_encoder("SMORLEncoder", build_detector(**detector), queries)
 
 
 def build_detector(name: str, arguments: list[Any]) -> nn.Module:

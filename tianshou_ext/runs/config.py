@@ -56,7 +56,7 @@ class RunConfig:
     init: str | None = field(default=None, metadata=input_run(None))
     """A run folder or checkpoint whose weights and normalisers this run starts from."""
     encoder: str | None = None
-    """A pretrained model that reads the cameras, frozen: its name on Hugging Face, or its folder."""
+    """What reads the cameras: a pretrained model's name on Hugging Face, its folder, or `objects`."""
     batch_size: int = 128
     """Samples in an update."""
     eval_every: int | None = None

@@ -2,9 +2,11 @@
 
 import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from tianshou_ext import registry
 from tianshou_ext.compat import OLD_DEFAULTS
@@ -14,7 +16,7 @@ from tianshou_ext.errors import InputError, require
 from tianshou_ext.needs import options_checked
 from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import usable_device
-from tianshou_ext.nn.features import build_detector, build_pretrained
+from tianshou_ext.nn.features import build_detector, build_object_encoder, build_pretrained
 from tianshou_ext.nn.saved import upgraded
 from tianshou_ext.runs.folder import checkpoint_of
 
@@ -29,9 +31,8 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
     contents = read_checkpoint(file)
     try:
         needed = _custom_networks(contents["blueprint"])
-        if "encoder" not in networks and (described := _pretrained(contents["blueprint"])):
-            with torch.random.fork_rng(devices=[]):
-                networks["encoder"] = build_pretrained(described)
+        if "encoder" not in networks and (described := _described_encoder(contents["blueprint"])):
+            networks["encoder"] = described
         if missing := needed.keys() - networks.keys():
             name = min(missing)
             kind, value = ("a subclass", needed[name]) if needed[name] else ("a network", "...")
@@ -110,10 +111,24 @@ def _custom_networks(spec: dict[str, Any]) -> dict[str, str | None]:
     return needed
 
 
-def _pretrained(spec: dict[str, Any]) -> list[Any] | None:
-    """What the file says of a pretrained encoder, which is enough to make one again."""
-    inner = filter(None, map(_pretrained, spec.get("policies", {}).values()))
-    return spec.get("pretrained_encoder") or next(inner, None)
+def saved_encoder(checkpoint: Path) -> nn.Module | None:
+    """An encoder to load the checkpoint's weights into, if it describes its own."""
+    return _described_encoder(read_checkpoint(checkpoint)["blueprint"])
+
+
+def saved_detector(checkpoint: Path) -> nn.Module | None:
+    """As `saved_encoder`, for a detector."""
+    described = read_checkpoint(checkpoint)["blueprint"].get("detectors", {}).get("detector")
+    return described and build_detector(**described)
+
+
+def _described_encoder(spec: dict[str, Any]) -> nn.Module | None:
+    with torch.random.fork_rng(devices=[]):
+        if "pretrained_encoder" in spec:
+            return build_pretrained(spec["pretrained_encoder"])
+        if "object_encoder" in spec:
+            return build_object_encoder(**spec["object_encoder"])
+    return next(filter(None, map(_described_encoder, spec.get("policies", {}).values())), None)
 
 
 def _class_of(spec: dict[str, Any], networks: dict[str, Any]) -> Any:

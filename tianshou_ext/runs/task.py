@@ -94,6 +94,10 @@ class Task:
             checkpoint_every=config.checkpoint_every or eval_every,
         )
 
+    def add_network(self, name: str, network: Any) -> None:
+        """As if the user had given it."""
+        self.networks[name] = self._objects[name] = network
+
     def close(self) -> None:
         self._to_close.close()
 

@@ -190,8 +190,10 @@ class DiscoveryConfig:
 
     steps: int = 5_000
     """Steps of random play to learn from."""
+    method: Literal["auto", "sprites", "centres"] = "auto"
+    """Sprites on a grid of tiles, or centres at any position. auto takes what explains the frames better."""
     updates: int = 1_000
-    """Updates of the sprite model."""
+    """Updates of the sprite model. The centre detector makes twice as many."""
     tile: int | None = None
     """Pixels on a side of a sprite. Default: the policy's tile, or 8."""
     max_sprites: int = 32
@@ -207,6 +209,9 @@ class DiscoveryConfig:
             positive=["steps", "updates", "tile", "max_sprites", "n_categories"],
             non_negative=["max_shift"],
         )
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["tile", "max_sprites", "n_categories", "max_shift"], "sprites", self.method != "centres")
 
 
 @dataclass(frozen=True, kw_only=True)

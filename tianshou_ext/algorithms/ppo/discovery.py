@@ -1,37 +1,73 @@
-"""From an environment to a detector: random play, then the sprite model."""
+"""From an environment or recordings to a detector."""
 
+import sys
+import warnings
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from torch import Tensor
 
+from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.validation import infer_observation_space
+from tianshou_ext.data.windows import EpisodeBuffer
 from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import our_encoders
 from tianshou_ext.nn.observations import ObservationPreprocessor, image_keys
 from tianshou_ext.nn.seeding import seeded
 
+LEAST_EXPLAINED = 0.75
+OWN_DETECTOR = "For another scene, give a detector of your own: see encoders.Detector"
+
 
 def discover_objects(
-    env: gym.Env, *, steps: int = 5_000, seed: int = 0, obs_key: str | None = None, **options: Any
+    env: gym.Env | None = None,
+    *,
+    data: Any = None,
+    steps: int = 5_000,
+    seed: int = 0,
+    obs_key: str | None = None,
+    verbose: bool = True,
+    **options: Any,
 ) -> Any:
-    """An `encoders.SpriteModel`, fitted without labels to `steps` steps of random play in `env`.
+    """An `encoders.Detector`, fitted without labels to `steps` frames of random play in `env`, or of `data`.
 
-    `obs_key` chooses among several images. The `options` are those of `encoders.fit_sprites`.
+    It is a `SpriteModel` or a `CentreDetector`, whichever explains held-out frames better. If `verbose`, a
+    line says which. `obs_key` chooses among several images. The `options` are those of `encoders.discover`.
     """
-    frames = random_frames(env, steps, seed, obs_key)
+    require((env is None) != (data is None), "objects are discovered in an environment or in data: give one")
+    require(steps > 0, f"steps must be positive, not {steps}")
+    frames = (
+        recorded_frames(data, steps, obs_key) if env is None else random_frames(env, steps, seed, obs_key)
+    )
+    encoders = our_encoders()
     try:
         with seeded(seed, frames.device):
-            return our_encoders().fit_sprites(frames, **options)
+            detector, explained = encoders.discover(frames, **options)
+    except encoders.NoObjectsError as error:
+        raise InputError(
+            f"{error}. Discovery needs objects that move before a still camera. {OWN_DETECTOR}"
+        ) from None
     except ValueError as error:
         raise InputError(str(error)) from None
+    shares = " and ".join(f"{name} explain {max(share, 0):.0%}" for name, share in explained.items())
+    if max(explained.values()) < LEAST_EXPLAINED:
+        warnings.warn(
+            f"the discovered objects are unreliable: {shares} of what moves in held-out frames. Discovery "
+            f"needs a still camera, or a scene of tiles. {OWN_DETECTOR}",
+            stacklevel=2,
+        )
+    if verbose:
+        found = f"{type(detector).__name__}, with {detector.n_categories} categories"
+        print(f"Chose {found}: {shares} of what moves in held-out frames.", file=sys.stderr)
+    return detector
 
 
 def random_frames(env: gym.Env, steps: int, seed: int, obs_key: str | None = None) -> Tensor:
     """What a random policy sees before each of its steps: uint8 [steps, C, H, W]."""
     reader = frame_reader(env.observation_space, obs_key)
-    require(steps > 0, f"steps must be positive, not {steps}")
     frames = torch.empty(steps, *reader.image_shape, dtype=torch.uint8)
     env = CheckedEnv(env, reader.keys)
     env.action_space.seed(seed)
@@ -42,6 +78,15 @@ def random_frames(env: gym.Env, steps: int, seed: int, obs_key: str | None = Non
         if terminated or truncated:
             obs, _ = env.reset()
     return frames
+
+
+def recorded_frames(data: Any, count: int, obs_key: str | None = None) -> Tensor:
+    """Up to `count` frames at even intervals through the recordings: uint8 [n, C, H, W]."""
+    episodes = load_episodes(data)
+    reader, stored = frame_reader(infer_observation_space(episodes), obs_key), EpisodeBuffer(episodes)
+    rows = np.linspace(0, len(stored) - 1, min(count, len(stored))).astype(int)
+    parts = np.array_split(rows, len(rows) // 256 + 1)  # as floats, all at once would be large
+    return torch.cat([reader.tensors(stored.view(part))[reader.images[0]].byte() for part in parts])
 
 
 def frame_reader(space: gym.Space, obs_key: str | None) -> ObservationPreprocessor:

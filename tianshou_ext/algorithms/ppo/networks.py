@@ -95,14 +95,15 @@ class CameraEncoder(nn.Module):
 
 
 class ObjectsOnly(nn.Module):
-    """An encoder that is given pixels and objects, and reads the objects."""
+    """An encoder that is given an observation and its objects, and reads the objects, and any goal."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, pixels: Tensor, objects: Any) -> Tensor:
-        return self.network(objects)
+    def forward(self, obs: Tensor | dict[str, Tensor], objects: Any) -> Tensor:
+        goal = None if isinstance(obs, Tensor) else obs.get("goal")
+        return self.network(objects, None if goal is None else goal.reshape(len(goal), -1))
 
 
 class ActionDistribution(nn.Module):

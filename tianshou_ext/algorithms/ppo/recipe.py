@@ -16,7 +16,6 @@ from tianshou_ext.algorithms.ppo.config import (
     DiscoveryConfig,
     ObjectRunConfig,
     OCARLConfig,
-    PPOConfig,
     PPORun,
     SMORLConfig,
 )
@@ -26,7 +25,8 @@ from tianshou_ext.algorithms.ppo.variants import OCARLPolicy, SMORLPolicy, names
 from tianshou_ext.errors import require
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.nn.features import build_encoder
-from tianshou_ext.nn.observations import leaves
+from tianshou_ext.nn.observations import image_keys, leaves
+from tianshou_ext.runs.load import saved_detector
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
 
@@ -42,10 +42,21 @@ def resolve(config: PPORun, task: Task) -> PPORun:
         detects, given = _needs_detector(config, task), "detector" in task.networks
         if isinstance(options, SMORLConfig) and options.queries is None and "encoder" not in task.networks:
             options = replace(options, queries=DEFAULT_QUERIES if detects or given else 0)
-        if detects and not (given or config.oracle):
-            tile = config.discovery.tile or getattr(options, "tile", PPOConfig.tile)
+        if isinstance(options, SMORLConfig) and detects and "encoder" not in task.networks:
+            options = replace(options, obs_keys=options.obs_keys or _image_and_goal(task))
+        if detects and not (given or config.oracle) and config.discovery.method != "centres":
+            tile = config.discovery.tile or getattr(options, "tile", None)
             config = replace(config, discovery=replace(config.discovery, tile=tile))
     return replace(config, policy=options)
+
+
+def _image_and_goal(task: Task) -> list[str] | None:
+    """The keys of an observation that has both. A run that began without its goal goes on so."""
+    space = task.env.observation_space
+    if task.saved_options:
+        return task.saved_options["policy.obs_keys"]
+    images = image_keys(space)
+    return [*images, "goal"] if images and "goal" in leaves(space) else None
 
 
 def _needs_detector(config: ObjectRunConfig, task: Task) -> bool:
@@ -61,7 +72,7 @@ def build(config: PPORun, task: Task) -> Setup:
     if isinstance(config, ObjectRunConfig):
         detector, steps = _detector(config, task, new_policy)
     policy = new_policy(detector=detector)
-    drawable = detector and len(policy.observations.images) == 1
+    drawable = detector and len(policy.observations.images) == 1 and not task.saved_options
     picture = _picture(policy, policy.checked(task.env)) if drawable else None
     found = {"detector": type(detector).__name__, "categories": detector.n_categories} if detector else {}
     return Setup(
@@ -86,6 +97,8 @@ def _detector(config: ObjectRunConfig, task: Task, new_policy: Callable[..., Any
         return _oracle(space), 0
     if given or not needed:
         return given, 0
+    if task.saved_options:  # the checkpoint has its weights
+        return saved_detector(task.folder.checkpoint), 0 if config.init else options.steps
     if config.init:  # its weights know the categories of its own detector
         return getattr(task.load("init"), "detector", None), 0
 
@@ -93,11 +106,14 @@ def _detector(config: ObjectRunConfig, task: Task, new_policy: Callable[..., Any
     least = options.steps + config.n_envs * config.rollout_steps
     require(config.steps >= least, f"steps must be at least {least}, to pay for discovery and one rollout")
     key = config.policy.obs_keys[0] if config.policy.obs_keys else None
+    shape = frame_reader(space, key).image_shape
     with torch.random.fork_rng(devices=[]):
-        new_policy(
-            detector=build_encoder("SpriteModel", frame_reader(space, key).image_shape, 1, 1, options.tile)
+        untrained = (
+            ("SpriteModel", shape, 1, 1, options.tile) if options.tile else ("CentreDetector", shape, 1)
         )
-    arguments: dict[str, Any] = asdict(options) | {"obs_key": key}
+        new_policy(detector=build_encoder(*untrained))
+    arguments = {name: x for name, x in asdict(options).items() if x != getattr(DiscoveryConfig, name)}
+    arguments |= {"obs_key": key, "verbose": config.progress}
     return discover_objects(task.env, seed=config.train_seed, **arguments), options.steps
 
 
@@ -115,6 +131,7 @@ def _picture(policy: ObjectCentricPPOPolicy, env: gym.Env) -> np.ndarray:
     """What the policy's detector finds at the start of four episodes, side by side."""
     obs = np.array([env.reset(seed=seed)[0] for seed in range(4)])
     with torch.no_grad():
-        pixels, objects = policy.perception.inputs(obs, policy.perception.detect(obs))
+        _, objects = policy.perception.inputs(obs, policy.perception.detect(obs))
+    pixels = policy.observations.tensors(obs)[policy.observations.images[0]]
     pictures = policy.detector.draw(pixels, objects).numpy()
     return np.hstack([np.pad(one, [(4,), (4,), (0,)], constant_values=255) for one in pictures])

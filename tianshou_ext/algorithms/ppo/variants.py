@@ -1,5 +1,7 @@
 """OCARL and SMORL: the same PPO, with networks that see objects."""
 
+import math
+
 import gymnasium as gym
 from torch import nn
 
@@ -57,7 +59,8 @@ class SMORLPolicy(ObjectCentricPPOPolicy):
     """PPO that attends to a set of objects, so that neither their order nor empty slots matter.
 
     From Zadaianchuk, Seitzer and Martius, "Self-supervised Visual Reinforcement Learning with Object-centric
-    Representations", ICLR 2021. With a detector, learned queries attend to what it finds in the image.
+    Representations", ICLR 2021. With a detector, learned queries attend to what it finds in the image,
+    and depend on the part `goal` of the observation if `obs_keys` lists it after the image.
     Without, the observation is a dict as `encoders.GoalAttention` reads it, and the goal is the query. The
     arguments are those of `ObjectCentricPPOPolicy`, with the options of `SMORLConfig`.
     """
@@ -80,13 +83,20 @@ class SMORLPolicy(ObjectCentricPPOPolicy):
             require(c.queries != 0, "queries must be positive, as there is no goal to attend with")
             require(
                 (c.heads, c.head_size) == (SMORLConfig.heads, SMORLConfig.head_size),
-                "heads and head_size are the goal's attention's, and there is no goal",
+                "heads and head_size are for a goal's attention to listed objects, not detected ones",
             )
             require(
-                set(self.observations.vectors) <= {self.perception.labels_key}, "SMORL reads objects alone"
+                set(self.observations.vectors) <= {self.perception.labels_key, "goal"},
+                "SMORL reads objects alone, and a goal under the key `goal`",
             )
+            goal_size = math.prod(spaces["goal"].shape) if "goal" in self.observations.vectors else 0
             attention = build_encoder(
-                "QueryAttention", self.detector.code_size, c.queries or DEFAULT_QUERIES, 32, c.masked
+                "QueryAttention",
+                self.detector.code_size,
+                c.queries or DEFAULT_QUERIES,
+                32,
+                c.masked,
+                goal_size,
             )
             return ObjectsOnly(attention)
         require(names_a_goal(self.observation_space), f"SMORL {NO_DETECTOR}, or a dict of objects and a goal")
