@@ -50,7 +50,7 @@ KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'
 UNSEEN = "'tasks_to_complete: [microwave, kettle, bottom burner, light switch]'"
 MIXED = f"--env FrankaKitchen-v1 --env-kwargs {UNSEEN}"
 PLAY = "--data {recordings}/kitchen_mixed_human.npz --final-episodes 20"
-PLAY_RL = "--steps 100000 --eval-every 25000 --eval-episodes 8 --final-episodes 20"
+PLAY_RL = "--steps 50000 --eval-every 25000 --eval-episodes 4 --final-episodes 20"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {
     "pusht": ("--env examples.pusht:make --data {recordings}/pusht_human_sparse80.npz", 100_000),
@@ -149,7 +149,7 @@ STAGES = [
         "maze/sac-short": (range(2, 5), "benchmarks.sb3_sac --steps 100000"),
         "maze/sac-icvf": (range(5), f"benchmarks.sb3_sac --steps 100000 --eval-every 25000 {ICVF}"),
         "maze/skill-tdmpc": (range(5), f"{TRAIN} skill-tdmpc {MAZE}"),
-        "maze/demo": (range(5), "tianshou_ext demo"),
+        "maze/demo": (range(5, 10), "tianshou_ext demo"),
         "maze/skill-sac-icvf": (range(5), f"{TRAIN} skill-sac {SHAPED}"),
         "maze/skill-sac": (range(5), f"{TRAIN} skill-sac {MAZE} --steps 100000"),
         "kitchen/bc": (range(3), f"{TRAIN} bc {MIXED} {PLAY}"),

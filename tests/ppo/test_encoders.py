@@ -128,7 +128,7 @@ def test_the_tile_trunk_learns_its_floor_once_and_only_in_training():
 @cache
 def discovered(name, **options):
     env, labels = scene(name)
-    return ext.discover_objects(env, steps=2500, seed=1, updates=60, **options), *starts(env, labels, 50)
+    return ext.discover_objects(env, steps=4000, updates=60, **options), *starts(env, labels, 50)
 
 
 @pytest.mark.parametrize("name", ["hunter", "noisy"])
