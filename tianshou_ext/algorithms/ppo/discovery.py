@@ -83,7 +83,7 @@ def random_frames(env: gym.Env, steps: int, seed: int, obs_key: str | None = Non
 def recorded_frames(data: Any, count: int, obs_key: str | None = None) -> Tensor:
     """Up to `count` frames at even intervals through the recordings: uint8 [n, C, H, W]."""
     episodes = load_episodes(data)
-    reader, stored = frame_reader(infer_observation_space(episodes), obs_key), EpisodeBuffer(episodes)
+    reader, stored = frame_reader(infer_observation_space(episodes), obs_key), EpisodeBuffer(list(episodes))
     rows = np.linspace(0, len(stored) - 1, min(count, len(stored))).astype(int)
     parts = np.array_split(rows, len(rows) // 256 + 1)  # as floats, all at once would be large
     return torch.cat([reader.tensors(stored.view(part))[reader.images[0]].byte() for part in parts])
