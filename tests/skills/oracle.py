@@ -114,6 +114,12 @@ def stacked(obs, frames):
     return torch.cat([tensor(obs.previous), tensor(obs.current)], -1)
 
 
+def fitted_gaussian(output):
+    """The mean and σ. The gradient of log σ is as if it were not clamped."""
+    mean, log_std = output.chunk(2, -1)
+    return mean, (log_std + (log_std.clamp(-10, 2) - log_std).detach()).exp()
+
+
 def with_previous(obs, frames):
     """An episode's observations [T, O] as the skills see them. Before the first comes itself."""
     return np.concatenate([np.concatenate([obs[:1], obs[:-1]]), obs][-frames:], -1)
@@ -155,15 +161,15 @@ class SkillVAE(SkillNetworks):
             seen = {"closed": [features[:, t]], "open-conditioned": [features[:, 0]], "open": []}[o.decoding]
             steps.append(torch.cat([act[:, t], *(seen if o.posterior_sees_obs else [])], -1))
         if o.posterior_type == "mlp":
-            return gaussian(self.skill_mlp(torch.cat(steps, -1), "posterior.head", o.width, 2, o.norm))
+            return fitted_gaussian(self.skill_mlp(torch.cat(steps, -1), "posterior.head", o.width, 2, o.norm))
         memory = torch.zeros(2, len(act), o.width)
         for step in steps:
             output, memory = self.recurrent(step, memory, "posterior.recurrent")
-        return gaussian(self.linear(output, "posterior.head"))
+        return fitted_gaussian(self.linear(output, "posterior.head"))
 
     def prior(self, obs):
         o = self.options
-        return gaussian(
+        return fitted_gaussian(
             self.skill_mlp(self.features(obs, "prior.0"), "prior.1", o.width, o.prior_depth, o.norm)
         )
 

@@ -57,6 +57,12 @@ SLIPS = [
         "core/test_contract.py::test_a_subclass_is_asked_for_and_never_loads_as_its_parent",
     ),
     Slip(
+        "stops the prior's gradient at the clamp",
+        "Gaussian.to_fit(self.prior(",
+        "Gaussian.from_head(self.prior(",
+        test="skills/test_collapse.py::test_a_standard_deviation_beyond_its_clamp_comes_back",
+    ),
+    Slip(
         "doubles the skills' effect",
         "(2 * self.action_variance)",
         "self.action_variance",

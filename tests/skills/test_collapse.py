@@ -58,6 +58,17 @@ def test_by_default_small_actions_do_not_collapse():
     assert trained_on_held_actions(0.001, beta=None).skill_effect() > 0.5
 
 
+def test_a_standard_deviation_beyond_its_clamp_comes_back():
+    skills = new_skills(lr=1e-2)
+    windows = skills.process_buffer(line_demonstrations())
+    for head in (skills.posterior.head, skills.prior[1]):
+        head[-1].bias.data[-1] = 10
+    for _ in range(100):
+        stats = skills.learn(windows.sample(16)[0])
+    assert stats.kl < 5
+    assert skills.prior_at(skills.examples).log_std.max() < 1
+
+
 class Deaf(nn.Linear):
     """A decoder that ignores the skill, which the KL does not show."""
 

@@ -20,6 +20,12 @@ class Gaussian(NamedTuple):
         mean, log_std = output.chunk(2, dim=-1)
         return cls(mean, log_std.clamp(-10, 2))
 
+    @classmethod
+    def to_fit(cls, output: Tensor) -> "Gaussian":
+        """As `from_head`, but the gradient passes the clamp, so a σ that overshoots it can come back."""
+        mean, log_std = output.chunk(2, dim=-1)
+        return cls(mean, cls.from_head(output).log_std.detach() + (log_std - log_std.detach()))
+
     def detach(self) -> "Gaussian":
         return Gaussian(self.mean.detach(), self.log_std.detach())
 

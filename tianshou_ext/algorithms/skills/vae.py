@@ -265,14 +265,14 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         flat, act = self.observations.flatten(batch.obs), self.tensor(batch.act)
         obs = self.observations.standardize(self._with_noise(flat) if sample else flat)
         features = self.features(obs)
-        posterior = Gaussian.from_head(self.posterior(features, act))
+        posterior = Gaussian.to_fit(self.posterior(features, act))
         skill = posterior.sample() if sample else posterior.mean
         return losses.skill_loss(
             self.decoder(features, skill),
             act,
             posterior,
             skill,
-            Gaussian.from_head(self.prior(obs[:, 0])),
+            Gaussian.to_fit(self.prior(obs[:, 0])),
             beta=self.beta.value,
             reconstruction_weight=self.config.reconstruction_weight,
             prior_loss=self.config.prior_loss,
