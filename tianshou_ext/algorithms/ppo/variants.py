@@ -83,7 +83,7 @@ class SMORLPolicy(ObjectCentricPPOPolicy):
             require(c.queries != 0, "queries must be positive, as there is no goal to attend with")
             require(
                 (c.heads, c.head_size) == (SMORLConfig.heads, SMORLConfig.head_size),
-                "heads and head_size are for a goal's attention to listed objects, not detected ones",
+                "heads and head_size are for listed objects, and there is no goal that attends to any",
             )
             require(
                 set(self.observations.vectors) <= {self.perception.labels_key, "goal"},
