@@ -206,7 +206,7 @@ STAGES = [
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
         "cheetah/sb3": (range(3), "benchmarks.sb3_cheetah"),
         "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
-        **{f"free-errand/{name}": (range(3), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
+        **{f"free-errand/{name}": (range(1), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
         "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 80000"),
     },
 ]

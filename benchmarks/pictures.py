@@ -15,9 +15,10 @@ from tianshou_ext.runs.config import RunConfig
 
 
 def draw_discoveries(out: str) -> None:
-    figure = Figure(figsize=(8, 3), layout="constrained")
+    figure = Figure(figsize=(10, 2.3), layout="constrained")
     titles = {"hunter": "Hunter", "noisy": "with pixel noise", "minigrid": "BabyAI"}
-    for axes, (scene, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+    titles |= {"pusht": "Push-T", "errand": "the free errand"}
+    for axes, (scene, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
         axes.imshow(imread(ROOT / f"discovery/{scene}-0/found.png"))
         axes.set(title=title, xticks=[], yticks=[])
     figure.savefig(out, dpi=100)
@@ -69,7 +70,7 @@ def film_pusht(out: str, episodes: int = 3, stride: int = 3) -> None:
 
 
 def main() -> None:
-    shutil.copy(ROOT / "maze/demo-0/demo.png", "docs/demo.png")
+    shutil.copy(ROOT / "maze/demo-5/demo.png", "docs/demo.png")
     draw_discoveries("docs/objects.png")
     if (ROOT / "cloning/pusht-refine-0").exists():
         film_pusht("docs/pusht.gif")

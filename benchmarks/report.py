@@ -67,6 +67,12 @@ def skill_tables() -> dict[str, Table]:
                 f"{long.success.mean():.2f} in {len(long)} seeds; {goals}",
             ],
         ],
+        "kitchen": [
+            ["Policy", "Tasks of 4 in 20 episodes: mean (seeds)"],
+            ["the skill prior alone", by_seed("kitchen/skills", "return", 2)],
+            ["skill-prior SAC, 50,000 steps", by_seed("kitchen/skill-sac", "return", 2)],
+            ["`bc`", by_seed("kitchen/bc", "return", 2)],
+        ],
         "pendulum": [
             ["Policy", "Return in 200 episodes: mean (seeds)"],
             ["skill-prior SAC, 30,000 steps", by_seed("pendulum/skill-sac", "return", 0)],
@@ -118,6 +124,25 @@ def object_tables() -> dict[str, Table]:
             ]
             for name, scene in scenes.items()
         ],
+        "free_discovery": [
+            [
+                "Scene",
+                "F1",
+                "Adjusted Rand index",
+                "Frames wholly right",
+                "Categories found",
+                "True",
+                "Seconds",
+            ],
+            *[
+                [
+                    name,
+                    *cells(f"discovery/{scene}", "f1 ari exact", 2),
+                    *cells(f"discovery/{scene}", "categories true_categories discovery_seconds", 0),
+                ]
+                for name, scene in {"Push-T": "pusht", "the free errand": "errand"}.items()
+            ],
+        ],
         "hunter": [["Policy", "Score, training task", "Score, mixed worlds", "Mixed worlds cleared"]]
         + [
             [
@@ -141,6 +166,13 @@ def object_tables() -> dict[str, Table]:
                 "80,000",
                 *cells("errand/smorl", "success transfer_success", 2),
             ],
+            [
+                "free errand, from pixels: 2 or 3 objects, then 8",
+                "SMORL",
+                "150,000",
+                *cells("free-errand/smorl", "success transfer_success", 2),
+            ],
+            ["the same", "plain PPO", "150,000", *cells("free-errand/ppo", "success transfer_success", 2)],
             [
                 "BabyAI: 1 or 2 distractors, then 7",
                 "OCARL",
