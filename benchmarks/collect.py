@@ -49,7 +49,8 @@ def measures(run: str, folder: Path) -> dict[str, float]:
         return {"success": np.mean([episode.terminated for episode in load_episodes(folder / "data.npz")])}
     result, group = json.loads((folder / "result.json").read_text()), run.split("/")[0]
     found = numbers(result)
-    found |= numbers(result.get("detector", {}))
+    if isinstance(result.get("detector"), dict):  # of successes; one of objects is only named
+        found |= numbers(result["detector"])
     if "clone" in result:
         found |= numbers(result["clone"], "clone_") | numbers(result["demonstrations"], "demonstrations_")
     if group in TRANSFERS and (folder / "policy.pt").exists():
