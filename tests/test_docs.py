@@ -42,7 +42,7 @@ SMALL = {
     "skills": OFFLINE,
     "icvf": BRIEF,
     "tdmpc": f"{ONLINE} --steps 20 --warmup-updates 1 --policy.act_with actor",
-    "skill-tdmpc": f"{ONLINE} --policy.distill_updates 1",
+    "skill-tdmpc": f"{ONLINE} --policy.distill_updates 1 --policy.pretrain_updates 0",
     "ocarl": f"{ONLINE} --discovery.steps 30 --discovery.updates 2",
     "mdgps": f"{ONLINE} --policy.fit_updates 2",
 }

@@ -19,10 +19,19 @@ RENAMED = {
     "follow": "skill_action",
 }
 
+_PLAIN_DECODER = {
+    "input_noise": 0.0,
+    "velocity_noise": 0.0,
+    "correction": 0.0,
+    "normalize_actions": False,
+    "decoded_steps": None,
+    "posterior_sees_obs": True,
+    "posterior_sees_start": False,
+}
 # What a policy did before it had these options, which its checkpoints from then lack.
 OLD_DEFAULTS: dict[str, dict[str, Any]] = {
     "BCPolicy": {"keypoints": 0, "image_shift": 0},
-    "SkillVAEPolicy": {"input_noise": 0.0, "posterior_sees_obs": True},
+    "SkillVAEPolicy": _PLAIN_DECODER,
 }
 # Defaults that have changed since, by recipe. A run that began with one goes on with it.
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -33,7 +42,15 @@ FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
         "policy.n_step": 3,
         "policy.deterministic_eval": True,
     },
-    "skills": {"policy.beta": 3e-3, "policy.input_noise": 0.0, "policy.posterior_sees_obs": True},
+    "skills": {
+        "steps": 5_000,
+        "policy.beta": 3e-3,
+        "policy.width": 128,
+        "policy.decoder_depth": 2,
+        "policy.prior_depth": 4,
+        **{f"policy.{name}": value for name, value in _PLAIN_DECODER.items()},
+    },
+    "skill-tdmpc": {"policy.pretrain_updates": 0},
 }
 
 

@@ -8,7 +8,7 @@ SLIPS = [
     Slip("learns a chunk relative to its first observation", "(batch.numbers,", "(batch.numbers[:, :1],"),
     Slip("samples with the variance", "self.action_variance.sqrt()", "self.action_variance"),
     Slip("samples choices with the wrong sign", "else -torch.empty_like", "else torch.empty_like"),
-    Slip("magnifies white noise", "constant | (_step_std", "constant & (_step_std", DATA),
+    Slip("magnifies white noise", "constant | (step_std", "constant & (step_std", DATA),
     Slip("measures gaps within an episode", "episode == episode[row]", "episode != episode[row]", DATA),
     Slip("forgets to add the position back", "(self._positions(obs) + self.center", "(self.center", NN),
     Slip("plans at every step", "flatnonzero(step == 0)", "flatnonzero(step >= 0)", CORE),

@@ -173,7 +173,8 @@ def test_skills_and_their_planner_take_one_encoder():
 def test_train_gives_the_encoder_to_the_skills_unless_the_learner_takes_one(recipe, owner, tmp_path):
     short = {"steps": 30, "n_envs": 1, "eval_episodes": 1, "final_episodes": 1, "progress": False}
     pretrain = {"steps": 2, "final_episodes": 1, "policy": {"skill_length": 3}}
-    planner = {"policy": {"distill_updates": 1}, "warmup_updates": 1} if owner == "model" else {}
+    updates = {"distill_updates": 1, "pretrain_updates": 1}
+    planner = {"policy": updates, "warmup_updates": 1} if owner == "model" else {}
     inputs = {"env": Line, "data": line_demonstrations(), "encoder": nn.Linear(2, 7)}
     policy = ext.train(
         recipe, out=tmp_path, pretrain=pretrain, batch_size=4, **inputs | short | planner

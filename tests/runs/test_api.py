@@ -137,7 +137,8 @@ def test_a_cost_may_be_a_function():
 
 @pytest.mark.parametrize("recipe", ["skill-sac", "skill-tdmpc"])
 def test_given_data_alone_a_learner_first_trains_its_skills(recipe):
-    options = ONLINE | {"steps": 30, "policy": {"distill_updates": 1} if "tdmpc" in recipe else {}}
+    planner = {"distill_updates": 1, "pretrain_updates": 0}
+    options = ONLINE | {"steps": 30, "policy": planner if "tdmpc" in recipe else {}}
     ext.train(recipe, out="both", data="data.npz", pretrain=SKILLS, **options)
     ext.train("skills", out="first", env=Line, data="data.npz", **SKILLS)
     ext.train(recipe, out="second", skills="first", **options)

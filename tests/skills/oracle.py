@@ -27,13 +27,18 @@ VAE_DEFAULTS = {
     "frames": 1,
     "normalize_obs": True,
     "input_noise": 1.0,
+    "velocity_noise": 10.0,
+    "correction": 0.7,
+    "normalize_actions": True,
+    "decoded_steps": 3,
     "decoding": "closed",
     "bound_actions": "clip",
     "posterior_type": "mlp",
     "posterior_sees_obs": False,
-    "width": 128,
-    "decoder_depth": 2,
-    "prior_depth": 4,
+    "posterior_sees_start": True,
+    "width": 192,
+    "decoder_depth": 3,
+    "prior_depth": 2,
     "norm": "layer",
     "beta": None,
     "target_kl_per_dim": None,
@@ -135,12 +140,26 @@ class SkillVAE(SkillNetworks):
         beta = self.options.beta or 0.0045 * act.var(0).mean()
         self.state["beta.log_value"] = tensor(np.log(beta)).requires_grad_()
         self.episodes = episodes
+        spread = np.maximum(act.std(0) / np.sqrt(act.var(0).mean()), 0.2)
+        self.action_scale = tensor(spread) if self.options.normalize_actions else 1.0
 
-    def noisy(self, obs):
-        """Numbers [B, H, O] with a clone's input noise."""
-        seen = [SimpleNamespace(obs=with_previous(one.obs, self.options.frames)) for one in self.episodes]
-        scaling = Scaling(seen, None, discrete=True)
-        return obs + self.options.input_noise * scaling.noise * tensor(scaling.std) * torch.randn_like(obs)
+    def noisy(self, obs, act):
+        """Numbers [B, H, O] with input noise, and the actions that take back a share of it."""
+        o, seen = self.options, [with_previous(one.obs, self.options.frames) for one in self.episodes]
+        scaling = Scaling([SimpleNamespace(obs=one) for one in seen], None, discrete=True)
+        clones, std = scaling.noise.numpy() * scaling.std, np.concatenate(seen).std(0)
+        changes = np.concatenate([np.diff(one, axis=0) for one in seen])
+        widened = np.minimum(clones * (1 + o.velocity_noise * changes.std(0) / std), std / 2)
+        noise = o.input_noise * tensor(np.maximum(clones, widened)) * torch.randn_like(obs)
+        taken = np.concatenate([2 * one.act / (ACTIONS.high - ACTIONS.low) for one in self.episodes])
+        act = act.clone()
+        for index, action in enumerate(taken.T if o.decoding == "closed" else ()):
+            explained = [np.corrcoef(change, action)[0, 1] ** 2 for change in changes.T]
+            if explained[moved := np.argmax(explained)] > 0.5:
+                act[..., index] -= (
+                    o.correction * np.polyfit(changes[:, moved], action, 1)[0] * noise[..., moved]
+                )
+        return obs + noise, act
 
     def recurrent(self, x, memory, network):
         """One step of linear, LSTM, linear. `memory` is the LSTM's (h, c)."""
@@ -156,16 +175,18 @@ class SkillVAE(SkillNetworks):
         return self.linear(h, f"{network}.output"), (h, c)
 
     def posterior(self, features, act):
-        o, steps = self.options, []
+        o, steps, act = self.options, [], act / self.action_scale
+        start = [features[:, 0]] if o.posterior_sees_start and o.decoding != "open" else []
         for t in range(o.skill_length):
             seen = {"closed": [features[:, t]], "open-conditioned": [features[:, 0]], "open": []}[o.decoding]
             steps.append(torch.cat([act[:, t], *(seen if o.posterior_sees_obs else [])], -1))
         if o.posterior_type == "mlp":
-            return fitted_gaussian(self.skill_mlp(torch.cat(steps, -1), "posterior.head", o.width, 2, o.norm))
+            window = torch.cat(steps + start, -1)
+            return fitted_gaussian(self.skill_mlp(window, "posterior.head", o.width, 2, o.norm))
         memory = torch.zeros(2, len(act), o.width)
         for step in steps:
             output, memory = self.recurrent(step, memory, "posterior.recurrent")
-        return fitted_gaussian(self.linear(output, "posterior.head"))
+        return fitted_gaussian(self.linear(torch.cat([output, *start], -1), "posterior.head"))
 
     def prior(self, obs):
         o = self.options
@@ -194,11 +215,14 @@ class SkillVAE(SkillNetworks):
 
     def losses(self, obs, act, sample=True):
         o, obs, act = self.options, stacked(obs, self.options.frames), tensor(act)
-        obs = self.noisy(obs) if sample and obs.ndim == 3 and o.input_noise else obs
+        obs, target = self.noisy(obs, act) if sample and obs.ndim == 3 and o.input_noise else (obs, act)
         features = self.features(obs.flatten(0, 1), "features").unflatten(0, obs.shape[:2])
         mean, std = self.posterior(features, act)
         skill = mean + std * torch.randn(len(act), o.skill_size) if sample else mean
-        error = (self.decode(features, skill) - act).square().mean()
+        if sample and o.decoding == "closed" and (o.decoded_steps or np.inf) < o.skill_length:
+            steps = torch.randperm(o.skill_length)[: o.decoded_steps]
+            features, target = features[:, steps], target[:, steps]
+        error = ((self.decode(features, skill) - target) / self.action_scale).square().mean()
         to_unit = kl((mean, std), (0.0, 1.0)).mean()
         prior = self.prior(obs[:, 0])
         if o.prior_loss == "kl":

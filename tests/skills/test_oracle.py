@@ -21,18 +21,20 @@ from tests.skills.oracle import (
 )
 
 IMAGES = Box(0, 255, (16, 16, 3), np.uint8)
-SMALL_VAE = {"skill_length": 4, "width": 10, "prior_depth": 2}
+SMALL_VAE = {"skill_length": 4, "width": 10, "prior_depth": 3}
 SMALL_SAC = {"width": 12}
 
 
 def demonstrations(lengths, space=OBSERVATIONS):
-    return [
-        ext.Episode(
-            oracles.random_observations(space, length + 1),
-            np.float32(oracles.in_env_units(np.random.uniform(-0.8, 0.6, (length, 3)))),
-        )
-        for length in lengths
-    ]
+    """The first action moves the second number, which is slow. The last action hardly varies."""
+    episodes = []
+    for length in lengths:
+        obs = oracles.random_observations(space, length + 1)
+        act = np.random.uniform(-0.8, 0.6, (length, 3)) * [1, 0.7, 0.05]
+        if obs.ndim == 2:
+            obs[:, 1] = np.cumsum([obs[0, 1], *(0.05 * act[:, 0] + 0.005 * np.random.randn(length))])
+        episodes.append(ext.Episode(obs, np.float32(oracles.in_env_units(act))))
+    return episodes
 
 
 def skill_model(options, lengths=(11, 14, 13)):
@@ -61,6 +63,12 @@ def compare_vae_updates(options, known):
     {"observation_space": IMAGES, "frames": 2, "decoder_depth": 1},
     {"input_noise": 0.0},
     {"input_noise": 2.5},
+    {"velocity_noise": 0.0},
+    {"correction": 0.2},
+    {"normalize_actions": False},
+    {"decoded_steps": None},
+    {"decoded_steps": 1},
+    {"posterior_sees_start": False},
     {"posterior_sees_obs": True},
     {"decoding": "open"},
     {"decoding": "open-conditioned"},
@@ -94,8 +102,8 @@ def test_validation_is_the_loss_on_the_held_out_episode_at_the_posteriors_mean()
 
 def test_a_window_is_encoded_as_the_posteriors_mean_within_the_range():
     options = SMALL_VAE | {"norm": "batch", "skill_range": 0.5}
-    skills, windows, _ = skill_model(options)
-    oracle, batch = SkillVAE(skills, **options), windows.sample(5)[0]
+    skills, windows, episodes = skill_model(options | {"validation": 0.0})
+    oracle, batch = SkillVAE(skills, episodes, **options), windows.sample(5)[0]
     mean, _ = oracle.posterior(oracle.normalize(tensor(batch.obs)), tensor(batch.act))
     assert_close(skills.train().encode(batch.obs, batch.act), mean.clamp(-0.5, 0.5), "skills")
 

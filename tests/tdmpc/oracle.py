@@ -362,13 +362,29 @@ class TDMPCPrior(TDMPC):
 
     def before_update(self, obs):
         """The first update begins by fitting the encoder and the actor to the prior."""
-        if self.state["n_updates"] == 0:
+        if self.state["n_updates"] == 0 and not self.state["is_pretrained"]:
             moments = {}
             for _ in range(self.options.distill_updates):
                 examples = self.examples[torch.randint(len(self.examples), (128,))]
                 loss = self.divergence(self.encode(examples), examples).mean()
                 self.step(loss, ("model.encoder.", "actor."), moments=moments, lr=self.options.lr)
             self.soft_update("encoder_target", "model.encoder", 1)
+
+    def pretraining_loss(self, steps, rows, head):
+        """SkiMo's terms 3 to 5. From a latent, `head` gives the means and raw log σ of an observation."""
+        o, total = self.options, 0
+        for row in rows:
+            found, real = window(steps, row, o.unroll_steps)
+            obs = tensor([found[0].obs])
+            z = self.encode(obs)
+            mean, raw = head(z).chunk(2, -1)
+            total -= log_density(self.normalize(obs), mean, 0.1 * 15 ** raw.sigmoid()).sum() / o.unroll_steps
+            total += self.divergence(z, obs)[0]
+            for t, step in enumerate(found):
+                z = self.dynamics(z, tensor([step.act]))
+                target = self.encode(tensor([step.obs_next]), "encoder_target").detach()
+                total += 2 / o.unroll_steps * o.rho**t * real[t] * (z - target).square().mean()
+        return total / len(rows)
 
     def actor_penalty(self, obs, encoded, ongoing):
         o, alpha = self.options, self.state["alpha.log_value"].exp()

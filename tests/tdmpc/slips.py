@@ -19,5 +19,10 @@ SLIPS = [
     Slip("warm-starts from a plan that was not moved on", "state.plan[warm, 1:]", "state.plan[warm, :-1]"),
     Slip("plans with the higher critic", "q.amin(0, keepdim=True)", "q.amax(0, keepdim=True)"),
     Slip("discounts an action that was cut short as a whole one", " ** self.durations(windows.info)", ""),
+    Slip("distils a pre-trained planner again", " and not self.is_pretrained", ""),
+    Slip(
+        "pre-trains towards the online encoder", "policy.encoder_target(policy", "self.model.encoder(policy"
+    ),
+    Slip("pre-trains one step at a time", "[z := dynamics(", "[dynamics("),
     Slip("leaves the reward head in the old unit", "in (self.model.reward, ", "in ("),
 ]

@@ -12,6 +12,7 @@ import tianshou_ext as ext
 from tests import oracles
 from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case, scrambled, tensor
 from tests.tdmpc.oracle import TDMPC, TDMPCPrior
+from tianshou_ext.algorithms.tdmpc.pretraining import Pretraining
 
 IMAGES = Box(0, 255, (21, 23, 3), np.uint8)
 SMALL = {"latent_size": 5, "width": 10, "encoder_width": 7}
@@ -87,6 +88,35 @@ def test_updates(options):
 )
 def test_updates_over_skills(options):
     check(partial(compare_updates, over_skills), options, SMALL)
+
+
+def compare_pretraining(options, known):
+    policy, oracle = over_skills(options, known)
+    steps = oracles.random_transitions(partial(oracles.random_observations, OBSERVATIONS))
+    pretraining, rows = Pretraining(policy, [Batch.stack(steps)]), np.arange(len(steps))
+    loss, expected = pretraining.loss(rows), oracle.pretraining_loss(steps, rows, pretraining.head)
+    assert_close(loss, expected, "loss")
+    trained = ("model.encoder.", "model.dynamics.", "actor.")
+    weights = {name: x for name, x in policy.named_parameters() if name.startswith(trained)}
+    gradients = torch.autograd.grad(loss, list(weights.values()))
+    plain = torch.autograd.grad(expected, [oracle.state[name] for name in weights])
+    for name, ours, theirs in zip(weights, gradients, plain, strict=True):
+        assert_close(ours, theirs, name)
+
+
+@each_case({}, {"unroll_steps": 2}, {"rho": 0.8})
+def test_pretraining(options):
+    check(compare_pretraining, options, SMALL)
+
+
+def test_a_pretrained_planner_is_not_distilled_again():
+    def pretrained(options, known):
+        policy, oracle = over_skills(options, known)
+        oracles.set_state(policy, is_pretrained=True)
+        oracle.state["is_pretrained"] = torch.tensor(True)
+        return policy, oracle
+
+    compare_updates(pretrained, SMALL, SMALL)
 
 
 @pytest.mark.parametrize("new", [alone, over_skills])

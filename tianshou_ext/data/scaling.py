@@ -32,7 +32,7 @@ def fit_scales(numbers: Tensor, lengths: np.ndarray, normalizer: RunningNormaliz
     constant = normalizer.std != std  # it leaves those unscaled
     if not constant.all():
         floored = std.clamp(min=std[~constant].quantile(0.5))
-        is_noise = constant | (_step_std(numbers, lengths) > WHITE_NOISE * std)
+        is_noise = constant | (step_std(numbers, lengths) > WHITE_NOISE * std)
         normalizer.std.copy_(floored.where(is_noise, std))
 
 
@@ -43,7 +43,7 @@ def input_noise(standardized: Tensor, lengths: np.ndarray) -> Tensor:
     the nearest one of another episode, as a share of a step's length. So a few demonstrations are widened,
     while many that cover the task stay sharp.
     """
-    step_std = _step_std(standardized, lengths)
+    steps = step_std(standardized, lengths)
     sums = torch.stack([one.sum(0) for one in standardized.split(lengths.tolist())]).cpu().numpy()
     copies = np.unique(sums, axis=0, return_inverse=True)[1].ravel()  # exact copies count as one episode
     episode = torch.as_tensor(copies.repeat(lengths), device=standardized.device)
@@ -52,10 +52,11 @@ def input_noise(standardized: Tensor, lengths: np.ndarray) -> Tensor:
         (standardized - standardized[row]).norm(dim=1).masked_fill(episode == episode[row], torch.inf).min()
         for row in rows
     ]
-    gap = (torch.stack(gaps).median() / step_std.norm()).nan_to_num()
-    return step_std * torch.minimum(2 * gap, gap.sqrt()).clamp(max=MOST_STEPS)
+    gap = (torch.stack(gaps).median() / steps.norm()).nan_to_num()
+    return steps * torch.minimum(2 * gap, gap.sqrt()).clamp(max=MOST_STEPS)
 
 
-def _step_std(rows: Tensor, lengths: np.ndarray) -> Tensor:
+def step_std(rows: Tensor, lengths: np.ndarray) -> Tensor:
+    """Of each column's change from one row to the next of its episode."""
     steps = torch.cat([episode.diff(dim=0) for episode in rows.split(lengths.tolist())])
     return steps.std(0, correction=0) if len(steps) else rows.new_zeros(rows.shape[1])

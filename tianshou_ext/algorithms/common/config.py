@@ -32,11 +32,23 @@ class SkillRunConfig(OffPolicyConfig, ShapingOptions, PretrainConfig):
     skills: str | None = field(default=None, metadata=input_run("SkillVAEPolicy", "skills", gives_env=True))
     """The run folder or checkpoint of the skills. Its environment is the default."""
     data: str | list[str] | None = None
-    """Demonstrations to learn the skills from. With --skills, ones with rewards for the replay buffer."""
+    """Demonstrations to learn the skills from, to pre-train a planner on, or to start the replay with."""
+    replay_data: bool | None = None
+    """Start the replay with --data, whose rewards must be this task's. Default: if --skills is given."""
     steps: int = 300_000
     """The budget, in environment steps, warm-up included."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        seeds_replay = self.skills and self.data
-        require(not (seeds_replay and self.icvf), "--data cannot seed a shaped replay: drop it, or --icvf")
+        require(
+            not (self.seeds_replay and self.icvf),
+            "--data cannot seed a shaped replay: drop it or --icvf, or pass --replay-data false",
+        )
+
+    @property
+    def seeds_replay(self) -> bool:
+        """Data that the skills are learned from may be of other tasks, so its rewards count only if asked."""
+        return bool(self.data and (self.skills if self.replay_data is None else self.replay_data))
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["replay_data"], "--data", self.data or not self.replay_data)

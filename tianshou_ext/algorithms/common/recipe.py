@@ -12,6 +12,7 @@ from tianshou.data import Batch, Collector
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.algorithms.common.seeding import add_segments, skill_segments
 from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
+from tianshou_ext.errors import require
 from tianshou_ext.host.collector import LeanCollector
 from tianshou_ext.needs import describe_need
 from tianshou_ext.runs.config import DataConfig
@@ -34,11 +35,15 @@ def collector_for(config: ShapingOptions, task: Task) -> Callable[..., Collector
     return partial(ShapedCollector, potential=potential, discounted=shaping.discounted)
 
 
-def resolve_over_skills(config: Any, task: Task) -> Any:
-    """For a `SkillRunConfig` with a `policy`."""
+def resolve_over_skills(config: Any, task: Task, pretrains: bool = False) -> Any:
+    """For a `SkillRunConfig` with a `policy`. One that `pretrains` keeps the data, even if not to replay."""
     skills, options = task.load("skills"), config.policy
-    if config.skills is None:  # the data has gone into the skills, and may be of other tasks than this one
-        config = replace(config, skills=task.runs["skills"], pretrain={}, **vars(DataConfig()))
+    if config.skills is None:
+        config = replace(config, skills=task.runs["skills"], pretrain={}, replay_data=config.seeds_replay)
+        if not (pretrains or config.seeds_replay):
+            config = replace(config, replay_data=None, **vars(DataConfig()))
+    idle = config.data and not (pretrains or config.seeds_replay)
+    require(not idle, "with --skills and --replay-data false, --data has no effect here")
     gamma = options.gamma
     if gamma is None:
         gamma = task.discount(skills.horizon) or options.default_gamma
@@ -50,7 +55,7 @@ def build_over_skills(kind: type, config: Any, task: Task) -> Setup:
     """A policy of class `kind`, with any demonstrations already in its replay."""
     skills, collector = task.load("skills"), collector_for(config, task)
     policy = kind(skills=skills, device=config.device, **asdict(config.policy), **task.networks)
-    segments = skill_segments(policy, task.data) if config.data else []
+    segments = skill_segments(policy, task.data) if config.seeds_replay else []
     lengths = [len(segment) for segment in segments]
     # A segment goes whole into one environment's part of the buffer, so each part needs some slack.
     buffer = replay_buffer(config, skills.horizon, sum(lengths) + config.n_envs * max(lengths, default=0))

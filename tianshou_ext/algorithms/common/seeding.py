@@ -1,4 +1,4 @@
-"""Starting a skill learner's replay with demonstrations that carry rewards."""
+"""Demonstrations as transitions over skills, to start a replay with or to pre-train on."""
 
 from typing import Any
 
@@ -36,12 +36,16 @@ def add_segments(buffer: ReplayBuffer, segments: list[Batch]) -> None:
             buffer.add(segment[row : row + 1], buffer_ids=[subbuffer])
 
 
-def skill_segments(policy: Any, demonstrations: Any) -> list[Batch]:
+def skill_segments(policy: Any, demonstrations: Any, needs_rewards: bool = True) -> list[Batch]:
     """Each segment holds consecutive transitions, the last of which ends an episode."""
     skills: Any = getattr(policy, "skills", None)
     require(skills is not None, f"only a policy over skills can be seeded, not {type(policy).__name__}")
     data = select_observations(load_episodes(demonstrations), policy.frame_preprocessor)
-    require(data[0].rew is not None, "the demonstrations have no rewards, so they cannot seed a replay")
+    require(
+        data[0].rew is not None or not needs_rewards,
+        "the demonstrations have no rewards, so they cannot seed a replay: pass --replay-data false to "
+        "pre-train a planner on them",
+    )
     check_action_shape(data, skills.action_space)
     segments = [
         segment
@@ -61,7 +65,7 @@ def _segments(policy: Any, episode: Episode) -> list[Batch]:
         return []
     stored, ends = WindowBuffer([episode], 1, skills.frames), np.minimum(starts + horizon, steps)
     window = np.minimum(starts[:, None] + np.arange(horizon), steps - 1)
-    totals = np.cumsum(np.append(0, episode.rew))  # type: ignore[arg-type]
+    totals = np.cumsum(np.append(0, np.zeros(steps) if episode.rew is None else episode.rew))
     final = starts + horizon > starts[-1]
     rows = Batch(
         obs=stored.view(starts),

@@ -19,6 +19,7 @@ class SkillVAEConfig:
         "bound_actions",
         "posterior_type",
         "posterior_sees_obs",
+        "posterior_sees_start",
         "reconstruction_weight",
         "prior_loss",
         "optimizer",
@@ -41,6 +42,14 @@ class SkillVAEConfig:
     """Standardise observations by the data's mean and standard deviation."""
     input_noise: float = 1.0
     """Factor on the noise that is added to observations in training, whose size follows from the data."""
+    velocity_noise: float = 10.0
+    """Widens that noise on numbers that change quickly, from which the decoder could read the next action."""
+    correction: float = 0.7
+    """Share of that noise which the decoder learns to undo in a step, on numbers that the actions move."""
+    normalize_actions: bool = True
+    """Weigh each action's error by its own spread, so that a gripper's small motions count too."""
+    decoded_steps: int | None = 3
+    """Steps of each window, drawn at random, on which a closed-loop decoder is trained. None for all."""
     decoding: Literal["closed", "open", "open-conditioned"] = "closed"
     """Decode each action from the current observation, or all from the skill (and its first observation)."""
     bound_actions: Literal["clip", "tanh"] = "clip"
@@ -49,11 +58,13 @@ class SkillVAEConfig:
     """The network that encodes a sequence of steps as a skill."""
     posterior_sees_obs: bool = False
     """Encode a skill from the observations that the decoder sees too, and not from the actions alone."""
-    width: int = 128
+    posterior_sees_start: bool = True
+    """Encode it from the first observation too, so that it need say only what that leaves open."""
+    width: int = 192
     """Width of every hidden layer."""
-    decoder_depth: int = 2
+    decoder_depth: int = 3
     """Hidden layers of the closed-loop decoder."""
-    prior_depth: int = 4
+    prior_depth: int = 2
     """Hidden layers of the prior."""
     norm: Literal["layer", "batch", "none"] = "layer"
     """Normalisation in the hidden layers."""
@@ -83,14 +94,21 @@ class SkillVAEConfig:
                 "skill_length",
                 "skill_size",
                 "skill_range",
+                "decoded_steps",
                 "width",
                 "decoder_depth",
                 "prior_depth",
                 "target_kl_per_dim",
                 "lr",
             ],
-            non_negative=["input_noise", "beta", "reconstruction_weight", "clipped_updates"],
-            fraction=["validation"],
+            non_negative=[
+                "input_noise",
+                "velocity_noise",
+                "beta",
+                "reconstruction_weight",
+                "clipped_updates",
+            ],
+            fraction=["correction", "validation"],
         )
         require(self.frames in (None, 1, 2), f"frames must be 1 or 2, not {self.frames}")
         require(self.validation < 1, "validation must leave some episodes to train on")
@@ -99,11 +117,16 @@ class SkillVAEConfig:
     def needs(self, context: Context) -> Iterator[Need]:
         ours = {"posterior", "decoder", "prior"} - set(context.networks)
         conditioned = self.decoding == "open-conditioned" and "decoder" in ours
-        yield Need(["decoder_depth"], "closed decoding", self.decoding == "closed")
+        sight = ["posterior_sees_obs", "posterior_sees_start"]
+        closed = ["decoder_depth", "decoded_steps", "correction"]
+        yield Need(closed, "closed decoding", self.decoding == "closed")
         yield Need(["decoder_depth"], "the default decoder", "decoder" in ours)
-        yield Need(["posterior_type", "posterior_sees_obs"], "the default posterior", "posterior" in ours)
-        yield Need(["posterior_sees_obs"], "a decoding that is not open", self.decoding != "open")
+        yield Need(["posterior_type", *sight], "the default posterior", "posterior" in ours)
+        yield Need(sight, "a decoding that is not open", self.decoding != "open")
         yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
+        noisy = context.numbers and self.input_noise
+        yield Need(["velocity_noise"], "input_noise", noisy or not self.velocity_noise)
+        yield Need(["correction"], "input_noise", noisy or not self.correction)
         yield Need(["prior_depth"], "the default prior", "prior" in ours or conditioned)
         yield Need(["width", "norm"], "a network that is not your own", ours)
 
@@ -237,9 +260,13 @@ def _skills(beta: float, validation: float) -> Preset:
         "policy.lr": 1e-3,
         "policy.normalize_obs": False,
         "policy.input_noise": 0.0,
+        "policy.normalize_actions": False,
+        "policy.decoded_steps": None,
         "policy.skill_range": 2.0,
         "policy.posterior_type": "lstm",
         "policy.posterior_sees_obs": True,
+        "policy.posterior_sees_start": False,
+        "policy.width": 128,
         "policy.decoder_depth": 6,
         "policy.prior_depth": 7,
         "policy.norm": "batch",

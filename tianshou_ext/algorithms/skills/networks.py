@@ -43,20 +43,22 @@ class Posterior(nn.Module):
         super().__init__()
         self.decoding, width = config.decoding, config.width
         self.sees_obs = config.posterior_sees_obs and config.decoding != "open"
-        n_in = n_actions + (n_features if self.sees_obs else 0)
+        self.sees_start = config.posterior_sees_start and config.decoding != "open"
+        n_in, n_start = n_actions + n_features * self.sees_obs, n_features * self.sees_start
         if config.posterior_type == "lstm":
             self.recurrent: Recurrent | None = Recurrent(n_in, width, width)
-            self.head: nn.Module = nn.Linear(width, 2 * skill_size)
+            self.head: nn.Module = nn.Linear(width + n_start, 2 * skill_size)
         else:
             self.recurrent = None
-            self.head = skill_mlp(config.skill_length * n_in, 2 * skill_size, width, 2, config.norm)
+            self.head = skill_mlp(config.skill_length * n_in + n_start, 2 * skill_size, width, 2, config.norm)
 
     def forward(self, features: Tensor, act: Tensor) -> Tensor:
         # It sees no more of the states than the decoder will.
         if self.decoding == "open-conditioned":
             features = features[:, :1].expand_as(features)
         steps = torch.cat([act, features], -1) if self.sees_obs else act
-        return self.head(self.recurrent(steps)[0][:, -1] if self.recurrent else steps.flatten(1))
+        window = self.recurrent(steps)[0][:, -1] if self.recurrent else steps.flatten(1)
+        return self.head(torch.cat([window, features[:, 0]], -1) if self.sees_start else window)
 
 
 class ClosedLoopDecoder(nn.Module):

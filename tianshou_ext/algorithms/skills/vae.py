@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.skills import losses, networks
 from tianshou_ext.algorithms.skills.config import SkillVAEConfig
+from tianshou_ext.algorithms.skills.corrections import feedback_gains, widened_noise
 from tianshou_ext.algorithms.skills.kernel import Decoding
 from tianshou_ext.algorithms.skills.report import prior_report, prior_summary
 from tianshou_ext.core.backend import KernelCache
@@ -48,6 +49,7 @@ LEAST_VARIANCE = 1e-4  # of actions in [-1, 1]; against less, a decoder's own er
 BETA_PER_VARIANCE = 4.5e-3
 # In more dimensions, samples of the prior stray from the demonstrations before they change the behaviour.
 SKILL_SIZES = 2, 4
+LEAST_ACTION_SCALE = 0.2  # or an action that only jitters would count as much as any
 
 
 @dataclass(kw_only=True)
@@ -100,7 +102,9 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
     examples: Tensor
     probe_obs: Tensor
     action_variance: Tensor
+    action_scale: Tensor
     input_noise: Tensor
+    gains: Tensor
 
     def __init__(
         self,
@@ -152,6 +156,8 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         self.register_buffer("action_variance", torch.zeros(()))
         # For each number of an observation, in its own units.
         self.register_buffer("input_noise", torch.zeros_like(self.observations.standardizer.std))
+        self.register_buffer("gains", torch.zeros(len(self.input_noise), n_actions))
+        self.register_buffer("action_scale", torch.ones(n_actions))  # as a share of all the actions' spread
 
         optimizer = adam if config.optimizer == "adam" else torch.optim.RAdam
         trained = [weight for weight in self.to(usable_device(device)).parameters() if weight.requires_grad]
@@ -208,10 +214,17 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         self.action_variance.fill_(max(float(actions.var(0).mean()), LEAST_VARIANCE))
         if config.beta is None:
             self.beta.reset(BETA_PER_VARIANCE * float(self.action_variance))
+        if config.normalize_actions:
+            spread = self.tensor(actions.std(0)) / self.action_variance.sqrt()
+            self.action_scale.copy_(spread.clamp(min=LEAST_ACTION_SCALE))
         if observations.vectors:
             numbers, standardizer = windows.numbers_of(observations), observations.standardizer
             noise = fit_standardizer(numbers, windows.lengths, standardizer, config.normalize_obs)
-            self.input_noise.copy_(config.input_noise * noise * standardizer.std)
+            noise = widened_noise(noise * standardizer.std, numbers, windows.lengths, config.velocity_noise)
+            self.input_noise.copy_(config.input_noise * noise)
+            if config.decoding == "closed":
+                gains = feedback_gains(numbers, self.tensor(windows.actions), windows.lengths)
+                self.gains.copy_(config.correction * gains)
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         require(isinstance(buffer, WindowBuffer), "update needs the buffer that process_buffer returns")
@@ -252,24 +265,27 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         return float((one.clamp(-1, 1) - other.clamp(-1, 1)).square().mean() / (2 * self.action_variance))
 
     def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        return {name: self.get_buffer(name) for name in ("probe_obs", "action_variance", "input_noise")}
+        newer = ("probe_obs", "action_variance", "action_scale", "input_noise", "gains")
+        return {name: self.get_buffer(name) for name in newer}
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """The input noise, and β unless it is tuned, are still those of this run's data and options."""
-        own = {"input_noise": self.input_noise}
+        own = {"input_noise": self.input_noise, "gains": self.gains}
         super().start_from(
             weights | own | ({} if self.beta.optim else {"beta.log_value": self.beta.log_value})
         )
 
     def _loss(self, batch: Batch, sample: bool = True) -> losses.SkillLoss:
         flat, act = self.observations.flatten(batch.obs), self.tensor(batch.act)
-        obs = self.observations.standardize(self._with_noise(flat) if sample else flat)
+        flat, target = self._with_noise(flat, act) if sample else (flat, act)
+        obs = self.observations.standardize(flat)
         features = self.features(obs)
-        posterior = Gaussian.to_fit(self.posterior(features, act))
+        posterior = Gaussian.to_fit(self.posterior(features, act / self.action_scale))
         skill = posterior.sample() if sample else posterior.mean
+        steps = self._decoded_steps() if sample else slice(None)
         return losses.skill_loss(
-            self.decoder(features, skill),
-            act,
+            self.decoder(features[:, steps], skill) / self.action_scale,
+            target[:, steps] / self.action_scale,
             posterior,
             skill,
             Gaussian.to_fit(self.prior(obs[:, 0])),
@@ -278,11 +294,20 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             prior_loss=self.config.prior_loss,
         )
 
-    def _with_noise(self, flat: Tensor) -> Tensor:
+    def _decoded_steps(self) -> Tensor | slice:
+        """Neighbouring steps are much alike, so a few of each window teach more for their cost."""
+        count = self.config.decoded_steps or self.horizon
+        if self.config.decoding != "closed" or count >= self.horizon:
+            return slice(None)
+        return torch.randperm(self.horizon)[:count]
+
+    def _with_noise(self, flat: Tensor, act: Tensor) -> tuple[Tensor, Tensor]:
+        """Noisy observations, and the actions that lead from them back towards the demonstration."""
         if not self.input_noise.any():
-            return flat
+            return flat, act
         pixels, numbers = flat.tensor_split([self.observations.n_pixels], -1)
-        return torch.cat([pixels, numbers + self.input_noise * torch.randn_like(numbers)], -1)
+        noise = self.input_noise * torch.randn_like(numbers)
+        return torch.cat([pixels, numbers + noise], -1), act - noise @ self.gains
 
     def _stats(self, loss: losses.SkillLoss) -> SkillVAEStats:
         return SkillVAEStats(
@@ -315,7 +340,8 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
     @torch.no_grad()
     def encode(self, obs: Any, act: np.ndarray) -> np.ndarray:
         """The likeliest skills [N, D] for windows of observations [N, H, ...] and actions in [-1, 1]."""
-        output = self.eval().posterior(self.features(self.observations(obs)), self.tensor(act))
+        features = self.eval().features(self.observations(obs))
+        output = self.posterior(features, self.tensor(act) / self.action_scale)
         return Gaussian.from_head(output).mean.cpu().numpy().clip(self.skill_space.low, self.skill_space.high)
 
     def start_skill(self, obs: Any, skill: np.ndarray) -> np.ndarray:

@@ -195,6 +195,8 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     """How many of the actor's sequences begin with a sample from the prior instead."""
     distill_updates: int = 1_000
     """Updates that fit the encoder and the actor to the prior, before the first RL update."""
+    pretrain_updates: int = 3_000
+    """Updates that fit the encoder, the dynamics and the actor to demonstrations, if any are given."""
     alpha: float = 0.05
     """Weight of the actor's KL to the prior; its initial value if it is tuned."""
     tune_alpha: bool = True
@@ -213,7 +215,14 @@ class TDMPCPriorConfig(LatentPlannerConfig):
         check_options(
             self,
             positive=["skill_range", "kl_samples", "max_alpha", "alpha_lr"],
-            non_negative=["prior_samples", "distill_updates", "alpha", "min_alpha", "target_kl"],
+            non_negative=[
+                "prior_samples",
+                "distill_updates",
+                "pretrain_updates",
+                "alpha",
+                "min_alpha",
+                "target_kl",
+            ],
         )
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
         require(self.prior_samples <= self.actor_samples, "prior_samples cannot exceed actor_samples")
@@ -262,6 +271,14 @@ class SkillTDMPCRecipe(SkillRunConfig):
     """Prioritise transitions by their last TD error, so that a rare reward is sampled often."""
     policy: TDMPCPriorConfig = field(default_factory=TDMPCPriorConfig)
 
+    def needs(self, context: Context) -> Iterator[Need]:
+        pretrains = self.data and not self.init
+        yield Need(
+            ["policy.pretrain_updates"],
+            "--data, and no --init",
+            pretrains or not self.policy.pretrain_updates,
+        )
+
 
 # The original papers' settings
 
@@ -303,6 +320,7 @@ def _skill_tdmpc(target_kl: float, reward_scale: float) -> Preset:
         "policy.learn_std": False,
         "policy.skill_range": 2.0,
         "policy.distill_updates": 0,
+        "policy.pretrain_updates": 0,
         "policy.prior_samples": 0,
         "policy.alpha": 1.0,
         "policy.tune_alpha": False,

@@ -200,7 +200,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         self.seen_ending |= bool(windows.terminated.any())
         flat = torch.cat([self.observations.flatten(batch.obs), self.observations.flatten(windows.obs_next)])
         self._prepare(flat[: valid.shape[1]])
-        obs = self._augmented(flat)
+        obs = self.augmented(flat)
         weight = self.tensor(batch.get("weight", 1.0))
 
         loss, q, imagined, encoded = self._model_loss(obs, windows, valid, terminated)
@@ -266,7 +266,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
             loss = loss._replace(total=loss.total + config.termination_weight * error)
         return loss, q.detach(), imagined.detach(), torch.cat([latents[0].detach(), z_next])
 
-    def _augmented(self, flat: Tensor) -> Tensor:
+    def augmented(self, flat: Tensor) -> Tensor:
         """Rows for the encoder, with their images shifted at random."""
         return self.observations.standardize(flat if self.shift is None else self.shift(flat))
 

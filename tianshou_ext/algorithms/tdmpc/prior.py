@@ -4,16 +4,20 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tianshou_ext.algorithms.common.seeding import skill_segments
 from tianshou_ext.algorithms.tdmpc.config import TDMPCPriorConfig
 from tianshou_ext.algorithms.tdmpc.losses import squashed_kl
 from tianshou_ext.algorithms.tdmpc.networks import GaussianActor, SquashedActor
 from tianshou_ext.algorithms.tdmpc.policy import LatentPlanner
+from tianshou_ext.algorithms.tdmpc.pretraining import Pretraining
 from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.policy import configure
 from tianshou_ext.core.skills import SkillsWithPrior, warn_if_no_control
+from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.skills import Skills, stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.nn.devices import usable_device
@@ -22,17 +26,18 @@ from tianshou_ext.nn.frozen import is_frozen
 from tianshou_ext.nn.gaussian import Gaussian
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, frozen_copy, gradient_step
+from tianshou_ext.nn.saved import Upgradable
 
 MAX_KL = 100.0
 DISTILL_BATCH = 128
 
 
-class TDMPCPriorPolicy(LatentPlanner):
+class TDMPCPriorPolicy(LatentPlanner, Upgradable):
     """`TDMPCPolicy` whose actions are skills, and whose actor also minimises α·KL(π(·|h(o)) ‖ p(·|o)).
 
     Until its first update it samples skills from the prior p. That update begins by fitting the encoder and
     the actor to p, so that the planner, which starts from the actor, explores like the demonstrations.
-    Its environments must be wrapped in `SkillVectorEnv`.
+    `pretrain` fits the dynamics beforehand too. Its environments must be wrapped in `SkillVectorEnv`.
 
     Args:
         skills: a trained skill model. The policy keeps a frozen copy, and saves it with itself.
@@ -42,6 +47,8 @@ class TDMPCPriorPolicy(LatentPlanner):
 
     config: TDMPCPriorConfig
     actor: GaussianActor | SquashedActor
+    is_pretrained: Tensor
+    prediction_error: Tensor
     always_eval = ("skills", *LatentPlanner.always_eval)
 
     def __init__(
@@ -88,17 +95,40 @@ class TDMPCPriorPolicy(LatentPlanner):
         self.backend = backend
         tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha, config.max_alpha)
+        self.register_buffer("is_pretrained", torch.tensor(False))
+        self.register_buffer("prediction_error", torch.zeros(()))  # 0 if it was not measured
         self.to(usable_device(device))
 
     @property
     def low_level(self) -> Skills:
         return self.skills
 
+    def pretrain(self, demonstrations: Any) -> None:
+        """Fit the encoder, the dynamics and the actor to `demonstrations`, which need no rewards.
+
+        It sets `prediction_error`. Under 1, the model predicts held-out steps better than "nothing changes".
+        """
+        require(not self.n_updates, "pretrain the planner before its first update")
+        data = load_episodes(demonstrations)
+        shuffled = data.with_episodes(data[i] for i in np.random.permutation(len(data)))
+        pretraining = Pretraining(self, skill_segments(self, shuffled, needs_rewards=False))
+        self._distill()  # later, it would pull the encoder away from the dynamics
+        for _ in range(self.config.pretrain_updates):
+            pretraining.update()
+        self.encoder_target.load_state_dict(self.model.encoder.state_dict())
+        self.is_pretrained.fill_(True)
+        self.prediction_error.fill_(pretraining.prediction_error() or 0)
+
+    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+        return {
+            name: torch.zeros_like(self.get_buffer(name)) for name in ("is_pretrained", "prediction_error")
+        }
+
     @property
     def _shares_rows(self) -> bool:
         return self.observations is self.skills.observations
 
-    def _prior_at(self, flat: Tensor, obs: Tensor) -> Gaussian:
+    def prior_at(self, flat: Tensor, obs: Tensor) -> Gaussian:
         """At `flat`, which the planner reads as `obs`."""
         return Gaussian.from_head(self.skills.prior(obs)) if self._shares_rows else self.skills.prior_at(flat)
 
@@ -117,29 +147,31 @@ class TDMPCPriorPolicy(LatentPlanner):
         self.alpha.rescale(factor)
 
     def _prepare(self, flat: Tensor) -> None:
-        if self.n_updates:
-            return
+        if not self.n_updates and not self.is_pretrained:
+            self._distill()
+
+    def _distill(self) -> None:
         optim = adam([*self.model.encoder.parameters(), *self.actor.parameters()], self.config.lr)
         reference_obs = self.skills.examples
         obs = self.observations.standardize(reference_obs)
-        prior = self._prior_at(reference_obs, obs)
+        prior = self.prior_at(reference_obs, obs)
         for _ in range(self.config.distill_updates):
             rows = torch.randint(len(obs), (DISTILL_BATCH,))
-            z = self.model.encoder(obs[rows] if self.shift is None else self._augmented(reference_obs[rows]))
-            gradient_step(optim, self._kl_to_prior(z, Gaussian(prior.mean[rows], prior.log_std[rows])).mean())
+            z = self.model.encoder(obs[rows] if self.shift is None else self.augmented(reference_obs[rows]))
+            gradient_step(optim, self.kl_to_prior(z, Gaussian(prior.mean[rows], prior.log_std[rows])).mean())
         self.encoder_target.load_state_dict(self.model.encoder.state_dict())
 
     def _actor_penalty(
         self, flat: Tensor, obs: Tensor, z: Tensor, ongoing: Tensor
     ) -> tuple[Tensor, dict[str, float]]:
         """α·K̄ for each latent of the actor's sum, with the α from before this update's step."""
-        kl = self._kl_to_prior(z, self._prior_at(flat, obs)).clamp(-MAX_KL, MAX_KL)
+        kl = self.kl_to_prior(z, self.prior_at(flat, obs)).clamp(-MAX_KL, MAX_KL)
         mean_kl = (kl * ongoing.flatten()).sum() / ongoing.sum()
         alpha = self.alpha.value
         self.alpha.step(mean_kl, self.config.target_kl)
         return len(ongoing) * alpha * mean_kl, {"kl": mean_kl.item(), "alpha": alpha}
 
-    def _kl_to_prior(self, z: Tensor, prior: Gaussian) -> Tensor:
+    def kl_to_prior(self, z: Tensor, prior: Gaussian) -> Tensor:
         actor = self.actor.gaussian(z)
         if self.config.learn_std:
             return actor.kl(prior).sum(-1)

@@ -17,7 +17,7 @@ OWN_NETWORKS = ("encoder",)  # the planner's, though skills that are trained fir
 def resolve(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> TDMPCRecipe | SkillTDMPCRecipe:
     if isinstance(config, SkillTDMPCRecipe):
         options = _with_shift(config.policy, task.load("skills").observations)
-        return resolve_over_skills(replace(config, policy=options), task)
+        return resolve_over_skills(replace(config, policy=options), task, options.pretrain_updates > 0)
     options = _with_shift(
         config.policy, ObservationPreprocessor(task.observation_space, config.policy.obs_keys)
     )
@@ -38,7 +38,19 @@ def _with_shift(options: Any, observations: ObservationPreprocessor) -> Any:
 
 def build(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> Setup:
     if isinstance(config, SkillTDMPCRecipe):
-        return build_over_skills(TDMPCPriorPolicy, config, task)
+        return _build_over_skills(config, task)
     collector = collector_for(config, task)
     policy = TDMPCPolicy(**task.spaces, device=config.device, **asdict(config.policy), **task.networks)
     return Setup(policy, replay_buffer(config, policy.steps_per_action), collector=collector)
+
+
+def _build_over_skills(config: SkillTDMPCRecipe, task: Task) -> Setup:
+    setup = build_over_skills(TDMPCPriorPolicy, config, task)
+    policy: Any = setup.policy
+    if config.data and config.policy.pretrain_updates and not (task.saved_options or config.init):
+        policy.pretrain(task.data)
+
+    def finish(*_: Any) -> dict[str, Any]:
+        return {"prediction_error": float(policy.prediction_error)} if policy.prediction_error else {}
+
+    return replace(setup, finish=finish)

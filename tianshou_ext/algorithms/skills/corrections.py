@@ -1,0 +1,42 @@
+"""Noisy observations for the decoder, and the actions that lead back from them. N rows, O numbers, A actions.
+
+Demonstrations show no recovery, so a decoder that has drifted from them keeps its offset and misses. Where an
+action moves an observed number, as a velocity moves a joint, the data says which action would undo that.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tianshou_ext.data.scaling import step_std
+
+LEAST_EXPLAINED = 0.5  # the R² from which an action counts as moving a number
+WIDEST = 0.5  # in standard deviations
+
+
+def widened_noise(noise: Tensor, numbers: Tensor, lengths: np.ndarray, factor: float) -> Tensor:
+    """A clone's input `noise` [O], with more on the columns of `numbers` [N, O] that change quickly.
+
+    Those are mostly velocities. They give away the next action, and a decoder that reads it there ignores
+    its skill. The noise grows by `factor` times a step's change over the column's spread.
+    """
+    std = numbers.std(0, correction=0)
+    pace = (step_std(numbers, lengths) / std).nan_to_num()
+    return noise.maximum((noise * (1 + factor * pace)).minimum(WIDEST * std))
+
+
+def feedback_gains(numbers: Tensor, actions: Tensor, lengths: np.ndarray) -> Tensor:
+    """The matrix [O, A] from a change of the numbers to the action that makes it in one step.
+
+    Each action is regressed on the one column whose change it explains best. If it explains none, as a
+    gripper's or a position target does not, its gains are 0. Both inputs are episodes of `lengths` rows.
+    """
+    goes_on = torch.ones(len(numbers), dtype=torch.bool, device=numbers.device)
+    goes_on[np.cumsum(lengths) - 1] = False
+    change, act = numbers.diff(dim=0)[goes_on[:-1]].double(), actions[goes_on].double()
+    change, act = change - change.mean(0), act - act.mean(0)
+    covariance = change.T @ act
+    slope = (covariance / change.square().sum(0)[:, None]).nan_to_num()
+    explained = (slope * covariance / act.square().sum(0)).nan_to_num()
+    is_best = torch.arange(len(slope), device=slope.device)[:, None] == explained.argmax(0)
+    return slope.where(is_best & (explained > LEAST_EXPLAINED), 0).float()
