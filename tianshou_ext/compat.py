@@ -22,6 +22,7 @@ RENAMED = {
 _PLAIN_DECODER = {
     "input_noise": 0.0,
     "velocity_noise": 0.0,
+    "progress_noise": 0.0,
     "correction": 0.0,
     "normalize_actions": False,
     "decoded_steps": None,

@@ -28,6 +28,7 @@ VAE_DEFAULTS = {
     "normalize_obs": True,
     "input_noise": 1.0,
     "velocity_noise": 10.0,
+    "progress_noise": 3.0,
     "correction": 0.7,
     "normalize_actions": True,
     "decoded_steps": 3,
@@ -130,6 +131,13 @@ def with_previous(obs, frames):
     return np.concatenate([np.concatenate([obs[:1], obs[:-1]]), obs][-frames:], -1)
 
 
+def is_a_switch(column_by_episode):
+    std = np.concatenate(column_by_episode).std()
+    samples = np.array([one[np.linspace(0, len(one) - 1, 21).astype(int)] for one in column_by_episode])
+    rests = np.mean(abs(np.diff(samples)) > 0.2 * std) < 0.15
+    return rests and samples[:, 0].std() < 0.2 * std and samples[:, -1].std() > 0.5 * std
+
+
 class SkillVAE(SkillNetworks):
     def __init__(self, policy, episodes=(), **options):
         """The losses need the `episodes` that the policy was given."""
@@ -150,12 +158,13 @@ class SkillVAE(SkillNetworks):
         clones, std = scaling.noise.numpy() * scaling.std, np.concatenate(seen).std(0)
         changes = np.concatenate([np.diff(one, axis=0) for one in seen])
         widened = np.minimum(clones * (1 + o.velocity_noise * changes.std(0) / std), std / 2)
-        noise = o.input_noise * tensor(np.maximum(clones, widened)) * torch.randn_like(obs)
+        hidden = o.progress_noise * std * [is_a_switch([one[:, i] for one in seen]) for i in range(len(std))]
+        noise = o.input_noise * tensor(np.max([clones, widened, hidden], axis=0)) * torch.randn_like(obs)
         taken = np.concatenate([2 * one.act / (ACTIONS.high - ACTIONS.low) for one in self.episodes])
         act = act.clone()
         for index, action in enumerate(taken.T if o.decoding == "closed" else ()):
             explained = [np.corrcoef(change, action)[0, 1] ** 2 for change in changes.T]
-            if explained[moved := np.argmax(explained)] > 0.5:
+            if explained[moved := np.argmax(explained)] > 0.5 and not hidden[moved]:
                 act[..., index] -= (
                     o.correction * np.polyfit(changes[:, moved], action, 1)[0] * noise[..., moved]
                 )

@@ -18,6 +18,9 @@ SLIPS = [
     Slip("validates on noisy states", "(flat, act) if sample else (flat, act)", "(flat, act)"),
     Slip("steers further along the noise", "act - noise @ self.gains", "act + noise @ self.gains"),
     Slip("corrects actions that move nothing", "is_best & (explained > LEAST_EXPLAINED)", "is_best"),
+    Slip(
+        "hides numbers that never rest", "(spread[0] < SMALL * std) & (moving < RARELY) &", "(moving < 2) &"
+    ),
     Slip("adds the noise in standard units", "noise * standardizer.std", "noise"),
     Slip("fits the prior at a window's last state", "self.prior(obs[:, 0])", "self.prior(obs[:, -1])"),
     Slip("lets the prior's loss train the posterior", "posterior.detach().kl(prior)", "posterior.kl(prior)"),

@@ -26,13 +26,17 @@ SMALL_SAC = {"width": 12}
 
 
 def demonstrations(lengths, space=OBSERVATIONS):
-    """The first action moves the second number, which is slow. The last action hardly varies."""
+    """The first action moves the second number, which is slow. The last action hardly varies.
+
+    The third number is a switch, which the last episode turns on.
+    """
     episodes = []
     for length in lengths:
         obs = oracles.random_observations(space, length + 1)
         act = np.random.uniform(-0.8, 0.6, (length, 3)) * [1, 0.7, 0.05]
         if obs.ndim == 2:
             obs[:, 1] = np.cumsum([obs[0, 1], *(0.05 * act[:, 0] + 0.005 * np.random.randn(length))])
+            obs[:, 2] = (np.arange(length + 1) > 2) * (len(episodes) == len(lengths) - 1)
         episodes.append(ext.Episode(obs, np.float32(oracles.in_env_units(act))))
     return episodes
 
@@ -64,6 +68,7 @@ def compare_vae_updates(options, known):
     {"input_noise": 0.0},
     {"input_noise": 2.5},
     {"velocity_noise": 0.0},
+    {"progress_noise": 0.5},
     {"correction": 0.2},
     {"normalize_actions": False},
     {"decoded_steps": None},

@@ -75,7 +75,7 @@ class RunFolder:
             value, before = requested.get(name), first.get(name, defaults.get(name))
             # Resolving may empty a group, such as `pretrain`, and leaves out the labels of networks.
             after = resolved.get(name, defaults.get(name) if "." in name else before)
-            grows = name == "steps" and value and before and value > before
+            grows = name == "steps" and (value is None or value > after)
             same_file = name == "env" and _same_env_file(value, before)
             may_differ = name in FREE_OPTIONS or (value and name in record["sha256"]) or same_file
             require(
@@ -84,7 +84,7 @@ class RunFolder:
                 "repeat its options to go on with it, or choose a new --out",
             )
         require(self.checkpoint.exists() or not self.result.exists(), f"{self.checkpoint} is missing")
-        return self.result.exists() and requested.get("steps") == first.get("steps")
+        return self.result.exists() and requested.get("steps") in (first.get("steps"), resolved.get("steps"))
 
     def former_defaults(self, recipe: Any) -> dict[str, Any]:
         """Those of an earlier release that the run here began with, flattened."""

@@ -44,6 +44,8 @@ class SkillVAEConfig:
     """Factor on the noise that is added to observations in training, whose size follows from the data."""
     velocity_noise: float = 10.0
     """Widens that noise on numbers that change quickly, from which the decoder could read the next action."""
+    progress_noise: float = 3.0
+    """Its least size, in standard deviations, on numbers that only record which tasks are done already."""
     correction: float = 0.7
     """Share of that noise which the decoder learns to undo in a step, on numbers that the actions move."""
     normalize_actions: bool = True
@@ -104,6 +106,7 @@ class SkillVAEConfig:
             non_negative=[
                 "input_noise",
                 "velocity_noise",
+                "progress_noise",
                 "beta",
                 "reconstruction_weight",
                 "clipped_updates",
@@ -126,6 +129,7 @@ class SkillVAEConfig:
         yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
         noisy = context.numbers and self.input_noise
         yield Need(["velocity_noise"], "input_noise", noisy or not self.velocity_noise)
+        yield Need(["progress_noise"], "input_noise", noisy or not self.progress_noise)
         yield Need(["correction"], "input_noise", noisy or not self.correction)
         yield Need(["prior_depth"], "the default prior", "prior" in ours or conditioned)
         yield Need(["width", "norm"], "a network that is not your own", ours)
@@ -232,9 +236,12 @@ class SkillsRecipe(OfflineConfig):
     main_options: ClassVar[Names] = ("data", "env", "steps", "seed", "preset")
 
     recipe: Literal["skills"] = "skills"
-    steps: int = 5_000
-    """The budget, in updates."""
+    steps: int | None = None  # type: ignore[assignment]
+    """The budget, in updates. Default: 2,000 for each dimension of an action, but from 5,000 to 20,000."""
     policy: SkillVAEConfig = field(default_factory=SkillVAEConfig)
+
+    def default_steps(self, n_actions: int) -> int:
+        return min(max(2_000 * n_actions, 5_000), 20_000)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,8 @@ from torch import Tensor
 from tianshou_ext.data.scaling import step_std
 
 LEAST_EXPLAINED = 0.5  # the R² from which an action counts as moving a number
-WIDEST = 0.5  # in standard deviations
+WIDEST, SMALL = 0.5, 0.2  # in standard deviations
+PARTS, RARELY = 20, 0.15  # a number rests if it moves in under this share of that many parts of an episode
 
 
 def widened_noise(noise: Tensor, numbers: Tensor, lengths: np.ndarray, factor: float) -> Tensor:
@@ -23,6 +24,19 @@ def widened_noise(noise: Tensor, numbers: Tensor, lengths: np.ndarray, factor: f
     std = numbers.std(0, correction=0)
     pace = (step_std(numbers, lengths) / std).nan_to_num()
     return noise.maximum((noise * (1 + factor * pace)).minimum(WIDEST * std))
+
+
+def shows_progress(numbers: Tensor, lengths: np.ndarray) -> Tensor:
+    """Which columns [O] of `numbers` [N, O] mainly record what an episode has done, as a switch does.
+
+    Such a number begins alike in all episodes, rests most of the time, and ends differently.
+    A model that reads it knows only the demonstrated orders of tasks, and can do no other.
+    """
+    episodes, std = numbers.split(lengths.tolist()), numbers.std(0, correction=0)
+    samples = torch.stack([one[torch.linspace(0, len(one) - 1, PARTS + 1).long()] for one in episodes])
+    spread = samples.std(0, correction=0)
+    moving = (samples.diff(dim=1).abs() > SMALL * std).float().mean((0, 1))
+    return (spread[0] < SMALL * std) & (moving < RARELY) & (spread[-1] > std / 2)
 
 
 def feedback_gains(numbers: Tensor, actions: Tensor, lengths: np.ndarray) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.skills import losses, networks
 from tianshou_ext.algorithms.skills.config import SkillVAEConfig
-from tianshou_ext.algorithms.skills.corrections import feedback_gains, widened_noise
+from tianshou_ext.algorithms.skills.corrections import feedback_gains, shows_progress, widened_noise
 from tianshou_ext.algorithms.skills.kernel import Decoding
 from tianshou_ext.algorithms.skills.report import prior_report, prior_summary
 from tianshou_ext.core.backend import KernelCache
@@ -82,7 +82,7 @@ def resolve_options(
 class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
     """Learns to encode H steps of a demonstration as a skill z, to decode z, and to predict z from a state.
 
-    With z ~ q(z | actions), and states s that carry the same input noise as a clone's, it minimises
+    With z ~ q(z | actions, s_0), states s that carry noise, and actions a that correct for it, it minimises
 
         ½·mean (decoder(s_t, z) − a_t)²  +  β·KL(q ‖ N(0, I))  +  KL(sg q ‖ p(z | s_0))
 
@@ -221,10 +221,12 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             numbers, standardizer = windows.numbers_of(observations), observations.standardizer
             noise = fit_standardizer(numbers, windows.lengths, standardizer, config.normalize_obs)
             noise = widened_noise(noise * standardizer.std, numbers, windows.lengths, config.velocity_noise)
+            hiding = config.progress_noise * shows_progress(numbers, windows.lengths)
+            noise = noise.maximum(hiding * numbers.std(0, correction=0))
             self.input_noise.copy_(config.input_noise * noise)
             if config.decoding == "closed":
                 gains = feedback_gains(numbers, self.tensor(windows.actions), windows.lengths)
-                self.gains.copy_(config.correction * gains)
+                self.gains.copy_(config.correction * gains * (hiding == 0)[:, None])
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         require(isinstance(buffer, WindowBuffer), "update needs the buffer that process_buffer returns")
