@@ -1,4 +1,4 @@
-"""From the folders that `learning_runs` wrote to the two small CSV files in docs/results."""
+"""From the folders that `learning_runs` wrote to the small CSV files in docs/results."""
 
 import json
 from pathlib import Path
@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
+from benchmarks.kitchen import task_shares
 from benchmarks.learning_runs import ROOT
 from tianshou_ext import evaluate, load, load_episodes
 from tianshou_ext.envs.maze import GOAL, Maze
 
 CURVES, FINALS = Path("docs/results/curves.csv"), Path("docs/results/finals.csv")
+KITCHEN = CURVES.with_name("kitchen.csv")
 DROPPED = ("seconds", "updates", "eval_steps", "episodes", "length", "return_std", "stride", "spread")
 # Evaluations in another environment than the training one: its name, its arguments and the episodes.
 TRANSFERS = {
@@ -73,7 +75,7 @@ def update(file: Path, rows: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    curves, finals = [], []
+    curves, finals, kitchen = [], [], []
     for out in sorted(ROOT.glob("*/*")):
         name, _, number = out.relative_to(ROOT).as_posix().rpartition("-")
         seed = int(number)
@@ -87,6 +89,9 @@ def main() -> None:
         finals += [
             {"run": run, "seed": seed, "measure": name, "value": value} for name, value in found.items()
         ]
+        if (folder / "tasks.csv").exists():
+            episodes = json.loads((folder / "result.json").read_text())["episodes"]
+            kitchen.append(task_shares(folder / "tasks.csv", seed, episodes).assign(run=run, seed=seed))
         if not (folder / "progress.csv").exists():
             continue
         log = pd.read_csv(folder / "progress.csv").filter(["env_steps", "eval/return", "eval/success"])
@@ -96,6 +101,8 @@ def main() -> None:
     table = pd.concat(curves).dropna(subset="env_steps").astype({"env_steps": int})
     update(CURVES, table[["run", "seed", "env_steps", "return", "success"]])
     update(FINALS, pd.DataFrame(finals))
+    if kitchen:
+        update(KITCHEN, pd.concat(kitchen))
 
 
 if __name__ == "__main__":

@@ -5,8 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import pandas as pd
 
 from tianshou_ext.envs.make import make_env
+from tianshou_ext.runs.config import RunConfig
+
+# No demonstration of the mixed set does all four tasks of either list.
+TASKS = ("microwave", "kettle", "bottom burner", "light switch")
+OTHER_TASKS = ("microwave", "top burner", "slide cabinet", "hinge cabinet")
+STRETCH = 10_000  # environment steps
 
 
 class TaskLog(gym.Wrapper):
@@ -33,3 +40,17 @@ class TaskLog(gym.Wrapper):
 
 def make(tasks: list[str], log: str) -> gym.Env:
     return TaskLog(make_env("FrankaKitchen-v1", {"tasks_to_complete": tasks}), Path(log))
+
+
+def task_shares(log: Path, seed: int, final_episodes: int) -> pd.DataFrame:
+    """The share of episodes that did each of `TASKS`, in each `STRETCH` of training.
+
+    For a run that does not train in the environment, it is that of its final episodes, at 0 steps.
+    """
+    episodes, config = pd.read_csv(log, names=["seed", "steps", "tasks"]), RunConfig(seed=seed)
+    done = pd.DataFrame({task: episodes.tasks.fillna("").str.contains(task) for task in TASKS})
+    training = ~episodes.seed.between(config.eval_seed, config.final_seed + final_episodes)
+    if not training.any():
+        return done[:final_episodes].groupby(lambda _: 0).mean().reset_index(names="env_steps")
+    ends = -(-episodes.steps[training].cumsum() // STRETCH) * STRETCH
+    return done[training].groupby(ends).mean().reset_index(names="env_steps")

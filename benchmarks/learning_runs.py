@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
 
+from benchmarks.kitchen import OTHER_TASKS, TASKS
+
 ROOT = Path("runs/results")
 # stable_baselines/gail/dataset/expert_pendulum.npz of hill-a/stable-baselines; see docs/skills.md.
 PENDULUM_DATA = os.environ.get("PENDULUM_DATA")
@@ -27,6 +29,12 @@ MAZE_DATA = "--env TianshouExt/Maze-v0 --data {dir}/trips-{seed}/data.npz"
 MAZE = "--skills {dir}/skills-{seed} --eval-every 10000 --stop-return 0.9"
 ICVF = "--icvf {dir}/icvf-{seed}"
 SHAPED = f"{MAZE} {ICVF} --steps 100000"
+TRIPS = "--data {dir}/trips-{seed}/data.npz --replay-data false"
+# The demo's last stage, which here does not stop at its first success.
+RUN_ON = (
+    "--skills {dir}/demo-{seed}/skills --icvf {dir}/demo-{seed}/icvf --steps 150000 --eval-every 25000 "
+    "--data {dir}/demo-{seed}/demonstrations.npz --replay-data false"
+)
 DOT = "--env benchmarks.dot:make --batch-size 64"
 SHORT_SKILLS = "--policy.skill_length 3 --policy.decoding open --steps 1000"
 PIXEL_PLANNER = "--steps 12000 --eval-episodes 10 --policy.latent_size 32 --policy.distill_updates 100"
@@ -43,14 +51,14 @@ ARM_SAC = "--env examples.robot_arm:make --steps 100000 --eval-every 20000 --pol
 G1 = f"benchmarks.g1 {shlex.quote(G1_DATA or '')}"
 PRECISE = (
     "--policy.beta 1e-5 --policy.skill_size 64 --policy.width 256 --policy.decoder_depth 1 "
-    "--policy.prior_depth 1 --policy.norm none --policy.normalize_obs false --policy.input_noise 0"
+    "--policy.prior_depth 1 --policy.norm none --policy.normalize_obs false --policy.input_noise 0 "
+    "--policy.normalize_actions false --policy.decoded_steps null --policy.posterior_sees_start false"
 )
 KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'"
-# No demonstration of the mixed set does all four of these tasks.
-UNSEEN = "'tasks_to_complete: [microwave, kettle, bottom burner, light switch]'"
-MIXED = f"--env FrankaKitchen-v1 --env-kwargs {UNSEEN}"
-PLAY = "--data {recordings}/kitchen_mixed_human.npz --final-episodes 20"
-PLAY_RL = "--steps 50000 --eval-every 25000 --eval-episodes 4 --final-episodes 20"
+PLAY = "--data {recordings}/kitchen_mixed_human.npz"
+PLAY_RL = "--steps 60000 --eval-every 30000 --eval-episodes 10"
+PLAY_SKILLS = "--skills {dir}/skills-{seed} --steps 60000 --eval-every 60000 --eval-episodes 1"
+PRETRAINED = f"{PLAY_SKILLS} {PLAY} --replay-data false"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {
     "pusht": ("--env examples.pusht:make --data {recordings}/pusht_human_sparse80.npz", 100_000),
@@ -80,6 +88,12 @@ FEW_EVALUATIONS = "--eval-every 12500 --eval-episodes 20"
 UNSCORED = "--pretrain 'final_episodes: 1'"
 
 
+def kitchen(recipe: str, options: str, tasks: tuple[str, ...] = TASKS) -> str:
+    arguments = f"'{{{{tasks: [{', '.join(tasks)}], log: {{out}}/tasks.csv}}}}'"
+    env = f"--env benchmarks.kitchen:make --env-kwargs {arguments}"
+    return f"{TRAIN} {recipe} {env} --final-episodes 20 {options}"
+
+
 def refine(task: str) -> str:
     if task == "fetch":
         return "tianshou_ext demo --task arm"
@@ -92,11 +106,12 @@ def skill_sac(task: str) -> str:
     return f"{TRAIN} skill-sac {inputs} --steps {steps} --eval-every {steps} --final-episodes 100 {UNSCORED}"
 
 
-# In each stage, by name: the seeds and the command. {dir} is the folder of the name's group.
+# In each stage, by name: the seeds and the command. {dir} is the folder of its group, and {out} its own.
 # A stage reads what earlier ones wrote.
 STAGES = [
     {
         "maze/trips": (range(5), "benchmarks.maze_trips"),
+        "maze/demo": (range(5, 15), "tianshou_ext demo"),
         "cloning/fetch-demos": (range(3), "benchmarks.fetch_demos"),
         "robot/videos": (range(1), "benchmarks.pusht_camera --data {recordings}/pusht_human_sparse80.npz"),
         "pixels/trips": (range(1), "benchmarks.dot"),
@@ -112,7 +127,7 @@ STAGES = [
             )
             for task in ARMS
         },
-        "kitchen/skills": (range(3), f"{TRAIN} skills {MIXED} {PLAY}"),
+        "kitchen/skills": (range(3), kitchen("skills", PLAY)),
         "pendulum/skills": (
             range(3),
             f"{TRAIN} skills --env Pendulum-v1 --data {shlex.quote(PENDULUM_DATA or '')}",
@@ -139,7 +154,7 @@ STAGES = [
         "robot/keypoints": (range(3), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
         "robot/objects": (range(3), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
         "robot/resnet": (range(1), f"{TRAIN} bc {CAMERA} --encoder microsoft/resnet-50 --final-episodes 100"),
-        "maze/skill-tdmpc-icvf": (range(5), f"{TRAIN} skill-tdmpc {SHAPED}"),
+        "maze/skill-tdmpc-icvf": (range(5), f"{TRAIN} skill-tdmpc {SHAPED} {TRIPS}"),
         "maze/discounted-negative": (range(5), f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
         "maze/discounted-positive": (
             range(5),
@@ -148,12 +163,16 @@ STAGES = [
         "maze/sac": (range(2), "benchmarks.sb3_sac --steps 300000"),
         "maze/sac-short": (range(2, 5), "benchmarks.sb3_sac --steps 100000"),
         "maze/sac-icvf": (range(5), f"benchmarks.sb3_sac --steps 100000 --eval-every 25000 {ICVF}"),
-        "maze/skill-tdmpc": (range(5), f"{TRAIN} skill-tdmpc {MAZE}"),
-        "maze/demo": (range(5, 10), "tianshou_ext demo"),
+        "maze/skill-tdmpc": (range(5), f"{TRAIN} skill-tdmpc {MAZE} {TRIPS} --steps 100000"),
+        "maze/run-on": (range(5, 8), f"{TRAIN} skill-tdmpc {RUN_ON}"),
         "maze/skill-sac-icvf": (range(5), f"{TRAIN} skill-sac {SHAPED}"),
         "maze/skill-sac": (range(5), f"{TRAIN} skill-sac {MAZE} --steps 100000"),
-        "kitchen/bc": (range(3), f"{TRAIN} bc {MIXED} {PLAY}"),
-        "kitchen/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} {PLAY_RL}"),
+        "kitchen/bc": (range(3), kitchen("bc", PLAY)),
+        "kitchen/refine": (range(3), kitchen("refine", f"{PLAY} {PLAY_RL} {UNSCORED}")),
+        "kitchen/skill-sac": (range(3), kitchen("skill-sac", PLAY_SKILLS)),
+        "kitchen/skill-tdmpc": (range(3), kitchen("skill-tdmpc", PLAY_SKILLS)),
+        "kitchen/pretrained": (range(3), kitchen("skill-tdmpc", PRETRAINED)),
+        "kitchen/other-tasks": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS)),
         "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
         "control/cartpole": (range(3), f"{CONTROL}/cartpole-swingup-v0 --policy.action_repeat 8"),
@@ -222,13 +241,8 @@ def run(name: str, seed: int, command: str, recordings: str | None) -> None:
     if ("{recordings}" in command or group in ("robot", "kitchen")) and not recordings:
         print(f"{out}: skipped, as --recordings is not given")
         return
-    arguments = [
-        *shlex.split(command.format(dir=out.parent, seed=seed, recordings=shlex.quote(recordings or ""))),
-        "--seed",
-        str(seed),
-        "--out",
-        str(out),
-    ]
+    command = command.format(dir=out.parent, out=out, seed=seed, recordings=shlex.quote(recordings or ""))
+    arguments = [*shlex.split(command), "--seed", str(seed), "--out", str(out)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "MUJOCO_GL": "disable"}
     done = subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True, env=environment)
     if done.returncode:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.cloning_report import cloning_tables, draw_cloning_curves
+from benchmarks.kitchen_report import draw_kitchen_tasks, kitchen_table
 from benchmarks.learning_runs import ARMS
 from benchmarks.results import (
     Table,
@@ -58,21 +59,21 @@ def skill_tables() -> dict[str, Table]:
     )
     return {
         "demo": [
-            ["Policy", "Environment steps: mean (seeds)", "Success in 50 episodes: mean (seeds)"],
-            ["the demo's", by_seed("maze/demo", "env_steps", 0), by_seed("maze/demo", "success", 2)],
+            ["Policy", "Thousands of steps: mean (seeds)", "Success in 50 episodes: mean (seeds)"],
+            [
+                "the demo's",
+                with_seeds(values("maze/demo", "env_steps") / 1000, 0),
+                by_seed("maze/demo", "success", 2),
+            ],
+            ["the same, not stopped early", "150", by_seed("maze/run-on", "success", 2)],
             ["the skill prior alone", "0", by_seed("maze/skills", "success", 2)],
             [
                 "Stable-Baselines3's SAC",
-                "300000",
+                "300",
                 f"{long.success.mean():.2f} in {len(long)} seeds; {goals}",
             ],
         ],
-        "kitchen": [
-            ["Policy", "Tasks of 4 in 20 episodes: mean (seeds)"],
-            ["the skill prior alone", by_seed("kitchen/skills", "return", 2)],
-            ["skill-prior SAC, 50,000 steps", by_seed("kitchen/skill-sac", "return", 2)],
-            ["`bc`", by_seed("kitchen/bc", "return", 2)],
-        ],
+        "kitchen": kitchen_table(),
         "pendulum": [
             ["Policy", "Return in 200 episodes: mean (seeds)"],
             ["skill-prior SAC, 30,000 steps", by_seed("pendulum/skill-sac", "return", 0)],
@@ -280,6 +281,7 @@ def main() -> None:
         text = page.read_text(encoding="utf-8")
         page.write_text(re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", rewritten, text, flags=re.S), "utf-8")
     draw_cloning_curves("docs/cloning.png")
+    draw_kitchen_tasks("docs/kitchen.png")
     draw_maze_curves(Path("docs/maze.png"))
     hunter = {name: f"hunter/{recipe}" for name, recipe in PPO_METHODS.items()}
     draw_returns("docs/hunter.png", hunter, "return on the training task")

@@ -51,7 +51,14 @@ FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
         "policy.prior_depth": 4,
         **{f"policy.{name}": value for name, value in _PLAIN_DECODER.items()},
     },
-    "skill-tdmpc": {"policy.pretrain_updates": 0},
+    "skill-sac": {"updates_per_transition": 0.5, "policy.target_kl": 1.0},
+    "skill-tdmpc": {
+        "policy.pretrain_updates": 0,
+        "policy.latent_size": 16,
+        "policy.width": 64,
+        "policy.encoder_width": 64,
+        "policy.exploration": 1.7,
+    },
 }
 
 

@@ -57,7 +57,7 @@ SAC_DEFAULTS = {
     "tune_alpha": True,
     "min_alpha": 0.0,
     "alpha_lr": 3e-3,
-    "target_kl": 1.0,
+    "target_kl": 1.5,
     "final_target_kl": None,
     "target_kl_updates": 10_000,
     "target_kl_delay": 0,

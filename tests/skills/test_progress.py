@@ -13,7 +13,7 @@ SPACES = {"observation_space": Box(-np.inf, np.inf, (3,)), "action_space": Box(-
 
 
 def one_switch(switch):
-    """A hand passes two switches, and presses one until it turns on. It observes its place, and then which are on."""
+    """A hand passes two switches, and presses one until it is on. It sees its place and both switches."""
     act = np.zeros((LENGTH, 2), np.float32)
     act[PRESSES[switch], switch] = 1
     on = np.zeros((LENGTH + 1, 2))

@@ -45,9 +45,7 @@ DEFAULTS = {
     "deterministic_eval": False,
 }
 PRIOR_DEFAULTS = DEFAULTS | {
-    "latent_size": 16,
-    "width": 64,
-    "encoder_width": 64,
+    "latent_size": 64,
     "activation": "silu",
     "gamma": 0.97,
     "reward_peak": 10.0,

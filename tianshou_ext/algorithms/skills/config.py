@@ -155,7 +155,7 @@ class SkillPriorSACConfig:
     """Minimum of a tuned alpha."""
     alpha_lr: float = 3e-3
     """Learning rate of log alpha."""
-    target_kl: float = 1.0
+    target_kl: float = 1.5
     """The KL to the prior that tuning aims at, in nats for a whole skill."""
     final_target_kl: float | None = None
     """If set, the target moves linearly to this value."""
@@ -251,7 +251,7 @@ class SkillSACRecipe(SkillRunConfig):
     main_options: ClassVar[Names] = ("data", "skills", "env", "steps", "seed", "preset", "icvf")
 
     recipe: Literal["skill-sac"] = "skill-sac"
-    updates_per_transition: float = 0.5
+    updates_per_transition: float = 2.0
     """Updates for each skill collected."""
     policy: SkillPriorSACConfig = field(default_factory=SkillPriorSACConfig)
 

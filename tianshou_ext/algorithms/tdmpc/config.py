@@ -171,9 +171,7 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     paper_options: ClassVar[Names] = ("learn_std", "kl_samples", "actor_std")
     default_gamma: ClassVar[float] = 0.97
 
-    latent_size: int = 16
-    width: int = 64
-    encoder_width: int = 64
+    latent_size: int = 64
     activation: Literal["relu", "silu", "elu"] = "silu"
     reward_peak: float = 10.0
     tau: float = 0.03
@@ -183,7 +181,7 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     actor_samples: int = 16
     elites: int = 8
     schedule: int = 0
-    exploration: float = 1.7
+    exploration: float = 0.7
 
     skill_range: float | None = None
     """Skills are kept within this bound. Default: the skill model's."""
