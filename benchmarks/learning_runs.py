@@ -56,8 +56,8 @@ PRECISE = (
 )
 KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'"
 PLAY = "--data {recordings}/kitchen_mixed_human.npz"
-PLAY_RL = "--steps 60000 --eval-every 30000 --eval-episodes 10"
-PLAY_SKILLS = "--skills {dir}/skills-{seed} --steps 60000 --eval-every 60000 --eval-episodes 1"
+PLAY_RL = "--steps 50000 --eval-every 25000 --eval-episodes 20"
+PLAY_SKILLS = "--skills {dir}/skills-{seed} --steps 50000 --eval-every 50000 --eval-episodes 1"
 PRETRAINED = f"{PLAY_SKILLS} {PLAY} --replay-data false"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {

@@ -42,7 +42,7 @@ SMALL = {
     "skills": OFFLINE,
     "icvf": BRIEF,
     "tdmpc": f"{ONLINE} --steps 20 --warmup-updates 1 --policy.act_with actor",
-    "skill-tdmpc": f"{ONLINE} --policy.distill_updates 1 --policy.pretrain_updates 0",
+    "skill-tdmpc": f"{ONLINE} --policy.distill_updates 1",
     "ocarl": f"{ONLINE} --discovery.steps 30 --discovery.updates 2",
     "mdgps": f"{ONLINE} --policy.fit_updates 2",
 }
@@ -66,6 +66,8 @@ def run_command(line):
             small = BRIEF
         if words[0] == "eval" and "--data" not in words:
             small = "--episodes 1"
+        if "skill-tdmpc" in words and "--data" in words:
+            small += " --policy.pretrain_updates 1"
         if "--robot" in words:
             small += " --n-envs 1"
         assert program == "tianshou-ext"

@@ -41,7 +41,7 @@ def test_a_missing_extra_names_the_command_that_installs_it():
 def test_the_demo_runs_every_stage(tmp_path, monkeypatch, capsys):
     small = {"final_episodes": 1, "progress": False}
     monkeypatch.setattr(demo, "save_demonstrations", partial(save_demonstrations, steps=600))
-    online = {"steps": 400, "eval_every": 400, "eval_episodes": 1}
+    online = {"steps": 400, "eval_every": 400, "eval_episodes": 1, "policy": {"pretrain_updates": 2}}
     for recipe in demo.OPTIONS:
         monkeypatch.setitem(
             demo.OPTIONS, recipe, small | (online if recipe == "skill-tdmpc" else {"steps": 10})
@@ -54,3 +54,4 @@ def test_the_demo_runs_every_stage(tmp_path, monkeypatch, capsys):
     assert "400 environment steps" in capsys.readouterr().out
     assert (tmp_path / "runs/demo-2/demo.png").read_bytes().startswith(b"\x89PNG")
     assert ext.Agent.load("runs/demo-2/policy").act(np.zeros(4)).shape == (2,)
+    assert ext.load("runs/demo-2/policy").is_pretrained

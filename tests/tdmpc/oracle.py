@@ -56,7 +56,7 @@ PRIOR_DEFAULTS = DEFAULTS | {
     "actor_samples": 16,
     "elites": 8,
     "schedule": 0,
-    "exploration": 1.7,
+    "exploration": 0.7,
     "skill_range": 3.0,
     "learn_std": True,
     "kl_samples": 100,
