@@ -58,6 +58,8 @@ def measures(run: str, folder: Path) -> dict[str, float]:
     if group in TRANSFERS and (folder / "policy.pt").exists():
         env, arguments, episodes = TRANSFERS[group]
         found |= numbers(evaluate(folder, env=env, env_kwargs=arguments, episodes=episodes), "transfer_")
+    if run == "maze/demo":
+        found |= numbers(json.loads((folder.parent / "skills/result.json").read_text()), "prior_")
     if run == "maze/icvf":
         return rank_correlations(folder)
     if run.startswith("pendulum/") or run == "pixels/skills":  # the same 200 starts for prior and policy

@@ -15,11 +15,12 @@ METHODS = {
     "`bc`": "kitchen/bc",
     "`refine`": "kitchen/refine",
 }
+FURTHER = {"`skill-sac`, run for longer": "kitchen/longer", "`skill-sac`, other tasks": "kitchen/other-tasks"}
 
 
 def kitchen_table() -> Table:
     rows = [["Policy", "Environment steps", "Tasks of 4 in 20 episodes: mean (seeds)"]]
-    for name, run in (METHODS | {"`skill-sac`, on the other four tasks": "kitchen/other-tasks"}).items():
+    for name, run in (METHODS | FURTHER).items():
         steps = max(values(run, "env_steps"), default=0)
         rows.append([name, f"{round(steps, -3):,.0f}", by_seed(run, "return", 2)])
     return rows

@@ -26,15 +26,13 @@ TRAIN = "tianshou_ext train"
 CONTROL = f"{TRAIN} tdmpc --steps 60000 --eval-episodes 2 --final-episodes 10 --env shimmy:dm_control"
 
 MAZE_DATA = "--env TianshouExt/Maze-v0 --data {dir}/trips-{seed}/data.npz"
-MAZE = "--skills {dir}/skills-{seed} --eval-every 10000 --stop-return 0.9"
-ICVF = "--icvf {dir}/icvf-{seed}"
-SHAPED = f"{MAZE} {ICVF} --steps 100000"
-TRIPS = "--data {dir}/trips-{seed}/data.npz --replay-data false"
-# The demo's last stage, which here does not stop at its first success.
-RUN_ON = (
-    "--skills {dir}/demo-{seed}/skills --icvf {dir}/demo-{seed}/icvf --steps 150000 --eval-every 25000 "
-    "--data {dir}/demo-{seed}/demonstrations.npz --replay-data false"
-)
+# The other learners over skills begin with what the demo has made.
+DEMO_SEEDS, DEMO = range(5, 10), "{dir}/demo-{seed}"
+MAZE = f"--skills {DEMO}/skills --steps 100000 --eval-every 10000 --stop-return 0.9"
+ICVF = f"--icvf {DEMO}/icvf"
+SHAPED = f"{MAZE} {ICVF}"
+TRIPS = f"--data {DEMO}/demonstrations.npz --replay-data false"
+RUN_ON = f"--skills {DEMO}/skills {ICVF} {TRIPS} --steps 150000 --eval-every 50000"
 DOT = "--env benchmarks.dot:make --batch-size 64"
 SHORT_SKILLS = "--policy.skill_length 3 --policy.decoding open --steps 1000"
 PIXEL_PLANNER = "--steps 12000 --eval-episodes 10 --policy.latent_size 32 --policy.distill_updates 100"
@@ -119,7 +117,6 @@ STAGES = [
     },
     {
         "maze/icvf": (range(5), f"{TRAIN} icvf {MAZE_DATA}"),
-        "maze/skills": (range(5), f"{TRAIN} skills {MAZE_DATA}"),
         **{
             f"arm/{task}-prior": (
                 range(3),
@@ -154,22 +151,25 @@ STAGES = [
         "robot/keypoints": (range(3), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
         "robot/objects": (range(3), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
         "robot/resnet": (range(1), f"{TRAIN} bc {CAMERA} --encoder microsoft/resnet-50 --final-episodes 100"),
-        "maze/skill-tdmpc-icvf": (range(5), f"{TRAIN} skill-tdmpc {SHAPED} {TRIPS}"),
-        "maze/discounted-negative": (range(5), f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
+        "maze/discounted-negative": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
         "maze/discounted-positive": (
-            range(5),
+            DEMO_SEEDS,
             f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true --shaping.zero_at far",
         ),
         "maze/sac": (range(2), "benchmarks.sb3_sac --steps 300000"),
         "maze/sac-short": (range(2, 5), "benchmarks.sb3_sac --steps 100000"),
-        "maze/sac-icvf": (range(5), f"benchmarks.sb3_sac --steps 100000 --eval-every 25000 {ICVF}"),
-        "maze/skill-tdmpc": (range(5), f"{TRAIN} skill-tdmpc {MAZE} {TRIPS} --steps 100000"),
+        "maze/sac-icvf": (
+            range(5),
+            "benchmarks.sb3_sac --steps 100000 --eval-every 25000 --icvf {dir}/icvf-{seed}",
+        ),
+        "maze/skill-tdmpc": (DEMO_SEEDS, f"{TRAIN} skill-tdmpc {MAZE} {TRIPS}"),
         "maze/run-on": (range(5, 8), f"{TRAIN} skill-tdmpc {RUN_ON}"),
-        "maze/skill-sac-icvf": (range(5), f"{TRAIN} skill-sac {SHAPED}"),
-        "maze/skill-sac": (range(5), f"{TRAIN} skill-sac {MAZE} --steps 100000"),
+        "maze/skill-sac-icvf": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED}"),
+        "maze/skill-sac": (DEMO_SEEDS, f"{TRAIN} skill-sac {MAZE}"),
         "kitchen/bc": (range(3), kitchen("bc", PLAY)),
         "kitchen/refine": (range(3), kitchen("refine", f"{PLAY} {PLAY_RL} {UNSCORED}")),
         "kitchen/skill-sac": (range(3), kitchen("skill-sac", PLAY_SKILLS)),
+        "kitchen/longer": (range(3), kitchen("skill-sac", f"{PLAY_SKILLS} --steps 100000")),
         "kitchen/skill-tdmpc": (range(3), kitchen("skill-tdmpc", PLAY_SKILLS)),
         "kitchen/pretrained": (range(3), kitchen("skill-tdmpc", PRETRAINED)),
         "kitchen/other-tasks": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS)),

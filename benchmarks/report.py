@@ -28,8 +28,9 @@ MAZE_METHODS = {
     "skill-prior SAC": "maze/skill-sac",
     "skill-prior SAC + ICVF": "maze/skill-sac-icvf",
     "skill TD-MPC": "maze/skill-tdmpc",
-    "skill TD-MPC + ICVF": "maze/skill-tdmpc-icvf",
+    "skill TD-MPC + ICVF": "maze/demo",
 }
+MAZE_SEEDS = 5  # the demo has more
 SHAPING_FORMS = {
     "none": "maze/skill-sac",
     "undiscounted (the default)": "maze/skill-sac-icvf",
@@ -45,9 +46,10 @@ def maze_table(heading: str, runs: dict[str, str]) -> Table:
 
     rows = [[heading, "Thousands of steps to 0.9: median (seeds)", "Final success: mean (seeds)"]]
     for name, run in runs.items():
-        first, spent = steps_to_solve(run)
+        first, spent = steps_to_solve(run, MAZE_SEEDS)
+        final = values(run, "success")[:MAZE_SEEDS]
         median = shown(np.median(first), min(spent[np.isinf(first)], default=0))
-        rows.append([name, f"{median} ({', '.join(map(shown, first, spent))})", by_seed(run, "success", 2)])
+        rows.append([name, f"{median} ({', '.join(map(shown, first, spent))})", with_seeds(final, 2)])
     return rows
 
 
@@ -66,7 +68,7 @@ def skill_tables() -> dict[str, Table]:
                 by_seed("maze/demo", "success", 2),
             ],
             ["the same, not stopped early", "150", by_seed("maze/run-on", "success", 2)],
-            ["the skill prior alone", "0", by_seed("maze/skills", "success", 2)],
+            ["the skill prior alone", "0", by_seed("maze/demo", "prior_success", 2)],
             [
                 "Stable-Baselines3's SAC",
                 "300",
@@ -259,7 +261,7 @@ def draw_maze_curves(out: Path) -> None:
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.subplots()
     for number, (name, run) in enumerate(MAZE_METHODS.items()):
-        first, colour = steps_to_solve(run)[0], ("tab:red", "tab:orange", "tab:blue")[number // 2]
+        first, colour = steps_to_solve(run, MAZE_SEEDS)[0], ("tab:red", "tab:orange", "tab:blue")[number // 2]
         steps = np.arange(101)
         solved = (first <= steps[:, None]).sum(1) + 0.02 * number  # offset, so that equal lines both show
         axes.step(steps, solved, "-" if "ICVF" in name else "--", where="post", color=colour, label=name)

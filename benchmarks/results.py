@@ -27,9 +27,9 @@ def by_seed(run: str, measure: str, digits: int) -> str:
     return with_seeds(values(run, measure), digits)
 
 
-def steps_to_solve(run: str) -> tuple[np.ndarray, np.ndarray]:
-    """For each seed, in thousands: the steps to 0.9 evaluation success (or infinity), and the steps run."""
-    seeds = [rows for _, rows in curves[curves.run == run].groupby("seed")]
+def steps_to_solve(run: str, n_seeds: int) -> tuple[np.ndarray, np.ndarray]:
+    """For the first seeds, in thousands: the steps to 0.9 success (or infinity), and the steps run."""
+    seeds = [rows for _, rows in curves[curves.run == run].groupby("seed")][:n_seeds]
     first = [min(rows.env_steps[rows.success >= 0.9], default=math.inf) for rows in seeds]
     return np.round(np.divide(first, 1000)), np.round([rows.env_steps.max() / 1000 for rows in seeds])
 

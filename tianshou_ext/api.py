@@ -70,6 +70,10 @@ def train(
     labels = {name: label(x) for name, x in objects.items()}
     folder = RunFolder(out)
     requested = merge(recipe, options, labels, folder.former_defaults(recipe))
+    if requested.init and not folder.record.exists():  # an earlier release's weights need its sizes
+        start = Path(requested.init).expanduser()
+        former = RunFolder(start if start.is_dir() else start.parent).former_defaults(recipe)
+        requested = merge(recipe, options, labels, former) if former else requested
     family = registry.family_of(recipe).part("recipe")
 
     def refuse_idle(context: Context) -> None:

@@ -114,6 +114,20 @@ def test_an_old_run_goes_on_by_its_command_and_by_its_config(archive, name, caps
 
 
 @pytest.mark.usefixtures("among_old_runs")
+@pytest.mark.parametrize(("archive", "name"), [("runs.zip", "skills"), ("runs.zip", "skill-tdmpc")])
+def test_a_new_run_starts_from_an_old_one_whose_default_sizes_were_others(archive, name):
+    for _ in range(2):
+        assert run(f"train {COMMANDS[archive, name]} --init {name} --out new") == 0
+    assert ext.load("new").config.width == ext.load(name).config.width
+
+
+def test_a_former_default_may_be_spelled_out_where_it_cannot_act():
+    spaces = {"observation_space": Line.observation_space, "action_space": Line().action_space}
+    skills = ext.SkillVAEPolicy(**spaces, decoding="open", decoder_depth=2)
+    assert ext.SkillPriorSACPolicy(skills=skills, tune_alpha=False, target_kl=1.0).config.target_kl == 1
+
+
+@pytest.mark.usefixtures("among_old_runs")
 @pytest.mark.parametrize("archive", ["runs.zip"])
 def test_old_runs_are_evaluated_and_plotted():
     assert run(f"eval skill-tdmpc {LINE} --episodes 2") == 0

@@ -146,7 +146,7 @@ FIXED = "--policy.tune_alpha false"
         (f"train ppo {LINE}", "--policy.trunk impala", "images"),
         (f"train ppo {LINE}", "--policy.tile 4", "images"),
         (f"train ppo {LINE} --repeat 1", "--policy.recompute_advantage true", "a --repeat"),
-        ("train skills --data data.npz --policy.decoding open", "--policy.decoder_depth 3", "closed"),
+        ("train skills --data data.npz --policy.decoding open", "--policy.decoder_depth 4", "closed"),
         (f"train sac {LINE}", "--policy.gamma_updates 5", "final_gamma"),
         (f"train sac {LINE} {FIXED}", "--policy.alpha_lr 1", "tune_alpha"),
         (f"train ddpg {LINE}", "--policy.noise.anneal_steps 5", "final_sigma"),

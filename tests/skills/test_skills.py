@@ -224,3 +224,11 @@ def test_seeded_rows_are_skills_from_every_start_and_never_cross_an_end(kind, te
     np.testing.assert_array_equal(
         rows.obs_next[0].current if kind is PixelLine else rows.obs_next[0], one.obs[3]
     )
+
+
+@pytest.mark.parametrize(("n_actions", "updates"), [(2, 5_000), (9, 18_000), (28, 20_000)])
+def test_the_default_budget_follows_the_size_of_an_action(n_actions, updates, tmp_path):
+    data = ext.Episodes([ext.Episode(np.random.rand(13, 2), np.random.rand(12, n_actions))] * 2)
+    seen = []
+    ext.train("skills", data=data, out=tmp_path, eval_every=1, callback=lambda one: not seen.append(one))
+    assert len(seen) == 1 and f"steps: {updates}\n" in (tmp_path / "config.yaml").read_text()
