@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
-from benchmarks.kitchen import task_shares
+from benchmarks.kitchen import OTHER_TASKS, task_shares
 from benchmarks.learning_runs import ROOT
 from tianshou_ext import evaluate, load, load_episodes
 from tianshou_ext.envs.maze import GOAL, Maze
@@ -91,7 +91,7 @@ def main() -> None:
         finals += [
             {"run": run, "seed": seed, "measure": name, "value": value} for name, value in found.items()
         ]
-        if (folder / "tasks.csv").exists():
+        if run.startswith("kitchen/") and run.split("/")[1] not in OTHER_TASKS:
             episodes = json.loads((folder / "result.json").read_text())["episodes"]
             kitchen.append(task_shares(folder / "tasks.csv", seed, episodes).assign(run=run, seed=seed))
         if not (folder / "progress.csv").exists():

@@ -10,9 +10,12 @@ import pandas as pd
 from tianshou_ext.envs.make import make_env
 from tianshou_ext.runs.config import RunConfig
 
-# No demonstration of the mixed set does all four tasks of either list.
+# No demonstration of the mixed set does all four tasks of any list.
 TASKS = ("microwave", "kettle", "bottom burner", "light switch")
-OTHER_TASKS = ("microwave", "top burner", "slide cabinet", "hinge cabinet")
+OTHER_TASKS = {
+    "cabinets": ("microwave", "top burner", "slide cabinet", "hinge cabinet"),
+    "kettle-first": ("kettle", "top burner", "light switch", "hinge cabinet"),
+}
 STRETCH = 10_000  # environment steps
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.collect import KITCHEN
-from benchmarks.kitchen import TASKS
+from benchmarks.kitchen import OTHER_TASKS, TASKS
 from benchmarks.results import Table, by_seed, values
 
 METHODS = {
@@ -15,7 +15,9 @@ METHODS = {
     "`bc`": "kitchen/bc",
     "`refine`": "kitchen/refine",
 }
-FURTHER = {"`skill-sac`, run for longer": "kitchen/longer", "`skill-sac`, other tasks": "kitchen/other-tasks"}
+FURTHER = {"`skill-sac`, run for longer": "kitchen/longer"} | {
+    f"`skill-sac`, asked for: {', '.join(tasks)}": f"kitchen/{name}" for name, tasks in OTHER_TASKS.items()
+}
 
 
 def kitchen_table() -> Table:

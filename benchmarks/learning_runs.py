@@ -172,7 +172,10 @@ STAGES = [
         "kitchen/longer": (range(3), kitchen("skill-sac", f"{PLAY_SKILLS} --steps 100000")),
         "kitchen/skill-tdmpc": (range(3), kitchen("skill-tdmpc", PLAY_SKILLS)),
         "kitchen/pretrained": (range(3), kitchen("skill-tdmpc", PRETRAINED)),
-        "kitchen/other-tasks": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS)),
+        **{
+            f"kitchen/{name}": (range(3), kitchen("skill-sac", PLAY_SKILLS, tasks))
+            for name, tasks in OTHER_TASKS.items()
+        },
         "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
         "control/cartpole": (range(3), f"{CONTROL}/cartpole-swingup-v0 --policy.action_repeat 8"),

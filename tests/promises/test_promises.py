@@ -114,11 +114,12 @@ def test_an_old_run_goes_on_by_its_command_and_by_its_config(archive, name, caps
 
 
 @pytest.mark.usefixtures("among_old_runs")
-@pytest.mark.parametrize(("archive", "name"), [("runs.zip", "skills"), ("runs.zip", "skill-tdmpc")])
-def test_a_new_run_starts_from_an_old_one_whose_default_sizes_were_others(archive, name):
-    for _ in range(2):
-        assert run(f"train {COMMANDS[archive, name]} --init {name} --out new") == 0
-    assert ext.load("new").config.width == ext.load(name).config.width
+@pytest.mark.parametrize("archive", ["runs.zip"])
+@pytest.mark.parametrize("start", ["skills", "skills/policy.pt"])
+def test_a_new_run_starts_from_an_old_one_whose_default_sizes_were_others(archive, start):
+    for _ in range(2):  # the second finds it finished
+        assert run(f"train {COMMANDS[archive, 'skills']} --init {start} --out new") == 0
+    assert ext.load("new").config.prior_depth == 4
 
 
 def test_a_former_default_may_be_spelled_out_where_it_cannot_act():
