@@ -32,7 +32,7 @@ def draw_kitchen_tasks(out: str) -> None:
     """A panel for each task. A policy that takes no steps to learn is a level line."""
     figure, shares = Figure(figsize=(10, 3.1), layout="constrained"), pd.read_csv(KITCHEN)
     for axes, task in zip(figure.subplots(1, len(TASKS), sharey=True), TASKS, strict=True):
-        for number, (name, run) in enumerate(METHODS.items()):
+        for number, (name, run) in enumerate((METHODS | {"`skill-sac`": "kitchen/longer"}).items()):
             share = shares[shares.run == run].groupby("env_steps")[task].mean()
             style = {"color": f"C{number}", "label": name.replace("`", "")}
             if len(share) == 1:

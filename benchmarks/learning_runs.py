@@ -56,6 +56,7 @@ KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'
 PLAY = "--data {recordings}/kitchen_mixed_human.npz"
 PLAY_RL = "--steps 50000 --eval-every 25000 --eval-episodes 20"
 PLAY_SKILLS = "--skills {dir}/skills-{seed} --steps 50000 --eval-every 50000 --eval-episodes 1"
+LONGER = PLAY_SKILLS.replace("--steps 50000", "--steps 100000")
 PRETRAINED = f"{PLAY_SKILLS} {PLAY} --replay-data false"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {
@@ -169,13 +170,11 @@ STAGES = [
         "kitchen/bc": (range(3), kitchen("bc", PLAY)),
         "kitchen/refine": (range(3), kitchen("refine", f"{PLAY} {PLAY_RL} {UNSCORED}")),
         "kitchen/skill-sac": (range(3), kitchen("skill-sac", PLAY_SKILLS)),
-        "kitchen/longer": (range(3), kitchen("skill-sac", f"{PLAY_SKILLS} --steps 100000")),
+        "kitchen/longer": (range(3), kitchen("skill-sac", LONGER)),
         "kitchen/skill-tdmpc": (range(3), kitchen("skill-tdmpc", PLAY_SKILLS)),
         "kitchen/pretrained": (range(3), kitchen("skill-tdmpc", PRETRAINED)),
-        **{
-            f"kitchen/{name}": (range(3), kitchen("skill-sac", PLAY_SKILLS, tasks))
-            for name, tasks in OTHER_TASKS.items()
-        },
+        "kitchen/cabinets": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["cabinets"])),
+        "kitchen/kettle-first": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS["kettle-first"])),
         "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
         "control/cartpole": (range(3), f"{CONTROL}/cartpole-swingup-v0 --policy.action_repeat 8"),
