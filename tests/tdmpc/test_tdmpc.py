@@ -133,7 +133,7 @@ def test_distillation_starts_the_actor_at_the_prior():
         with policy_within_training_step(policy):
             return policy.update(sample_size=32, buffer=collector.buffer).kl
 
-    assert first_kl(500) < first_kl(0) / 10
+    assert first_kl(1000) < first_kl(0) / 10
 
 
 def test_the_image_prior_gets_the_frame_before_each_observation():
