@@ -15,6 +15,7 @@ TASKS = ("microwave", "kettle", "bottom burner", "light switch")
 OTHER_TASKS = {
     "cabinets": ("microwave", "top burner", "slide cabinet", "hinge cabinet"),
     "kettle-first": ("kettle", "top burner", "light switch", "hinge cabinet"),
+    "back-wall": ("bottom burner", "light switch", "slide cabinet", "hinge cabinet"),
 }
 STRETCH = 10_000  # environment steps
 

@@ -175,6 +175,7 @@ STAGES = [
         "kitchen/pretrained": (range(3), kitchen("skill-tdmpc", PRETRAINED)),
         "kitchen/cabinets": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["cabinets"])),
         "kitchen/kettle-first": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS["kettle-first"])),
+        "kitchen/back-wall": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS["back-wall"])),
         "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
         "control/cartpole": (range(3), f"{CONTROL}/cartpole-swingup-v0 --policy.action_repeat 8"),

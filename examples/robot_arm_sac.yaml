@@ -2,7 +2,6 @@
 env: examples.robot_arm:make
 steps: 100000
 eval_every: 20000
-updates_per_transition: 2
 policy:
   gamma: 0.97
   target_kl: 6 # the demonstrations are noisy, so the actor may stray far from their prior
