@@ -38,17 +38,12 @@ def scores(task: str) -> dict[str, np.ndarray]:
     else:
         recorded = values(f"arm/{task}-demos" if task in ARMS else f"{run}-demos", "success")
     cloned = values(f"{run}-bc", row.measure), values(f"{run}-refine", f"clone_{row.measure}")
-    skills = (
-        values(f"arm/{task}-skill-sac", "success")
-        if task in ARMS
-        else values(f"{run}-skill-sac", row.measure)
-    )
     return {
         "Demonstrations": recorded,
         "Plain clone": values(f"{run}-plain", row.measure),
         "`bc`": np.concatenate(cloned),
         "`refine`": values(f"{run}-refine", row.measure),
-        "`skill-sac`": skills,
+        "`skill-sac`": values(f"{run}-skill-sac", row.measure),
     }
 
 

@@ -141,11 +141,7 @@ STAGES = [
             f"cloning/{task}-plain": (range(3), f"benchmarks.plain_clone {inputs}")
             for task, (inputs, _) in (DEMONSTRATED | {"cartpole": (CARTPOLE, 0)}).items()
         },
-        **{
-            f"cloning/{task}-skill-sac": (range(1), skill_sac(task))
-            for task in DEMONSTRATED
-            if task not in ARMS
-        },
+        **{f"cloning/{task}-skill-sac": (range(1), skill_sac(task)) for task in DEMONSTRATED},
         "cloning/cartpole-bc": (range(3), f"{TRAIN} bc {CARTPOLE} --final-episodes 100"),
         "robot/one": (range(3), f"{refine('pusht')} --robot"),
         "robot/detector": (range(3), f"{TRAIN} refine {PUSHT} {UNPAID} {FEW_EVALUATIONS} {UNSCORED}"),
