@@ -164,7 +164,12 @@ class SkillVAE(SkillNetworks):
         act = act.clone()
         for index, action in enumerate(taken.T if o.decoding == "closed" else ()):
             explained = [np.corrcoef(change, action)[0, 1] ** 2 for change in changes.T]
-            if explained[moved := np.argmax(explained)] > 0.5 and not hidden[moved]:
+            moved = np.argmax(explained)
+            stepwise = np.corrcoef(
+                np.concatenate([np.diff(one[:, moved], 2) for one in seen]),
+                np.concatenate([np.diff(one.act[:, index]) for one in self.episodes]),
+            )[0, 1]
+            if min(explained[moved], stepwise**2) > 0.5 and not hidden[moved]:
                 act[..., index] -= (
                     o.correction * np.polyfit(changes[:, moved], action, 1)[0] * noise[..., moved]
                 )

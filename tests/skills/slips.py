@@ -17,7 +17,11 @@ SLIPS = [
     ),
     Slip("validates on noisy states", "(flat, act) if sample else (flat, act)", "(flat, act)"),
     Slip("steers further along the noise", "act - noise @ self.gains", "act + noise @ self.gains"),
-    Slip("corrects actions that move nothing", "is_best & (explained > LEAST_EXPLAINED)", "is_best"),
+    Slip(
+        "corrects actions that move nothing",
+        "is_best & (explained.minimum(stepwise) > LEAST_EXPLAINED)",
+        "is_best",
+    ),
     Slip(
         "hides numbers that never rest", "(spread[0] < SMALL * std) & (moving < RARELY) &", "(moving < 2) &"
     ),

@@ -45,12 +45,19 @@ def feedback_gains(numbers: Tensor, actions: Tensor, lengths: np.ndarray) -> Ten
     Each action is regressed on the one column whose change it explains best. If it explains none, as a
     gripper's or a position target does not, its gains are 0. Both inputs are episodes of `lengths` rows.
     """
-    goes_on = torch.ones(len(numbers), dtype=torch.bool, device=numbers.device)
-    goes_on[np.cumsum(lengths) - 1] = False
-    change, act = numbers.diff(dim=0)[goes_on[:-1]].double(), actions[goes_on].double()
-    change, act = change - change.mean(0), act - act.mean(0)
-    covariance = change.T @ act
-    slope = (covariance / change.square().sum(0)[:, None]).nan_to_num()
-    explained = (slope * covariance / act.square().sum(0)).nan_to_num()
+    changes = [one.diff(dim=0) for one in numbers.split(lengths.tolist())]
+    acts = [one[:-1] for one in actions.split(lengths.tolist())]
+    slope, explained = _regress(changes, acts)
+    # A gripper may be open whenever the arm descends. Only a cause also agrees with it from step to step.
+    _, stepwise = _regress([one.diff(dim=0) for one in changes], [one.diff(dim=0) for one in acts])
     is_best = torch.arange(len(slope), device=slope.device)[:, None] == explained.argmax(0)
-    return slope.where(is_best & (explained > LEAST_EXPLAINED), 0).float()
+    return slope.where(is_best & (explained.minimum(stepwise) > LEAST_EXPLAINED), 0).float()
+
+
+def _regress(inputs: list[Tensor], targets: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The slope and the R² [O, A] of each column of the targets on each of the inputs, over all episodes."""
+    x, y = torch.cat(inputs).double(), torch.cat(targets).double()
+    x, y = x - x.mean(0), y - y.mean(0)
+    covariance = x.T @ y
+    slope = (covariance / x.square().sum(0)[:, None]).nan_to_num()
+    return slope, (slope * covariance / y.square().sum(0)).nan_to_num()
