@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Dict, Space
 from tianshou.data import Batch, ReplayBuffer
 from tianshou.utils.torch_utils import policy_within_training_step
 from torch.nn import Module
@@ -201,6 +201,8 @@ def set_state(policy, **entries):
 
 def random_observations(space, count):
     """Pixels, or numbers whose columns each have a mean and a spread of their own."""
+    if isinstance(space, Dict):
+        return {key: random_observations(part, count) for key, part in space.items()}
     if space.dtype == np.uint8:
         return np.random.randint(256, size=(count, *space.shape), dtype=np.uint8)
     columns = np.arange(space.shape[-1])

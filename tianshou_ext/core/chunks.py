@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tianshou_ext.core.policy import Learner, require_finite
 from tianshou_ext.errors import require
 from tianshou_ext.host.batches import batch_of
-from tianshou_ext.kernels.acting import Observations
+from tianshou_ext.kernels.acting import CameraObservations, Observations
 from tianshou_ext.kernels.cloning import play_chunks
 from tianshou_ext.kernels.views import Views, needs
 from tianshou_ext.nn.actions import ActionNormalizer
@@ -86,19 +86,21 @@ class ChunkActing:
     """`ChunkedLearner.select_action` on the kernels, for continuous actions."""
 
     def __init__(self, clone: Clone, views: Views) -> None:
-        needs(not clone.custom_networks, "the network is your own")
-        self.observations, self.scaling = (
-            Observations(views, clone.observations),
-            views.action_scaling(clone.actions),
+        needs("network" not in clone.custom_networks, "the network is your own")
+        self.observations: Observations | CameraObservations = (
+            CameraObservations(views, clone.observations, clone.features)
+            if clone.observations.images
+            else Observations(views, clone.observations)
         )
+        self.scaling = views.action_scaling(clone.actions)
         self.chunk_shape = clone.chunk_size, len(self.scaling.low)
 
     def plan(self, features: np.ndarray, deterministic: bool) -> np.ndarray:
-        """Chunks [N, H, A] for standardised observations [N, O]."""
+        """Chunks [N, H, A] for features [N, F]."""
         raise NotImplementedError
 
     def __call__(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[np.ndarray, Batch]:
-        flat = self.observations.flatten(obs)
+        flat, images = self.observations.split(obs)
         if state is None:
             step, chunk = np.zeros(len(flat), np.int64), np.zeros((len(flat), *self.chunk_shape), np.float32)
         else:
@@ -108,7 +110,8 @@ class ChunkActing:
             )
         if starts := len(step) - np.count_nonzero(step):
             rows = slice(None) if starts == len(step) else step == 0
-            chunk[rows] = self.plan(self.observations.standardize(flat[rows].copy()), deterministic)
+            seen = {path: part[rows] for path, part in images.items()}
+            chunk[rows] = self.plan(self.observations.features(flat[rows].copy(), seen), deterministic)
             require_finite(chunk)
         act = np.empty((len(flat), self.chunk_shape[1]), np.float32)
         play_chunks(self.scaling, flat, chunk, step, act)

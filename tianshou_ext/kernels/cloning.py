@@ -38,7 +38,7 @@ def play_chunks(
     columns, gain, center, scale, _, _ = scaling
     for i in range(len(act)):
         for j in range(len(gain)):
-            position = gain[j] * obs[i, columns[j]]
+            position = gain[j] * obs[i, columns[j]] if gain[j] else f32(0)  # a camera may be all there is
             act[i, j] = clamp(position + center[j] + scale[j] * chunk[i, step[i], j], f32(-1), f32(1))
         step[i] = (step[i] + 1) % chunk.shape[1]
 

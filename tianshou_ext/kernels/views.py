@@ -175,6 +175,10 @@ class Views:
     def normalizer(self, observations: ObservationPreprocessor) -> Normalizer:
         needs(not observations.images, "the observations hold images")
         needs(observations.frozen_encoder is None, "the encoder is your own")
+        return self.standardizer(observations)
+
+    def standardizer(self, observations: ObservationPreprocessor) -> Normalizer:
+        """Of the numbers alone, whatever else the observations hold."""
         self.watch(observations, module := observations.standardizer)
         return Normalizer(
             *map(self.array, (module.count, module.mean, module.variance, module.std, module.clip))

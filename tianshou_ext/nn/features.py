@@ -129,9 +129,11 @@ class Features(HoldsFrozen):
         """From rows that hold pixels, whether or not the encoder is frozen."""
         if not self.cameras:
             return self._run(self.encoder, obs, axes=1)
-        images = self.cameras.split(obs)
-        features = self._encode_pairs(images) if self.frame_by_frame else self._encode_cameras(images)
-        return torch.cat([*features, obs[..., self.cameras.n_pixels :]], -1)
+        return torch.cat([*self.of_cameras(self.cameras.split(obs)), obs[..., self.cameras.n_pixels :]], -1)
+
+    def of_cameras(self, images: list[Tensor]) -> list[Tensor]:
+        """From each camera's images [..., C, H, W] to its features [..., F]."""
+        return self._encode_pairs(images) if self.frame_by_frame else self._encode_cameras(images)
 
     def _encode_cameras(self, images: list[Tensor]) -> list[Tensor]:
         if type(self.encoder) is nn.ModuleList:

@@ -168,12 +168,12 @@ class ObservationPreprocessor(nn.Module):
 
     def tensors(self, obs: Any) -> dict[str, Tensor]:
         """The chosen parts by path, as floats. Images are [..., C, H, W]."""
-        parts = self.select(obs)
-        for path, part in parts.items():
-            x = part if isinstance(part, Tensor) else torch.from_numpy(np.asarray(part, order="C"))
-            x = _channels_first(x, self.spaces[path].shape) if path in self.images else x
-            parts[path] = x.to(self.standardizer.mean)
-        return parts
+        return {path: self.tensor(path, part) for path, part in self.select(obs).items()}
+
+    def tensor(self, path: str, part: np.ndarray | Tensor) -> Tensor:
+        x = part if isinstance(part, Tensor) else torch.from_numpy(np.asarray(part, order="C"))
+        x = _channels_first(x, self.spaces[path].shape) if path in self.images else x
+        return x.to(self.standardizer.mean)
 
     def flatten(self, obs: Any) -> Tensor:
         """As `forward`, without standardising."""
