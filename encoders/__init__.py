@@ -8,8 +8,9 @@ from encoders.centres import CentreDetector
 from encoders.detection import Detector, NoObjectsError, Objects, Oracle
 from encoders.discovery import discover
 from encoders.impala import ImpalaEncoder, ImpalaTrunk
+from encoders.keypoints import KeypointEncoder
 from encoders.ocarl import CategoryAwareEncoder, OCARLEncoder, RelationalHead
-from encoders.pixels import ConvEncoder, FrameEncoder, KeypointEncoder, RandomShift
+from encoders.pixels import ConvEncoder, FrameEncoder, RandomShift
 from encoders.smorl import GoalAttention, QueryAttention, SMORLEncoder
 from encoders.sprite_fitting import fit_sprites
 from encoders.sprites import SpriteModel

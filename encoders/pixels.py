@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-SHARPNESS = 4  # of the heat maps, or their first softmax would be flat, and every keypoint in the centre
-
 
 class ConvEncoder(nn.Module):
     """TD-MPC's encoder: unpadded convolutions of 32 channels, stride 2 and kernels 7, 5, 3, 3.
@@ -51,48 +49,22 @@ class FrameEncoder(nn.Module):
 
 
 class RandomShift(nn.Module):
-    """Moves each image [N, C, H, W] by up to `pad` whole pixels each way, repeating its edge."""
+    """Moves each image [N, C, H, W] by up to `pad` whole pixels each way, repeating its edge.
 
-    def __init__(self, pad: int) -> None:
+    With `alike`, all images of a batch move by the same amount.
+    """
+
+    def __init__(self, pad: int, alike: bool = False) -> None:
         super().__init__()
-        self.pad = pad
+        self.pad, self.alike = pad, alike
 
     def forward(self, pixels: Tensor) -> Tensor:
         n, channels, height, width = pixels.shape
+        if self.alike:
+            x, y = torch.randint(-self.pad, self.pad + 1, (2,)).tolist()
+            return nn.functional.pad(pixels, (x, -x, y, -y), "replicate")
         shifts = torch.randint(-self.pad, self.pad + 1, (2, n, 1), device=pixels.device)
         rows = (torch.arange(height, device=pixels.device) + shifts[0]).clamp(0, height - 1)
         columns = (torch.arange(width, device=pixels.device) + shifts[1]).clamp(0, width - 1)
         sources = (rows[:, :, None] * width + columns[:, None]).view(n, 1, -1)
         return pixels.flatten(2).gather(2, sources.expand(-1, channels, -1)).view(pixels.shape)
-
-
-class KeypointEncoder(nn.Module):
-    """A spatial softmax (Levine et al. 2016): where in the image each of a few learned features lies.
-
-    Three convolutions give a heat map for each keypoint, whose expected x and y are then standardised. The
-    first has a stride that leaves 24 to 47 cells on the shorter side, so large images cost little more.
-    """
-
-    grid: Tensor
-
-    def __init__(self, shape: tuple[int, int, int], keypoints: int = 16) -> None:
-        super().__init__()
-        channels, height, width = shape
-        stride = max(min(height, width) // 24, 1)
-        self.heat_maps = nn.Sequential(
-            nn.Conv2d(channels, 16, stride, stride),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(16, 16, 3, padding=1),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(16, keypoints, 3, padding=1, bias=False),
-        )
-        self.norm = nn.BatchNorm1d(2 * keypoints, affine=False)
-        rows, columns = (torch.linspace(-1, 1, side // stride) for side in (height, width))
-        self.register_buffer("grid", torch.cartesian_prod(rows, columns), persistent=False)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        # With the channels last, these narrow convolutions are about twice as fast on a CPU.
-        images = pixels.contiguous(memory_format=torch.channels_last) / 64 - 2
-        points = ((SHARPNESS * self.heat_maps(images).flatten(2)).softmax(-1) @ self.grid).flatten(1)
-        lone = self.training and len(points) == 1  # one image has no variance
-        return self.norm(points.expand(2, -1))[:1] if lone else self.norm(points)

@@ -36,7 +36,13 @@ OLD_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 # Defaults that have changed since, by recipe. A run that began with one goes on with it.
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "bc": {"batch_size": 256, "policy.keypoints": 0, "policy.image_shift": 0},
+    "bc": {
+        "steps": 4_000,
+        "batch_size": 256,
+        "policy.depth": 2,
+        "policy.keypoints": 0,
+        "policy.image_shift": 0,
+    },
     "refine": {
         "updates_per_transition": 0.375,
         "policy.noise": 0.5,

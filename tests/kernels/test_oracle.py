@@ -183,7 +183,9 @@ CAMERA = Box(0, 255, (24, 30, 3), np.uint8)
     "space",
     [
         CAMERA,
-        Dict(arm=Box(-1, 1, (2, 2)), grip=Box(0, 1, (1,)), top=CAMERA, wrist=Box(0, 255, (3, 9, 9), np.uint8)),
+        Dict(
+            arm=Box(-1, 1, (2, 2)), grip=Box(0, 1, (1,)), top=CAMERA, wrist=Box(0, 255, (3, 9, 9), np.uint8)
+        ),
     ],
 )
 def test_acting_from_cameras(space, frozen, refined):

@@ -1,6 +1,6 @@
 """Buffers over recorded episodes, for Tianshou's offline trainer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -135,11 +135,11 @@ class ChunkBuffer(EpisodeBuffer):
         self.chunks = np.searchsorted(self.acted, rows)
         self._encoded: dict[ObservationPreprocessor, Tensor] = {}
 
-    def encoded(self, observations: ObservationPreprocessor) -> Tensor:
-        """Every row's features, from a frozen encoder, which so reads each frame only once."""
+    def encoded(self, observations: ObservationPreprocessor, encode: Callable = lambda rows: rows) -> Tensor:
+        """Every standardised row through `encode`, which must stay fixed: it reads each frame only once."""
         if observations not in self._encoded:
             rows = map(observations.standardize, self.flattened(observations))
-            self._encoded[observations] = torch.cat(list(rows))
+            self._encoded[observations] = torch.cat(list(map(encode, rows)))
         return self._encoded[observations]
 
     def sample_indices(self, batch_size: int | None) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A run's environment, data and input runs, each opened once."""
 
-import math
 import re
 import warnings
 from collections.abc import Callable
@@ -82,8 +81,8 @@ class Task:
 
     def complete(self, config: Config) -> Config:
         """`config` with the options that all recipes share filled in. A recipe's `resolve` does the rest."""
-        if not config.steps and hasattr(config, "default_steps"):
-            steps = config.default_steps(math.prod(self.offline_spaces()["action_space"].shape))
+        if not config.steps:
+            steps = registry.family_of(config.recipe).part("recipe").default_steps(config, self)
             config = replace(config, steps=max(steps, self.saved_options.get("steps", 0)))
         eval_every = config.eval_every or max(config.steps // 10, 1)
         if self._chooses_cameras and self.data.cameras:

@@ -6,10 +6,12 @@ from typing import ClassVar, Literal
 
 from tianshou_ext.errors import Names, check_options, require
 from tianshou_ext.needs import Context, Need
-from tianshou_ext.runs.config import OfflineConfig, RobotConfig
+from tianshou_ext.runs.config import OfflineConfig, Preset, RobotConfig
 
-DEFAULT_CHUNK_SIZE = 2
+DEFAULT_CHUNK_SIZE, DEFAULT_DEPTH, STEPS = 2, 2, 4_000
 BATCH, CAMERA_BATCH = 256, 64
+DEFAULT_KEYPOINTS, ENCODER_UPDATES = 16, 3_000
+KEYPOINT_CHUNK_SIZE, KEYPOINT_DEPTH, KEYPOINT_STEPS = 4, 4, 12_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,9 +19,10 @@ class BCConfig:
     """The clone."""
 
     main_options: ClassVar[Names] = ("chunk_size", "obs_keys", "input_noise", "validation", "width")
+    former_defaults: ClassVar[Preset] = {"depth": DEFAULT_DEPTH}
 
     chunk_size: int | None = None
-    """Actions predicted from one observation and played in turn. Default: 2, or 1 for discrete actions."""
+    """Actions predicted at once and played in turn. Default: 2; 4 from keypoints; 1 if discrete."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all, or in a run those that the data has."""
     normalize_obs: bool = True
@@ -28,8 +31,12 @@ class BCConfig:
     """For each action, the index of the position that it commands, or -1. [] means none. Default: found."""
     input_noise: float = 1.0
     """Factor on the noise that is added to observations in training, whose size follows from the data."""
-    keypoints: int = 16
-    """Points that the default encoder finds in each camera. With 0, it is a plain convolutional network."""
+    keypoints: int | None = None
+    """Points in each camera, or 0 for plain convolutions. Default: 16, or 0 with a network of your own."""
+    reconstruction: float = 0.1
+    """Weight of the loss for redrawing each camera's image from its keypoints."""
+    encoder_updates: int | None = None
+    """Updates after which the encoders stay fixed. Default for keypoints: 3,000, or a quarter of a run."""
     image_shift: int | None = None
     """Pixels by which training shifts images at random. Default: a 48th of their shorter side."""
     bounds_from_data: bool = False
@@ -38,8 +45,8 @@ class BCConfig:
     """Share of the episodes held out. Default: 0.1 in a run without an environment, and otherwise none."""
     width: int = 256
     """Width of the hidden layers."""
-    depth: int = 2
-    """Hidden layers."""
+    depth: int | None = None
+    """Hidden layers. Default: 2, or 4 from keypoints."""
     lr: float = 1.5e-3
     """Learning rate."""
     deterministic_eval: bool = True
@@ -48,8 +55,8 @@ class BCConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive=["chunk_size", "width", "depth", "lr"],
-            non_negative=["input_noise", "keypoints", "image_shift"],
+            positive=["chunk_size", "encoder_updates", "width", "depth", "lr"],
+            non_negative=["input_noise", "keypoints", "reconstruction", "image_shift"],
             fraction=["validation"],
         )
         require(self.validation != 1, "validation must leave some episodes to train on")
@@ -59,8 +66,10 @@ class BCConfig:
         yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
         default_encoder = context.images and "encoder" not in context.networks
         yield Need(["keypoints"], "a camera and the default encoder", default_encoder)
+        yield Need(["reconstruction"], "keypoints", default_encoder and self.keypoints != 0)
         trained = context.images and not context.frozen_encoder
         yield Need(["image_shift"], "a camera whose encoder is trained", trained or not self.image_shift)
+        yield Need(["encoder_updates"], "a camera whose encoder is trained", trained)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +79,8 @@ class BCRecipe(OfflineConfig, RobotConfig):
     main_options: ClassVar[Names] = ("data", "env", "steps", "seed", "data_keys")
 
     recipe: Literal["bc"] = "bc"
-    steps: int = 4_000
-    """The budget, in updates."""
+    steps: int | None = None  # type: ignore[assignment]
+    """The budget, in updates. Default: 4,000, or 12,000 from keypoints."""
     batch_size: int | None = None  # type: ignore[assignment]
     """Samples in an update. Default: 256, or 64 where a camera's encoder is trained."""
     policy: BCConfig = field(default_factory=BCConfig)

@@ -1,6 +1,7 @@
 """Behaviour cloning: from an observation to the next few recorded actions."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +9,19 @@ import gymnasium as gym
 import numpy as np
 import torch
 from tianshou.data import Batch, ReplayBuffer
+from tianshou.utils.torch_utils import torch_train_mode
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from tianshou_ext.algorithms.bc.config import DEFAULT_CHUNK_SIZE, BCConfig
+from tianshou_ext.algorithms.bc.config import (
+    DEFAULT_CHUNK_SIZE,
+    DEFAULT_DEPTH,
+    DEFAULT_KEYPOINTS,
+    ENCODER_UPDATES,
+    KEYPOINT_CHUNK_SIZE,
+    KEYPOINT_DEPTH,
+    BCConfig,
+)
 from tianshou_ext.algorithms.bc.kernel import VARIANCE_UPDATES, BCActing, BCUpdates
 from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner
@@ -33,7 +43,7 @@ from tianshou_ext.host import OfflineBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.actions import NO_TARGET, ActionNormalizer
 from tianshou_ext.nn.devices import usable_device
-from tianshou_ext.nn.features import CameraShift, Features
+from tianshou_ext.nn.features import Features, build_encoder
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.normalizers import CLIP
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -47,11 +57,21 @@ class BCStats(TrainingStats):
     loss: float
 
 
+def resolve_encoder(config: BCConfig, has_cameras: bool, networks: Container[str]) -> BCConfig:
+    """`config` with its `keypoints`, if it has a default encoder. A user's network reads the plain one."""
+    if not has_cameras or "encoder" in networks or config.keypoints is not None:
+        return config
+    return replace(config, keypoints=0 if "network" in networks else DEFAULT_KEYPOINTS)
+
+
 def resolve_options(config: BCConfig, action_space: gym.Space, obs_keys: list[str] | None) -> BCConfig:
     """`config` with the defaults that depend on the spaces filled in."""
+    if config.keypoints:
+        config = replace(config, encoder_updates=config.encoder_updates or ENCODER_UPDATES)
+    config = replace(config, depth=config.depth or (KEYPOINT_DEPTH if config.keypoints else DEFAULT_DEPTH))
     if isinstance(action_space, gym.spaces.Box):
         unbounded = config.bounds_from_data or not is_bounded(action_space)
-        chunk_size = config.chunk_size or DEFAULT_CHUNK_SIZE
+        chunk_size = config.chunk_size or (KEYPOINT_CHUNK_SIZE if config.keypoints else DEFAULT_CHUNK_SIZE)
         return replace(config, obs_keys=obs_keys, chunk_size=chunk_size, bounds_from_data=unbounded)
     require(
         not config.position_targets and not config.bounds_from_data,
@@ -106,6 +126,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         )
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self.observations.standardizer.clip_of_old_files = CLIP
+        config = resolve_encoder(config, bool(self.observations.images), self.custom_networks)
         self.config = config = resolve_options(config, action_space, self.observations.keys)
         self.chunk_size, self.bounds_from_data = config.chunk_size or 1, config.bounds_from_data
         n_actions = math.prod(self.action_space.shape)
@@ -122,10 +143,13 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         self.refuse_idle_options()
         cameras, pad = self.observations.cameras, config.image_shift
         pads = [min(shape[1:]) // SHIFTS_IN_A_SIDE if pad is None else pad for shape in cameras.shapes]
-        self.shift = CameraShift(cameras, pads) if any(pads) and not self.features.frozen else nn.Identity()
+        # Standardising keypoints takes out a shift that the whole batch shares, so it blurs no position.
+        self.shifts = [
+            build_encoder("RandomShift", n, self.finds_keypoints) if n else nn.Identity() for n in pads
+        ]
         n_outputs = self.chunk_size * (int(action_space.n) if self.discrete else n_actions)  # type: ignore[attr-defined]
         self.network = network or mlp(
-            self.features.size, [config.width] * config.depth, n_outputs, norm="layer"
+            self.features.size, [config.width] * (config.depth or 0), n_outputs, norm="layer"
         )
         self.register_buffer("input_noise", torch.zeros(self.features.size))
         self.register_buffer("action_variance", torch.ones(n_actions))
@@ -138,6 +162,15 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         """For each action that is learned relative to a number of the observation, that number's index."""
         columns = self.actions.columns.tolist()
         return {action: columns[action] for action in self.actions.gain.nonzero().flatten().tolist()}
+
+    @property
+    def finds_keypoints(self) -> bool:
+        has_default_encoder = self.observations.images and "encoder" not in self.custom_networks
+        return bool(has_default_encoder and self.config.keypoints)
+
+    @property
+    def encoder_is_fixed(self) -> bool:
+        return self.features.frozen or bool(self.n_updates >= (self.config.encoder_updates or math.inf))
 
     def predict(self, features: Tensor) -> Tensor:
         """Normalised chunks [B, H, A], or logits [B, H, n]."""
@@ -175,14 +208,34 @@ class BCPolicy(ChunkedLearner, OfflineBase):
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         require(isinstance(buffer, ChunkBuffer), "update needs the buffer that process_buffer returns")
-        if self.features.frozen:
-            batch.features = buffer.encoded(self.observations)[buffer.acted[indices]]
+        if self.encoder_is_fixed:
+            batch.features = buffer.encoded(self.observations, self._fixed_features)[buffer.acted[indices]]
         return batch
 
+    @torch.no_grad()
+    def _fixed_features(self, rows: Tensor) -> Tensor:
+        with torch_train_mode(self.features, enabled=False):
+            return self.features(rows)
+
+    def _features(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
+        """With the encoders' own loss."""
+        if "features" in batch:
+            return batch.features, 0.0
+        if self.encoder_is_fixed:
+            return self._fixed_features(self.observations(batch.obs)), 0.0
+        if not self.observations.images:
+            return self.observations(batch.obs), 0.0
+        images = self.features.cameras.stack(self.observations.tensors(batch.obs))
+        encoded = self.features.of_cameras([shift(x) for shift, x in zip(self.shifts, images, strict=True)])
+        features = torch.cat([*encoded, self.observations.standardizer(batch.numbers[:, 0])], 1)
+        if not self.finds_keypoints:
+            return features, 0.0
+        encoders = self.features.encoder if len(images) > 1 else [self.features.encoder]
+        losses = [one.reconstruction_loss(*x) for one, *x in zip(encoders, images, encoded, strict=True)]
+        return features, self.config.reconstruction * torch.stack(losses).mean()
+
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> BCStats:
-        features = batch.get("features")
-        if features is None:
-            features = self.features(self.shift(self.observations(batch.obs)))
+        features, encoder_loss = self._features(batch)
         predicted = self.predict(features + self.input_noise * torch.randn_like(features))
         if self.discrete:
             loss = cross_entropy(predicted.flatten(0, 1), self.tensor(batch.act).long().flatten())
@@ -191,7 +244,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
             variance = (predicted - recorded).square().mean((0, 1))
             self.action_variance.lerp_(variance.detach(), 1 / min(int(self.n_updates) + 1, VARIANCE_UPDATES))
             loss = variance.mean()
-        gradient_step(self.optim, loss)
+        gradient_step(self.optim, loss + encoder_loss)
         self.n_updates += 1
         return BCStats(loss=loss.item())
 

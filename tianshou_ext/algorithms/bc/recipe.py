@@ -2,8 +2,16 @@
 
 from dataclasses import asdict, replace
 
-from tianshou_ext.algorithms.bc.config import BATCH, CAMERA_BATCH, BCRecipe
-from tianshou_ext.algorithms.bc.policy import BCPolicy, resolve_options
+from tianshou_ext.algorithms.bc.config import (
+    BATCH,
+    CAMERA_BATCH,
+    ENCODER_UPDATES,
+    KEYPOINT_STEPS,
+    STEPS,
+    BCConfig,
+    BCRecipe,
+)
+from tianshou_ext.algorithms.bc.policy import BCPolicy, resolve_encoder, resolve_options
 from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.nn.frozen import is_frozen
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -13,19 +21,31 @@ from tianshou_ext.runs.task import Task
 HELD_OUT = 0.1
 
 
+def _inputs(config: BCRecipe, task: Task) -> tuple[BCConfig, bool]:
+    """The options with their `obs_keys` and `keypoints`, and whether those hold a camera."""
+    keys = config.policy.obs_keys or matching_keys(task.data, task.observation_space)
+    has_cameras = bool(ObservationPreprocessor(task.observation_space, keys).images)
+    return resolve_encoder(replace(config.policy, obs_keys=keys), has_cameras, task.networks), has_cameras
+
+
+def default_steps(config: BCRecipe, task: Task) -> int:
+    return KEYPOINT_STEPS if _inputs(config, task)[0].keypoints else STEPS
+
+
 def resolve(config: BCRecipe, task: Task) -> BCRecipe:
     """With an environment, the clone is judged there, and every episode is left to learn from."""
-    options, spaces = config.policy, task.offline_spaces(discrete=True)
-    keys = options.obs_keys or matching_keys(task.data, spaces["observation_space"])
+    options, has_cameras = _inputs(config, task)
     if options.validation is None:
         options = replace(options, validation=0.0 if task.env_name else HELD_OUT)
+    if options.keypoints and not options.encoder_updates:
+        share = max((config.steps or 0) * ENCODER_UPDATES // KEYPOINT_STEPS, 1)
+        options = replace(options, encoder_updates=task.saved_options.get("policy.encoder_updates", share))
     encoder = task.networks.get("encoder")
-    has_cameras = ObservationPreprocessor(spaces["observation_space"], keys).images
     trains_encoder = has_cameras and (encoder is None or not is_frozen(encoder))
     return replace(
         config,
         batch_size=config.batch_size or (CAMERA_BATCH if trains_encoder else BATCH),
-        policy=resolve_options(options, spaces["action_space"], keys),
+        policy=resolve_options(options, task.offline_spaces(discrete=True)["action_space"], options.obs_keys),
     )
 
 

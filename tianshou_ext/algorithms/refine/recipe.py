@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineRecipe, default_schedule
-from tianshou_ext.algorithms.refine.demonstrations import require_rewards
+from tianshou_ext.algorithms.refine.demonstrations import encode, require_rewards
 from tianshou_ext.algorithms.refine.policy import RefinePolicy, noise_for
+from tianshou_ext.algorithms.refine.replay import EncodingBuffer
 from tianshou_ext.algorithms.refine.report import (
     NotingRewards,
     agreement,
@@ -58,6 +59,8 @@ def build(config: RefineRecipe, task: Task) -> Setup:
     policy = RefinePolicy(clone=clone, demonstrations=data, device=config.device, **options)
     policy.close_gate()
     buffer, verdicts = replay_buffer(config), list[Any]()
+    if policy.observations.images:
+        buffer = EncodingBuffer(buffer.maxsize, config.n_envs, partial(encode, policy.clone))
 
     def evaluate(evaluator: Evaluator, episodes: int, seed: int) -> dict[str, float]:
         if not policy.detector:

@@ -1,5 +1,6 @@
 """The recipes `skills` and `skill-sac`."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -12,6 +13,10 @@ from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
+
+
+def default_steps(config: SkillsRecipe, task: Task) -> int:
+    return config.default_steps(math.prod(task.offline_spaces()["action_space"].shape))
 
 
 def resolve(config: SkillsRecipe | SkillSACRecipe, task: Task) -> SkillsRecipe | SkillSACRecipe:
