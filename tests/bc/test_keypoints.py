@@ -32,7 +32,7 @@ def test_the_keypoints_redraw_an_object_that_the_actions_say_nothing_of(reconstr
     clone = ext.BCPolicy(**SPACES, keypoints=2, width=16, reconstruction=reconstruction)
     encoder = train_offline(clone, data, 150).eval().features.encoder
     pixels = torch.tensor(frames).movedim(-1, 1).float()
-    assert (encoder.reconstruction_loss(pixels, encoder(pixels)) < 0.5) == bool(reconstruction)
+    assert (encoder.with_loss(pixels, pixels)[1] < 0.6) == bool(reconstruction)
     assert (encoder.background[0] - torch.tensor(WALLPAPER[0])).abs().max() < 1
 
 

@@ -63,10 +63,12 @@ class BCConfig:
 
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["width", "depth"], "the default network", "network" not in context.networks)
-        yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
         default_encoder = context.images and "encoder" not in context.networks
         yield Need(["keypoints"], "a camera and the default encoder", default_encoder)
-        yield Need(["reconstruction"], "keypoints", default_encoder and self.keypoints != 0)
+        keypoints = default_encoder and self.keypoints != 0
+        yield Need(["reconstruction"], "keypoints", keypoints)
+        noisy = context.numbers or keypoints
+        yield Need(["input_noise"], "numbers in the observation, or keypoints", noisy or not self.input_noise)
         trained = context.images and not context.frozen_encoder
         yield Need(["image_shift"], "a camera whose encoder is trained", trained or not self.image_shift)
         yield Need(["encoder_updates"], "a camera whose encoder is trained", trained)

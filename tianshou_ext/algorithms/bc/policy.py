@@ -49,6 +49,7 @@ from tianshou_ext.nn.normalizers import CLIP
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
 
+KEYPOINT_NOISE = 0.05  # standardised: about what video compression does to them
 SHIFTS_IN_A_SIDE = 48  # larger shifts would blur where things are
 
 
@@ -202,6 +203,10 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         if self.observations.vectors:
             noise = fit_standardizer(numbers, chunks.lengths, standardizer, self.config.normalize_obs)
             self.input_noise[-len(noise) :] = self.config.input_noise * noise
+        if self.finds_keypoints:
+            self.input_noise[: self.features.size - numbers.shape[1]] = (
+                self.config.input_noise * KEYPOINT_NOISE
+            )
         if not self.discrete:
             act, targets = self.tensor(chunks.actions), self.config.position_targets
             self.actions.fit(numbers[chunks.acted], act, self.action_space, targets)
@@ -226,13 +231,14 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         if not self.observations.images:
             return self.observations(batch.obs), 0.0
         images = self.features.cameras.stack(self.observations.tensors(batch.obs))
-        encoded = self.features.of_cameras([shift(x) for shift, x in zip(self.shifts, images, strict=True)])
-        features = torch.cat([*encoded, self.observations.standardizer(batch.numbers[:, 0])], 1)
+        shifted = [shift(x) for shift, x in zip(self.shifts, images, strict=True)]
+        numbers = self.observations.standardizer(batch.numbers[:, 0])
         if not self.finds_keypoints:
-            return features, 0.0
+            return torch.cat([*self.features.of_cameras(shifted), numbers], 1), 0.0
         encoders = self.features.encoder if len(images) > 1 else [self.features.encoder]
-        losses = [one.reconstruction_loss(*x) for one, *x in zip(encoders, images, encoded, strict=True)]
-        return features, self.config.reconstruction * torch.stack(losses).mean()
+        cameras = zip(encoders, shifted, images, strict=True)
+        points, losses = zip(*(encoder.with_loss(*pixels) for encoder, *pixels in cameras), strict=True)
+        return torch.cat([*points, numbers], 1), self.config.reconstruction * torch.stack(losses).mean()
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> BCStats:
         features, encoder_loss = self._features(batch)
