@@ -86,8 +86,20 @@ def test_a_failure_of_the_policy_corrects_a_false_alarm():
     (detector := SuccessDetector(2)).fit(demonstrations)
     assert detector(beyond) > 0
     detector.refit(demonstrations, [walk((0, 1), (1.5, 1), (1.5, -1), (0, -1)) for _ in range(5)])
-    assert detector(beyond) == 0
-    assert detector(torch.tensor([[1.0, 0]])) > 0.5
+    assert detector(beyond) < 0
+    assert detector(torch.tensor([[1.0, 0]])) > 1
+
+
+def test_the_score_peaks_inside_a_region_of_which_the_ends_show_only_the_rim():
+    rim = [np.array([np.cos(angle), np.sin(angle)]) for angle in np.arange(40)]
+    (detector := SuccessDetector(2)).fit([walk(3 * point, point) for point in rim])
+    centre, edge, outside = detector(torch.tensor([[0, 0], [1, 0], [1.4, 0]]))
+    assert centre - 1 > edge > 0 > outside
+
+
+def test_what_lies_between_two_goals_is_no_success():
+    (detector := SuccessDetector(2)).fit([walk((0, 0), (side, 0)) for side in (-1, 1) * 5])
+    assert (detector(torch.tensor([[-1, 0], [0, 0], [0.5, 0], [1, 0]])) > 0).tolist() == [1, 0, 0, 1]
 
 
 def test_precision_and_recall_show_ends_that_cannot_be_told_apart():
@@ -100,7 +112,7 @@ def test_precision_and_recall_show_ends_that_cannot_be_told_apart():
 def test_a_terminal_success_is_worth_staying_for_ever(terminated, rewards):
     detector = SuccessDetector(1)
     detector.network = torch.nn.Identity()
-    logits = torch.tensor([[9], [-1], [np.log(3)], [30]])
+    logits = torch.tensor([[9.0], [-99], [3], [99]])
     rewarded = detector.rewarded(Trajectory(logits, logits[1:], None, terminated), gamma=0.9)
     np.testing.assert_allclose(rewarded.rew, rewards, atol=1e-6)
 

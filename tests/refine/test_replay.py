@@ -33,7 +33,8 @@ def test_it_gives_the_experience_of_the_frames_and_encodes_each_once(kind, size)
 
     plain = collect(policy, kind, UniformVectorReplayBuffer(size, 2))
     ours = collect(policy, kind, EncodingBuffer(size, 2, counted))
-    assert len(rows := ours.online_rows)
+    rows = ours.online_rows
+    assert len(rows)
     np.testing.assert_array_equal(rows, plain.online_rows)
     for got, expected in zip(ours.table, plain.table, strict=True):
         torch.testing.assert_close(got[rows], expected[rows], atol=1e-3, rtol=1e-3)

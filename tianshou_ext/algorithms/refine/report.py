@@ -73,10 +73,10 @@ def describe_demonstrations(data: Episodes, assume_success: bool) -> dict[str, f
 
 def agreement(verdicts: list[tuple[bool, bool, bool]]) -> dict[str, float]:
     """From those of `DetectedSuccess`. It is empty unless the environment has reported a success."""
-    detected, true, true_at_any_step = np.array(verdicts, bool).reshape(-1, 3).T
-    if not true_at_any_step.any():
+    detected, true_last, true = np.array(verdicts, bool).reshape(-1, 3).T
+    if not true.any():
         return {}
-    shares = {"agreement": detected == true, "true_success": true_at_any_step, "true_success_last": true}
+    shares = {"agreement": detected == true, "true_success": true, "true_success_last": true_last}
     return {name: float(episodes.mean()) for name, episodes in shares.items()}
 
 
