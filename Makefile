@@ -38,7 +38,7 @@ bench: install
 	$(BIN)/python -m benchmarks.report
 
 results: install
-	$(PIP) --editable '.[robotics,control,arm]' gym-pusht 'pymunk<7'
+	$(PIP) --editable '.[robotics,control,arm,crafter]' gym-pusht 'pymunk<7'
 	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.learning_runs $(if $(RECORDINGS),--recordings '$(RECORDINGS)')
 	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
+from benchmarks import crafter_world
 from benchmarks.kitchen import OTHER_TASKS, task_shares
 from benchmarks.learning_runs import ROOT
 from tianshou_ext import evaluate, load, load_episodes
@@ -44,7 +45,7 @@ def numbers(result: dict, prefix: str = "") -> dict[str, float]:
     return {prefix + name: float(x) for name, x in kept.items()}
 
 
-def measures(run: str, folder: Path) -> dict[str, float]:
+def measures(run: str, seed: int, folder: Path) -> dict[str, float]:
     if run == "cloning/fetch-demos":  # a reward of 0 is a success
         return {"success": np.mean([episode.rew[-1] == 0 for episode in load_episodes(folder / "data.npz")])}
     if run.endswith("-demos"):
@@ -58,6 +59,8 @@ def measures(run: str, folder: Path) -> dict[str, float]:
     if group in TRANSFERS and (folder / "policy.pt").exists():
         env, arguments, episodes = TRANSFERS[group]
         found |= numbers(evaluate(folder, env=env, env_kwargs=arguments, episodes=episodes), "transfer_")
+    if group == "crafter" and "score" not in found:
+        found |= crafter_world.scores(folder, seed, result["episodes"])
     if run == "maze/demo":
         found |= numbers(json.loads((folder.parent / "skills/result.json").read_text()), "prior_")
     if run == "maze/icvf":
@@ -86,7 +89,7 @@ def main() -> None:
         if not (folder / ("data.npz" if run.endswith("-demos") else "result.json")).exists():
             continue
         if not (kept := folder / "measures.json").exists():  # some take a while
-            kept.write_text(json.dumps(measures(run, folder)))
+            kept.write_text(json.dumps(measures(run, seed, folder)))
         found = json.loads(kept.read_text())
         finals += [
             {"run": run, "seed": seed, "measure": name, "value": value} for name, value in found.items()

@@ -39,6 +39,10 @@ PIXEL_PLANNER = "--steps 12000 --eval-episodes 10 --policy.latent_size 32 --poli
 HUNTER = "--env TianshouExt/Hunter-v0"
 BABYAI = "--env benchmarks.babyai:make --steps 100000"
 FREE_ERRAND = "--env benchmarks.free_errand:make --steps 150000"
+CRAFTER = (
+    "--env benchmarks.crafter_world:make --env-kwargs 'out: {out}' --policy.tile 7 --steps 300000 "
+    "--eval-every 300000 --eval-episodes 1 --final-episodes 50"
+)
 NAVIGATION = "--env TianshouExt/Navigation-v0 --final-episodes 200"
 REACHER = "--env benchmarks.reacher:make --steps 10000 --final-episodes 100"
 FROM_A_COST = "--env Reacher-v5 --steps 30000 --eval-every 5000 --eval-episodes 20 --final-episodes 100"
@@ -82,7 +86,6 @@ PUSHT = DEMONSTRATED["pusht"][0]
 CAMERA = "--env benchmarks.pusht_camera:make --data {dir}/videos-0"
 # The end of an episode would tell the learner of its success.
 UNPAID = "--env-kwargs 'ends_on_success: false' --policy.learned_reward"
-FEW_EVALUATIONS = "--eval-every 12500 --eval-episodes 20"
 # `refine` scores its clone on its own final starts, so the clone's run need not.
 UNSCORED = "--pretrain 'final_episodes: 1'"
 
@@ -144,8 +147,9 @@ STAGES = [
         **{f"cloning/{task}-skill-sac": (range(1), skill_sac(task)) for task in DEMONSTRATED},
         "cloning/cartpole-bc": (range(3), f"{TRAIN} bc {CARTPOLE} --final-episodes 100"),
         "robot/one": (range(3), f"{refine('pusht')} --robot"),
-        "robot/detector": (range(3), f"{TRAIN} refine {PUSHT} {UNPAID} {FEW_EVALUATIONS} {UNSCORED}"),
-        "robot/keypoints": (range(3), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
+        # Seed 0 of these two was used to choose the defaults.
+        "robot/detector": (range(1, 4), f"{TRAIN} refine {PUSHT} {UNPAID} {UNSCORED}"),
+        "robot/keypoints": (range(1, 4), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
         "robot/objects": (range(3), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
         "robot/resnet": (range(1), f"{TRAIN} bc {CAMERA} --encoder microsoft/resnet-50 --final-episodes 100"),
         "maze/discounted-negative": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
@@ -224,7 +228,9 @@ STAGES = [
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
         "cheetah/sb3": (range(3), "benchmarks.sb3_cheetah"),
         "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
-        **{f"free-errand/{name}": (range(1), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
+        **{f"free-errand/{name}": (range(3), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
+        **{f"crafter/{name}": (range(2), f"{TRAIN} {name} {CRAFTER}") for name in ("ocarl", "ppo")},
+        "crafter/random": (range(2), "benchmarks.crafter_world"),
         "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 80000"),
     },
 ]

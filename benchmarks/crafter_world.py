@@ -1,0 +1,82 @@
+"""Crafter (Hafner, ICLR 2022) as a Gymnasium environment, and its score. Run, it plays random actions."""
+
+import argparse
+import csv
+import json
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tianshou_ext.runs.config import RunConfig
+
+SIDE = 63  # Crafter's 9 x 9 tiles of 7 pixels, without the blank row and column that pad them to 64
+LOG = "achievements.csv"
+
+
+class Crafter(gym.Env):
+    """With a folder `out`, each episode adds a row to its `LOG`: the seed, then 1 for each achievement."""
+
+    observation_space = gym.spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8)
+
+    def __init__(self, out: str | None = None) -> None:
+        self.action_space, self.out = gym.spaces.Discrete(17), out
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        import crafter  # only here, so that the tables can be made without it
+
+        super().reset(seed=seed)
+        self.episode_seed = -1 if seed is None else seed
+        self.game = crafter.Env(size=SIDE, seed=int(self.np_random.integers(2**31 - 1)))
+        return self.game.reset(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        obs, reward, done, info = self.game.step(int(action))
+        if done and self.out:
+            with Path(self.out, LOG).open("a", newline="") as file:
+                unlocked = [int(count > 0) for count in info["achievements"].values()]
+                csv.writer(file).writerow([self.episode_seed, *unlocked])
+        died = not info["discount"]
+        return obs, reward, died, done and not died, {}
+
+
+def make(out: str | None = None) -> gym.Env:
+    return gym.wrappers.TimeLimit(Crafter(out), 10_000)
+
+
+def score(unlocked: np.ndarray) -> float:
+    """exp(mean ln(1 + sᵢ)) − 1, where sᵢ is the percentage of episodes [N, 22] with achievement i."""
+    return float(np.expm1(np.log1p(100 * unlocked.mean(0)).mean()))
+
+
+def scores(out: Path, seed: int, final_episodes: int) -> dict[str, float]:
+    """Crafter's own `score` is over all training episodes. The seeds tell those from evaluations."""
+    rows, config = np.loadtxt(out / LOG, delimiter=",", ndmin=2), RunConfig(seed=seed)
+    seeds, unlocked = rows[:, 0], rows[:, 1:]
+    evaluated = (config.eval_seed <= seeds) & (seeds < config.final_seed + final_episodes)
+    final = evaluated & (seeds >= config.final_seed)
+    return {"score": score(unlocked[~evaluated]), "final_score": score(unlocked[final])}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--episodes", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / LOG).unlink(missing_ok=True)
+    env = gym.wrappers.RecordEpisodeStatistics(make(args.out), args.episodes)
+    env.action_space.seed(args.seed)
+    for episode in range(args.episodes):
+        env.reset(seed=RunConfig(seed=args.seed).final_seed + episode)
+        while not any(env.step(env.action_space.sample())[2:4]):
+            pass
+    earned = score(np.loadtxt(args.out / LOG, delimiter=",", ndmin=2)[:, 1:])
+    result = {"return": float(np.mean(env.return_queue)), "score": earned, "final_score": earned}
+    (args.out / "result.json").write_text(json.dumps(result, indent=2))
+
+
+if __name__ == "__main__":
+    main()
