@@ -21,7 +21,7 @@ from benchmarks.results import (
     values,
     with_seeds,
 )
-from benchmarks.robot_report import robot_table
+from benchmarks.robot_report import robot_tables
 
 MAZE_METHODS = {
     "SAC": "maze/sac",
@@ -275,7 +275,7 @@ def draw_maze_curves(out: Path) -> None:
 def main() -> None:
     made = skill_tables() | object_tables() | compositional_tables() | gps_tables()
 
-    made |= cloning_tables() | data_tables() | {"robot": robot_table(), "speed": speed_table()}
+    made |= cloning_tables() | data_tables() | robot_tables() | {"speed": speed_table()}
 
     def rewritten(block: re.Match) -> str:
         return f"<!-- table: {block[1]} -->\n{markdown(made[block[1]])}\n<!-- end -->"

@@ -34,7 +34,7 @@ class BCConfig:
     keypoints: int | None = None
     """Points in each camera, or 0 for plain convolutions. Default: 16, or 0 with a network of your own."""
     reconstruction: float = 0.1
-    """Weight of the loss for redrawing each camera's image from its keypoints."""
+    """Weight of the keypoints' own loss, mainly for redrawing each camera's image from them."""
     encoder_updates: int | None = None
     """Updates after which the encoders stay fixed. Default for keypoints: 3,000, or a quarter of a run."""
     image_shift: int | None = None

@@ -204,9 +204,8 @@ class BCPolicy(ChunkedLearner, OfflineBase):
             noise = fit_standardizer(numbers, chunks.lengths, standardizer, self.config.normalize_obs)
             self.input_noise[-len(noise) :] = self.config.input_noise * noise
         if self.finds_keypoints:
-            self.input_noise[: self.features.size - numbers.shape[1]] = (
-                self.config.input_noise * KEYPOINT_NOISE
-            )
+            n_coordinates = self.features.size - numbers.shape[1]
+            self.input_noise[:n_coordinates] = self.config.input_noise * KEYPOINT_NOISE
         if not self.discrete:
             act, targets = self.tensor(chunks.actions), self.config.position_targets
             self.actions.fit(numbers[chunks.acted], act, self.action_space, targets)
