@@ -381,7 +381,7 @@ def test_frames_past_the_limit_stay_on_disk_through_joining_saving_and_cloning()
     write_video_folder(FOLDER, lengths=lengths, sizes={TOP: size}, preset="ultrafast")
     in_memory = load_episodes(FOLDER, cameras=True)
     assert not isinstance(in_memory[0].obs["images.top"], np.memmap)
-    options = {"steps": 2, "batch_size": 4, "progress": False}
+    options = {"steps": 2, "batch_size": 4, "progress": False, "policy": {"width": 8}}
     ext.train("bc", data=in_memory.with_episodes([in_memory[0]]), out="imports", **options)
 
     def use():
