@@ -147,9 +147,9 @@ STAGES = [
         **{f"cloning/{task}-skill-sac": (range(1), skill_sac(task)) for task in DEMONSTRATED},
         "cloning/cartpole-bc": (range(3), f"{TRAIN} bc {CARTPOLE} --final-episodes 100"),
         "robot/one": (range(3), f"{refine('pusht')} --robot"),
-        # Seed 0 of these two was used to choose the defaults.
-        "robot/detector": (range(1, 4), f"{TRAIN} refine {PUSHT} {UNPAID} {UNSCORED}"),
-        "robot/keypoints": (range(1, 4), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
+        # Seeds 0 to 3 of these two were used to choose the defaults.
+        "robot/detector": (range(4, 7), f"{TRAIN} refine {PUSHT} {UNPAID} {UNSCORED}"),
+        "robot/keypoints": (range(4, 7), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
         "robot/objects": (range(3), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
         "robot/resnet": (range(1), f"{TRAIN} bc {CAMERA} --encoder microsoft/resnet-50 --final-episodes 100"),
         "maze/discounted-negative": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),

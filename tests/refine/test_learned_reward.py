@@ -15,6 +15,7 @@ from tests.refine.test_refine import refine
 from tests.tasks import Line
 from tianshou_ext.algorithms.refine.experience import Trajectory
 from tianshou_ext.algorithms.refine.success import SuccessDetector
+from tianshou_ext.envs.monitor import Outcome
 
 LEARNED = {"learned_reward": True}
 
@@ -120,3 +121,31 @@ def test_a_terminal_success_is_worth_staying_for_ever(terminated, rewards):
 def test_too_few_demonstrations_are_refused():
     with pytest.raises(ext.InputError, match="needs 5 demonstrations or more, not 2"):
         new_refine(demonstrations=ext.Episodes(unhurried()[:2]), **LEARNED)
+
+
+class Scripted:
+    """An evaluator whose players succeed in the given numbers of episodes, in turn, and earn ever less."""
+
+    def __init__(self, *successes):
+        self.successes, self.seeds = list(successes), []
+
+    def play(self, episodes, seed, wrap=None):
+        self.seeds.append(seed)
+        count, pay = self.successes.pop(0), 1 / len(self.seeds)
+        return [Outcome(pay * (i < count), 10, i < count, i < count) for i in range(episodes)]
+
+
+@pytest.mark.parametrize("refined", [False, True])
+def test_a_small_gain_counts_only_once_the_clone_is_beaten(refined):
+    policy = new_refine(demonstrations=unhurried(), **LEARNED)
+    policy.incumbent_updates.fill_(refined)
+    assert policy.challenge(Scripted(10, 11), 20, seed=0)["success"] == (0.55 if refined else 0.5)
+
+
+@pytest.mark.parametrize(("noisy_successes", "kept"), [(11, True), (9, False)])
+def test_noise_is_judged_on_starts_that_did_not_pick_the_incumbent(noisy_successes, kept):
+    policy = new_refine(demonstrations=unhurried(), **LEARNED)
+    policy.incumbent_updates.fill_(1)
+    policy.keep_noise_if_better(evaluator := Scripted(10, noisy_successes), 20, seed=0)
+    assert evaluator.seeds == [20, 20]
+    assert policy.config.deterministic_eval != kept

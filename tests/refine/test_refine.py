@@ -263,6 +263,8 @@ def outcomes(successes, length=100, pay=1.0):
         (outcomes(20), outcomes(40), outcomes(35), False),
         (outcomes(20), outcomes(40), outcomes(41), True),
         (outcomes(0), outcomes(0), outcomes(0, length=5), False),  # failing sooner is no gain
+        ((), outcomes(30), outcomes(31, pay=0.5), True),  # with no clone to beat, any more successes do
+        ((), outcomes(30), outcomes(29, pay=5), False),
     ],
 )
 def test_the_gate_admits_only_a_real_gain(clone, incumbent, candidate, admitted):

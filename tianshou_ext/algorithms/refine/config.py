@@ -77,7 +77,7 @@ class RefineConfig:
     clone_lr: float = 3e-4
     """Learning rate of the clone."""
     deterministic_eval: bool | None = None
-    """Act without noise outside training. Default: true, unless a run's result is clearly better with it."""
+    """Act without noise outside training. Default: true, unless a run's result is better with it."""
 
     def __post_init__(self) -> None:
         rates = ["actor_lr", "critic_lr", "clone_lr", "tau", "average_tau"]

@@ -34,7 +34,8 @@ def is_gain(differences: np.ndarray) -> bool:
 class Gate:
     """The episodes of the clone and of the incumbent, at first the same, on the starts of `seed`.
 
-    `noisy_candidate` says that the last candidate, acting with noise, beat the incumbent.
+    Without the clone's, only the incumbent is to be beaten. `noisy_candidate` says that the last candidate,
+    acting with noise, beat the incumbent.
     """
 
     seed: int | None = None
@@ -44,7 +45,7 @@ class Gate:
 
     def trial(self, play: Callable[[int, int], list[Outcome]], gamma: float) -> tuple[list[Outcome], bool]:
         """The episodes that a candidate gets from `play(episodes, seed)`, and whether it is admitted."""
-        candidate, episodes = list[Outcome](), len(self.clone)
+        candidate, episodes = list[Outcome](), len(self.incumbent)
         while len(candidate) < episodes and not self.rules_out(candidate, gamma):
             candidate += play(min(ROUND, episodes - len(candidate)), (self.seed or 0) + len(candidate))
         return candidate, len(candidate) == episodes and self.admits(candidate, gamma)
@@ -64,10 +65,12 @@ class Gate:
         Against the clone, neither success nor the return may be lower, and one measure must be significantly
         higher. Against the incumbent, the first measure that differs decides.
         """
-        ours, clone, incumbent = (measures(one, gamma) for one in (candidate, self.clone, self.incumbent))
-        gains = ours - clone
-        beats_clone = (gains[:2].mean(1) >= 0).all() and any(map(is_gain, gains))
-        return bool(beats_clone and tuple(ours.mean(1)) >= tuple(incumbent.mean(1)))
+        ours = measures(candidate, gamma)
+        if self.clone:
+            gains = ours - measures(self.clone, gamma)
+            if (gains[:2].mean(1) < 0).any() or not any(map(is_gain, gains)):
+                return False
+        return tuple(ours.mean(1)) >= tuple(measures(self.incumbent, gamma).mean(1))
 
     def state(self) -> dict[str, Any]:
         return {

@@ -319,23 +319,34 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         return summarize(gate.incumbent) | of_candidate
 
     def keep_noise_if_better(self, evaluator: Evaluator, episodes: int, seed: int) -> None:
-        """When training is over: act as the candidate with its noise, if that clearly beats the incumbent.
+        """When training is over: act as the candidate with its noise, if that beats the incumbent.
 
         Without noise a policy can stall or circle for ever, in states that it always left in training.
+        With a camera or a learned reward that is common, so there any gain over a refined incumbent will do.
+        It is measured on new starts, as the incumbent was picked for doing well on the gate's.
         """
-        gate = self._gate_on_starts(evaluator, episodes, seed)
-        self._gate = replace(gate, noisy_candidate=True)
-        self.config = replace(self.config, deterministic_eval=False)
-        _, admitted = replace(gate, clone=gate.incumbent).trial(evaluator.play, self.gamma)
-        self._gate = replace(gate, noisy_candidate=admitted)
-        self.config = replace(self.config, deterministic_eval=not admitted)
+        if self.incumbent_updates and (self.detector or self.observations.images):
+            seed += episodes
+            duel = Gate(seed, incumbent=evaluator.play(episodes, seed))
+            self._act_with_noise(True)
+            admitted = duel.admits(evaluator.play(episodes, seed), self.gamma)
+        else:
+            self._gate = gate = self._gate_on_starts(evaluator, episodes, seed)
+            self._act_with_noise(True)
+            _, admitted = replace(gate, clone=gate.incumbent).trial(evaluator.play, self.gamma)
+        self._act_with_noise(admitted)
+
+    def _act_with_noise(self, noisy: bool) -> None:
+        self._gate = replace(self._gate or Gate(), noisy_candidate=noisy)
+        self.config = replace(self.config, deterministic_eval=not noisy)
 
     def _gate_on_starts(self, evaluator: Evaluator, episodes: int, seed: int, wrap: Any = None) -> Gate:
         self.close_gate()
-        if self._gate and (self._gate.seed, len(self._gate.clone)) == (seed, episodes):
+        if self._gate and (self._gate.seed, len(self._gate.incumbent)) == (seed, episodes):
             return self._gate
         outcomes = evaluator.play(episodes, seed, wrap=wrap)
-        return Gate(seed, outcomes, outcomes)
+        # The clone's scores are an earlier detector's, and a refined incumbent has already beaten them.
+        return Gate(seed, () if self.detector and self.incumbent_updates else outcomes, outcomes)
 
     # Saving
 
