@@ -10,9 +10,11 @@ from matplotlib.figure import Figure
 from benchmarks.cloning_report import cloning_tables, draw_cloning_curves
 from benchmarks.kitchen_report import draw_kitchen_tasks, kitchen_table
 from benchmarks.learning_runs import ARMS
+from benchmarks.objects_report import PPO_METHODS, object_tables
 from benchmarks.results import (
     Table,
     by_seed,
+    cells,
     curves,
     finals,
     markdown,
@@ -38,7 +40,6 @@ SHAPING_FORMS = {
     "discounted, negative": "maze/discounted-negative",
     "discounted, positive": "maze/discounted-positive",
 }
-PPO_METHODS = {"OCARL": "ocarl", "RRL": "rrl", "SMORL": "smorl", "plain PPO": "ppo"}
 
 
 def maze_table(heading: str, runs: dict[str, str]) -> Table:
@@ -103,88 +104,6 @@ def skill_tables() -> dict[str, Table]:
         ],
         "maze": maze_table("Method", MAZE_METHODS),
         "shaping": maze_table("Shaping", SHAPING_FORMS),
-    }
-
-
-def hunter_scores(recipe: str, task: str) -> str:
-    random, scripted = (values("hunter/yardsticks", f"{player}_{task}") for player in ("random", "scripted"))
-    returns = values(f"hunter/{recipe}", "return" if task == "train" else "transfer_return")
-    return with_seeds((returns - random) / (scripted - random), 2)
-
-
-def cells(run: str, measures: str, digits: int) -> list[str]:
-    return [by_seed(run, measure, digits) for measure in measures.split()]
-
-
-def object_tables() -> dict[str, Table]:
-    scenes = {"Hunter": "hunter", "Hunter, noise of 0.1": "noisy", "BabyAI GoToRedBall": "minigrid"}
-    return {
-        "discovery": [["Scene", "F1", "Adjusted Rand index", "Categories found", "True", "Seconds"]]
-        + [
-            [
-                name,
-                *cells(f"discovery/{scene}", "f1 ari", 2),
-                *cells(f"discovery/{scene}", "categories true_categories discovery_seconds", 0),
-            ]
-            for name, scene in scenes.items()
-        ],
-        "free_discovery": [
-            [
-                "Scene",
-                "F1",
-                "Adjusted Rand index",
-                "Frames wholly right",
-                "Categories found",
-                "True",
-                "Seconds",
-            ],
-            *[
-                [
-                    name,
-                    *cells(f"discovery/{scene}", "f1 ari exact", 2),
-                    *cells(f"discovery/{scene}", "categories true_categories discovery_seconds", 0),
-                ]
-                for name, scene in {"Push-T": "pusht", "the free errand": "errand"}.items()
-            ],
-        ],
-        "hunter": [["Policy", "Score, training task", "Score, mixed worlds", "Mixed worlds cleared"]]
-        + [
-            [
-                name,
-                hunter_scores(recipe, "train"),
-                hunter_scores(recipe, "mixed"),
-                by_seed(f"hunter/{recipe}", "transfer_success", 2),
-            ]
-            for name, recipe in PPO_METHODS.items()
-        ],
-        "yardsticks": [["Player", "Return, training task", "Return, mixed worlds"]]
-        + [
-            [one, *cells("hunter/yardsticks", f"{one}_train {one}_mixed", 2)]
-            for one in ("random", "scripted")
-        ],
-        "transfer": [
-            ["Task", "Policy", "Steps", "Success as trained", "With more objects"],
-            [
-                "errand: 2 or 3 objects, then 8",
-                "SMORL",
-                "80,000",
-                *cells("errand/smorl", "success transfer_success", 2),
-            ],
-            [
-                "free errand, from pixels: 2 or 3 objects, then 8",
-                "SMORL",
-                "150,000",
-                *cells("free-errand/smorl", "success transfer_success", 2),
-            ],
-            ["the same", "plain PPO", "150,000", *cells("free-errand/ppo", "success transfer_success", 2)],
-            [
-                "BabyAI: 1 or 2 distractors, then 7",
-                "OCARL",
-                "100,000",
-                *cells("babyai/ocarl", "success transfer_success", 2),
-            ],
-            ["the same", "plain PPO", "100,000", *cells("babyai/ppo", "success transfer_success", 2)],
-        ],
     }
 
 

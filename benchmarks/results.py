@@ -27,6 +27,10 @@ def by_seed(run: str, measure: str, digits: int) -> str:
     return with_seeds(values(run, measure), digits)
 
 
+def cells(run: str, measures: str, digits: int) -> list[str]:
+    return [by_seed(run, measure, digits) for measure in measures.split()]
+
+
 def steps_to_solve(run: str, n_seeds: int) -> tuple[np.ndarray, np.ndarray]:
     """For the first seeds, in thousands: the steps to 0.9 success (or infinity), and the steps run."""
     seeds = [rows for _, rows in curves[curves.run == run].groupby("seed")][:n_seeds]
