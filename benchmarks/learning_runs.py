@@ -193,10 +193,8 @@ STAGES = [
             f"discovery/{scene}": (range(3), f"benchmarks.free_discovery {scene}")
             for scene in ("pusht", "errand")
         },
-        **{
-            f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}")
-            for name in ("ocarl", "rrl", "ppo", "smorl")
-        },
+        **{f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}") for name in ("rrl", "ppo", "smorl")},
+        "hunter/ocarl": (range(2, 5), f"{TRAIN} ocarl {HUNTER}"),  # seeds 0 and 1 chose its entropy bonus
         **{f"babyai/{name}": (range(1), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
         **{
             f"navigation/{name}": (range(3), f"{TRAIN} {name} {NAVIGATION}")

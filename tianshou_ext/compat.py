@@ -49,6 +49,8 @@ FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
         "policy.n_step": 3,
         "policy.deterministic_eval": True,
     },
+    "ocarl": {"policy.ent_coef": 0.01},
+    "rrl": {"policy.ent_coef": 0.01},
     "skills": {
         "steps": 5_000,
         "policy.beta": 3e-3,

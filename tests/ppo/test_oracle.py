@@ -126,7 +126,7 @@ WITH_OBJECTS = {"observation_space": IMAGES, "action_space": CHOICES, "detector"
     {"show_categories": False},
     {"category_weight": 0.2},
     {"routing": False},
-    {"detector": None, "show_categories": False, "routing": False, "category_weight": 0.0},
+    {"detector": None, "show_categories": False, "routing": False, "category_weight": 0.0, "ent_coef": 0.1},
     {"miss_rate": 0.3},
 )
 def test_ocarl(options):

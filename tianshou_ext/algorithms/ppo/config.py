@@ -1,8 +1,8 @@
 """The options of the PPO policies. They are the constructors' keywords and the recipes' `--policy.*`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, Self
 
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.errors import Names, check_options, require
@@ -10,6 +10,7 @@ from tianshou_ext.needs import Context, Need
 from tianshou_ext.runs.config import OnPolicyConfig, Preset
 
 DEFAULT_QUERIES = 4
+ENT_COEF, COMPOSING_ENT_COEF = 0.01, 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,7 @@ class PPOLearnerConfig:
     """Estimate the advantages again, from fresh values, before every pass but the first."""
     vf_coef: float = 0.5
     """Weight of the value's squared error."""
-    ent_coef: float = 0.01
+    ent_coef: float = ENT_COEF
     """Weight of the entropy bonus."""
     lr: float = 1.5e-3
     """Learning rate."""
@@ -63,6 +64,10 @@ class PPOLearnerConfig:
 
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["value_clip"], "a vf_coef above 0", self.vf_coef)
+
+    def for_actions(self, discrete: bool) -> Self:
+        """With the defaults that depend on the kind of action filled in."""
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +105,8 @@ class OCARLConfig(PPOConfig):
     main_options: ClassVar[Names] = ("tile", "lr", "ent_coef")
     paper_options: ClassVar[Names] = ("one_hot_positions",)
 
+    ent_coef: float | None = None  # type: ignore[assignment]
+    """Weight of the entropy bonus. Default: 0.05 with categories and discrete actions, and otherwise 0.01."""
     width: int = 32
     """Width of the attention, and half that of the categories' networks."""
     heads: int = 4
@@ -121,6 +128,14 @@ class OCARLConfig(PPOConfig):
     @property
     def needs_objects(self) -> bool:
         return bool(self.show_categories or self.category_weight or self.routing)
+
+    def for_actions(self, discrete: bool) -> Self:
+        """A large bonus keeps each logit near its action's advantage, as in soft Q-learning.
+
+        Where behaviours that were learned apart then meet, the one with more at stake prevails.
+        """
+        default = COMPOSING_ENT_COEF if discrete and self.needs_objects else ENT_COEF
+        return replace(self, ent_coef=default) if self.ent_coef is None else self
 
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["one_hot_positions"], "the default encoder", "encoder" not in context.networks)
@@ -277,7 +292,11 @@ _PPO: Preset = {
     "policy.return_scaling": False,
     "policy.lr": 5e-4,
 }
-_RELATIONAL = _PPO | {"policy.trunk": "impala", "policy.one_hot_positions": False}
+_RELATIONAL = _PPO | {
+    "policy.ent_coef": ENT_COEF,
+    "policy.trunk": "impala",
+    "policy.one_hot_positions": False,
+}
 
 PRESETS: dict[str, dict[str, Preset]] = {
     "ppo": {"paper": _PPO | {"policy.trunk": "impala"}},
