@@ -34,6 +34,7 @@ class Crafter(gym.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         obs, reward, done, info = self.game.step(int(action))
         if done and self.out:
+            Path(self.out).mkdir(parents=True, exist_ok=True)  # discovery plays before the run has a folder
             with Path(self.out, LOG).open("a", newline="") as file:
                 unlocked = [int(count > 0) for count in info["achievements"].values()]
                 csv.writer(file).writerow([self.episode_seed, *unlocked])
@@ -65,7 +66,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
     (args.out / LOG).unlink(missing_ok=True)
     env = gym.wrappers.RecordEpisodeStatistics(make(args.out), args.episodes)
     env.action_space.seed(args.seed)
