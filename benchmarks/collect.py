@@ -1,6 +1,7 @@
 """From the folders that `learning_runs` wrote to the small CSV files in docs/results."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,12 @@ def measures(run: str, seed: int, folder: Path) -> dict[str, float]:
     if group in TRANSFERS and (folder / "policy.pt").exists():
         env, arguments, episodes = TRANSFERS[group]
         found |= numbers(evaluate(folder, env=env, env_kwargs=arguments, episodes=episodes), "transfer_")
+    if run == "hunter/ocarl":
+        policy = load(folder)
+        policy.config = replace(policy.config, familiar_scenes=False)
+        policy.save(whole := folder / "whole_scenes.pt")
+        played = evaluate(whole, env="TianshouExt/Hunter-v0", env_kwargs=arguments, episodes=episodes)
+        found |= numbers(played, "whole_")
     if group == "crafter" and "score" not in found:
         found |= crafter_world.scores(folder, seed, result["episodes"])
     if run == "maze/demo":

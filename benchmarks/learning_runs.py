@@ -194,7 +194,7 @@ STAGES = [
             for scene in ("pusht", "errand")
         },
         **{f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}") for name in ("rrl", "ppo", "smorl")},
-        "hunter/ocarl": (range(2, 5), f"{TRAIN} ocarl {HUNTER}"),  # seeds 0 and 1 chose its entropy bonus
+        "hunter/ocarl": (range(4, 7), f"{TRAIN} ocarl {HUNTER}"),  # seeds 0 to 3 chose its defaults
         **{f"babyai/{name}": (range(1), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
         **{
             f"navigation/{name}": (range(3), f"{TRAIN} {name} {NAVIGATION}")

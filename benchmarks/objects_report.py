@@ -5,9 +5,9 @@ from benchmarks.results import Table, by_seed, cells, values, with_seeds
 PPO_METHODS = {"OCARL": "ocarl", "RRL": "rrl", "SMORL": "smorl", "plain PPO": "ppo"}
 
 
-def hunter_scores(recipe: str, task: str) -> str:
+def hunter_scores(recipe: str, task: str, measure: str) -> str:
     random, scripted = (values("hunter/yardsticks", f"{player}_{task}") for player in ("random", "scripted"))
-    returns = values(f"hunter/{recipe}", "return" if task == "train" else "transfer_return")
+    returns = values(f"hunter/{recipe}", measure)
     return with_seeds((returns - random) / (scripted - random), 2)
 
 
@@ -46,11 +46,19 @@ def object_tables() -> dict[str, Table]:
         + [
             [
                 name,
-                hunter_scores(recipe, "train"),
-                hunter_scores(recipe, "mixed"),
+                hunter_scores(recipe, "train", "return"),
+                hunter_scores(recipe, "mixed", "transfer_return"),
                 by_seed(f"hunter/{recipe}", "transfer_success", 2),
             ]
             for name, recipe in PPO_METHODS.items()
+        ]
+        + [
+            [
+                "the same OCARL with `familiar_scenes` off",
+                "",
+                hunter_scores("ocarl", "mixed", "whole_return"),
+                by_seed("hunter/ocarl", "whole_success", 2),
+            ]
         ],
         "yardsticks": [["Player", "Return, training task", "Return, mixed worlds"]]
         + [

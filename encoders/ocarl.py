@@ -75,12 +75,16 @@ class CategoryAwareEncoder(nn.Module):
             loss = self.category_weight * category_loss(self.predictor(features), categories)
         return self._join(categories, features), loss
 
+    def category_map(self, objects: Objects) -> Tensor:
+        """[B, rows, columns, n_categories + 1], on the trunk's grid."""
+        return category_map(objects, self.n_categories, self.grid)
+
     def _perceive(self, pixels: Tensor, objects: Objects | Tensor | None) -> tuple[Tensor, Tensor]:
         features = self.trunk(pixels).movedim(1, -1)
         if objects is None:
             objects = features.new_ones(*features.shape[:3], 1)
         elif not isinstance(objects, Tensor):
-            objects = category_map(objects, self.n_categories, self.grid)
+            objects = self.category_map(objects)
         if objects.shape[1:] != (*self.grid, self.n_categories + 1):
             raise ValueError(
                 f"the category map is {tuple(objects.shape[1:])}, but the features are on a grid of "

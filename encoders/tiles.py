@@ -55,3 +55,9 @@ class TileTrunk(nn.Module):
         weight = self.embedding.weight / 255  # cheaper than scaling and shifting every pixel
         embedded = nn.functional.linear(cells, weight, self.embedding.bias - weight @ self.floor)
         return self.neighbours(embedded.relu().movedim(-1, 1)).relu()
+
+    def erased(self, pixels: Tensor, cells: Tensor) -> Tensor:
+        """`pixels`, with the floor wherever `cells` [B, rows, columns] is true."""
+        floor = self.floor.view(self.tile, self.tile, -1).movedim(-1, 0).repeat(1, *cells.shape[1:])
+        covered = cells.repeat_interleave(self.tile, 1).repeat_interleave(self.tile, 2)
+        return floor.to(pixels).where(covered[:, None], pixels)

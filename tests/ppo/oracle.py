@@ -211,6 +211,12 @@ class PPO(Oracle):
 class OCARL(PPO):
     defaults = OCARL_DEFAULTS
 
+    def update(self, rollout, act, objects, **sizes):
+        for presence, label in zip(objects.get("presence", []), objects.get("label", []), strict=True):
+            for pair in product({*label[presence >= 0.8].tolist(), -1}, repeat=2):
+                self.state["familiar.together"][pair] += 1
+        return super().update(rollout, act, objects, **sizes)
+
     def category_map(self, objects, frames, rows, columns):
         """[B, cells, categories + 1], with the background last."""
         if not objects:

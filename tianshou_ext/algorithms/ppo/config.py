@@ -119,6 +119,8 @@ class OCARLConfig(PPOConfig):
     """Weight of the loss for predicting that category, which is summed over the cells."""
     routing: bool = True
     """Give each category a network of its own."""
+    familiar_scenes: bool = True
+    """Outside training, where categories meet that never did in it, act on the best familiar part."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -140,6 +142,8 @@ class OCARLConfig(PPOConfig):
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["one_hot_positions"], "the default encoder", "encoder" not in context.networks)
         yield Need(["width", "heads"], "the default head", "head" not in context.networks)
+        tiled = self.trunk == "tile" and "encoder" not in context.networks
+        yield Need(["familiar_scenes"], "categories and the tile trunk", self.needs_objects and tiled)
 
 
 @dataclass(frozen=True, kw_only=True)

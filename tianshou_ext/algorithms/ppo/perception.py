@@ -59,10 +59,12 @@ class Perception(nn.Module):
         parts = self.observations.tensors(obs)
         parts.pop(self.labels_key, None)  # type: ignore[arg-type]
         seen = one_or_dict(parts)
-        if self.detector is None:
-            return (seen,)
+        return (seen,) if self.detector is None else (seen, self.objects(detected))
+
+    def objects(self, detected: Any) -> Any:
+        """`Objects` again, from what `detect` gave."""
         objects, device = self._objects, self.observations.standardizer.mean.device
-        return seen, objects(*(torch.as_tensor(detected[name], device=device) for name in objects._fields))
+        return objects(*(torch.as_tensor(detected[name], device=device) for name in objects._fields))
 
     def blank_inputs(self) -> tuple:
         """Those of one observation of zeros, from which networks' sizes can be read."""

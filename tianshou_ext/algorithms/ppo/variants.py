@@ -1,13 +1,18 @@
 """OCARL and SMORL: the same PPO, with networks that see objects."""
 
 import math
+from dataclasses import replace
 
 import gymnasium as gym
-from torch import nn
+import numpy as np
+from tianshou.data import Batch, ReplayBuffer
+from torch import Tensor, nn
 
 from tianshou_ext.algorithms.ppo.config import DEFAULT_QUERIES, OCARLConfig, SMORLConfig
+from tianshou_ext.algorithms.ppo.familiar import FamiliarScenes
 from tianshou_ext.algorithms.ppo.networks import ObjectsOnly, build_trunk, initialized, output_mlp
 from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy
+from tianshou_ext.core.graph import Graph
 from tianshou_ext.errors import require
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.observations import image_keys, leaves
@@ -26,6 +31,7 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
     config: OCARLConfig
     config_class = OCARLConfig
     feature_axes = 3
+    familiar: FamiliarScenes  # only beside a tile trunk, which can erase objects
 
     def _default_keys(self, detector: nn.Module | None) -> list[str] | None:
         return image_keys(self.observation_space)
@@ -39,6 +45,8 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
         require(self.detector or not c.needs_objects, f"OCARL {NO_DETECTOR}")
         require(c.needs_objects or not self.detector, "with all three switches off, the detector is not used")
         trunk = build_trunk(reader.image_shape, c)
+        if c.familiar_scenes and c.trunk == "tile" and self.detector:
+            self.familiar = FamiliarScenes(self._n_categories)
         return build_encoder(
             "CategoryAwareEncoder", trunk, self._n_categories, c.category_weight, c.one_hot_positions
         )
@@ -53,6 +61,34 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
     @property
     def _n_categories(self) -> int:
         return self.detector.n_categories if self.detector else 0
+
+    @property
+    def _seeks_the_familiar(self) -> bool:
+        return self.config.familiar_scenes and hasattr(self, "familiar")
+
+    def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        batch = super().process_fn(batch, buffer, indices)
+        if self._seeks_the_familiar:
+            self.familiar.count(self.encoder.category_map(self.perception.objects(batch.policy)))
+        return batch
+
+    def _features(self, inputs: tuple) -> Tensor:
+        if self._seeks_the_familiar and not self.is_within_training_step:
+            pixels, objects = inputs
+            inputs = self.familiar(
+                pixels, self.encoder.category_map(objects), self.encoder.trunk, self._value
+            )
+        return super()._features(inputs)
+
+    def _value(self, pixels: Tensor, categories: Tensor) -> Tensor:
+        return self.head(self.encoder(pixels, categories))[:, 0]
+
+    def graph(self) -> Graph:
+        graph = super().graph()
+        if self._seeks_the_familiar and self.familiar.strangers.any():
+            graph.notes.append("It reads a new mixture of objects whole, as with familiar_scenes off.")
+            self.config = replace(self.config, familiar_scenes=False)
+        return graph
 
 
 class SMORLPolicy(ObjectCentricPPOPolicy):

@@ -1,0 +1,68 @@
+"""Acting in a scene whose kinds of object never met in training."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tianshou_ext.nn.saved import Upgradable
+
+LEAST_EXPECTED = 1_000  # frames; with fewer, two categories may have missed each other by chance
+MISDETECTED = 1e-3  # the share of those in which a detector's errors may still show both
+
+
+class FamiliarScenes(Upgradable):
+    """Counts which categories are seen together, and reduces a new mixture to a scene like those.
+
+    Training does not say which of two behaviours comes first when their objects meet, so a network's choice
+    there is chance. Its critic does know each familiar part of the scene, and the best part is played first.
+    """
+
+    together: Tensor  # [S, S] frames; the last row and column are the background's, which every frame has
+
+    def __init__(self, n_categories: int) -> None:
+        super().__init__()
+        self.register_buffer("together", torch.zeros(n_categories + 1, n_categories + 1, dtype=torch.long))
+
+    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+        return {"together": torch.zeros_like(self.together)}
+
+    def count(self, categories: Tensor) -> None:
+        """From maps [B, rows, columns, S]."""
+        present = _present(categories).float()
+        self.together += (present.T @ present).long()
+
+    @property
+    def strangers(self) -> Tensor:
+        """[S, S]: the pairs that would often have met by chance, and did not."""
+        seen = self.together.diagonal().float()
+        expected = seen.outer(seen) / seen[-1].clamp(min=1)
+        return (expected >= LEAST_EXPECTED) & (self.together <= MISDETECTED * expected)
+
+    def forward(
+        self, pixels: Tensor, categories: Tensor, trunk: Any, value: Callable[[Tensor, Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The frames and their maps. Where strangers meet, the part with the highest `value` stands in.
+
+        Each category that meets a stranger gives one part: the frame with its strangers erased.
+        """
+        present = _present(categories)
+        meeting = self.strangers & present[:, :, None] & present[:, None]
+        frame, kept = meeting.any(-1).nonzero(as_tuple=True)
+        if not len(frame):
+            return pixels, categories
+        erased = (categories[frame] * meeting[frame, kept][:, None, None]).any(-1)
+        background = torch.eye(present.shape[1]).to(categories)[-1]
+        parts = trunk.erased(pixels[frame], erased), background.where(erased[..., None], categories[frame])
+        values = value(*parts)
+        mixed = frame.unique()
+        best = values.where(frame == mixed[:, None], -torch.inf).argmax(1)
+        return pixels.index_copy(0, mixed, parts[0][best]), categories.index_copy(0, mixed, parts[1][best])
+
+
+def _present(categories: Tensor) -> Tensor:
+    """[B, S]."""
+    present = categories.flatten(1, 2).any(1)
+    present[:, -1] = True
+    return present
