@@ -34,9 +34,9 @@ def trained(**options):
     return policy.eval()
 
 
-def well_trained():
+def well_trained(**options):
     """As if it had seen many worlds of either kind."""
-    policy, grids = trained(), mixed_grids()
+    policy, grids = trained(**options), mixed_grids()
     assert policy.familiar.together[-1, -1] > 0
     worlds = observed(np.concatenate([np.where(grids == kind, EMPTY, grids) for kind in (COW, ZOMBIE)]))
     objects = policy.perception.objects(policy.perception.detect(worlds))
@@ -71,5 +71,8 @@ def test_the_counts_are_saved_and_an_export_says_that_it_leaves_them_out(tmp_pat
     assert not np.allclose(loaded.values(obs), policy.values(obs), atol=1e-5)
 
 
-def test_it_can_be_turned_off():
-    assert not hasattr(trained(familiar_scenes=False), "familiar")
+def test_turned_off_it_reads_the_whole_scene_as_in_training():
+    policy, obs = well_trained(familiar_scenes=False), observed(mixed_grids())
+    outside = policy.values(obs)
+    with policy_within_training_step(policy):
+        np.testing.assert_array_equal(policy.values(obs), outside)

@@ -45,7 +45,7 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
         require(self.detector or not c.needs_objects, f"OCARL {NO_DETECTOR}")
         require(c.needs_objects or not self.detector, "with all three switches off, the detector is not used")
         trunk = build_trunk(reader.image_shape, c)
-        if c.familiar_scenes and c.trunk == "tile" and self.detector:
+        if c.trunk == "tile" and self.detector:
             self.familiar = FamiliarScenes(self._n_categories)
         return build_encoder(
             "CategoryAwareEncoder", trunk, self._n_categories, c.category_weight, c.one_hot_positions
@@ -68,7 +68,7 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         batch = super().process_fn(batch, buffer, indices)
-        if self._seeks_the_familiar:
+        if hasattr(self, "familiar"):
             self.familiar.count(self.encoder.category_map(self.perception.objects(batch.policy)))
         return batch
 
