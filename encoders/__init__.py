@@ -9,6 +9,7 @@ from encoders.detection import Detector, NoObjectsError, Objects, Oracle
 from encoders.discovery import discover
 from encoders.impala import ImpalaEncoder, ImpalaTrunk
 from encoders.keypoints import KeypointEncoder
+from encoders.lights import LitSprites
 from encoders.ocarl import CategoryAwareEncoder, OCARLEncoder, RelationalHead
 from encoders.pixels import ConvEncoder, FrameEncoder, RandomShift
 from encoders.smorl import GoalAttention, QueryAttention, SMORLEncoder
@@ -26,6 +27,7 @@ __all__ = [
     "ImpalaEncoder",
     "ImpalaTrunk",
     "KeypointEncoder",
+    "LitSprites",
     "NoObjectsError",
     "OCARLEncoder",
     "Objects",

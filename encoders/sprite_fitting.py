@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from encoders.detection import PRESENT, NoObjectsError, check_frames
-from encoders.sprites import PIXEL_STD, SpriteModel
+from encoders.sprites import SpriteModel, misfit_of
 from encoders.tiles import cut
 
 BATCH, SAMPLE, ROUND = 32, 512, 200
@@ -33,38 +33,34 @@ def fit_sprites(
         raise ValueError("max_sprites, code_size and updates must be positive, and max_shift less than tile")
     shape = (frames.shape[1], frames.shape[2], frames.shape[3])
     model = SpriteModel(shape, max_sprites, max_sprites, tile, max_shift, code_size).to(frames.device)
-    model.background.data = _logit(cut(_sample(frames, SAMPLE), shape, tile).flatten(1, 2).median(0)[0] / 255)
+    model.background.data = logit(cut(sample(frames, SAMPLE), shape, tile).flatten(1, 2).median(0)[0] / 255)
     useful: list[int] = []
     for done in range(0, updates, ROUND):
-        _reseed(model, _sample(frames, SAMPLE), useful)
+        _reseed(model, sample(frames, SAMPLE), useful)
         optim = torch.optim.Adam(model.parameters(), 3e-2)
         for _ in range(min(ROUND, updates - done)):
             optim.zero_grad()
-            sprite_loss(model, _sample(frames, BATCH)).backward()
+            sprite_loss(model, sample(frames, BATCH)).backward()
             optim.step()
-        useful = _useful_sprites(model, _sample(frames, SAMPLE))
+        useful = _useful_sprites(model, sample(frames, SAMPLE))
     if not useful:
         raise NoObjectsError("no objects were found: nothing in the frames differs from their background")
-    return _finished(model, useful, n_categories or len(useful), _sample(frames, SAMPLE)).eval()
+    return _finished(model, useful, n_categories or len(useful), sample(frames, SAMPLE)).eval()
 
 
 def sprite_loss(model: SpriteModel, pixels: Tensor) -> Tensor:
     """The mean −log p of a cell up to a constant, and a penalty that keeps sprites from hiding background."""
     residuals = model.residuals(pixels)
-    log_density = model.scores(model.gains(residuals)).logsumexp(-1) - _misfit(residuals)
+    log_density = model.log_density(residuals, model.gains(residuals))
     return OPACITY_PENALTY * model.opacity.sigmoid().mean() - log_density.mean()
 
 
-def _sample(frames: Tensor, count: int) -> Tensor:
+def sample(frames: Tensor, count: int) -> Tensor:
     return frames[torch.randint(len(frames), (count,))]
 
 
-def _logit(share: Tensor) -> Tensor:
+def logit(share: Tensor) -> Tensor:
     return share.logit(eps=0.01)
-
-
-def _misfit(residuals: Tensor) -> Tensor:
-    return residuals.square().sum(-1) / (2 * PIXEL_STD**2)
 
 
 @torch.no_grad()
@@ -72,15 +68,15 @@ def _reseed(model: SpriteModel, pixels: Tensor, keep: list[int]) -> None:
     """Copy the other sprites from cells, each drawn by how badly those before explain it, as in k-means++."""
     residuals = model.residuals(pixels)
     cells = (residuals + model.background.sigmoid()).flatten(0, 1)
-    misfit = _misfit(residuals).flatten()
+    misfit = misfit_of(residuals).flatten()
     noise = misfit.median()
     if keep:
         misfit -= model.gains(residuals)[:, :, keep].amax((2, 3)).flatten().clamp(min=0)
     for sprite in sorted(set(range(len(model.colour))) - set(keep)):
         cell = cells[torch.multinomial((misfit - noise).clamp(min=1e-3) ** 2, 1)]
-        model.colour[sprite], model.opacity[sprite] = _logit(cell).view_as(model.colour[0]), 3.0
+        model.colour[sprite], model.opacity[sprite] = logit(cell).view_as(model.colour[0]), 3.0
         model.frequency[1 + sprite] = 0.0
-        misfit = misfit.minimum(_misfit(cells - cell))
+        misfit = misfit.minimum(misfit_of(cells - cell))
 
 
 @torch.no_grad()

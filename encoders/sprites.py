@@ -7,9 +7,14 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from encoders.detection import Detector, Objects
-from encoders.tiles import coordinate_grid, cut, grid_of
+from encoders.tiles import coordinate_grid, cut, grid_of, join
 
 PIXEL_STD = 0.1
+
+
+def misfit_of(residuals: Tensor) -> Tensor:
+    """−log N(residuals; 0, σ²) over the last axis, up to a constant."""
+    return residuals.square().sum(-1) / (2 * PIXEL_STD**2)
 
 
 class SpriteModel(Detector):
@@ -49,9 +54,13 @@ class SpriteModel(Detector):
         self.register_buffer("code_basis", torch.zeros(cell_size, code_size))
         self.register_buffer("code_offset", torch.zeros(code_size))
 
+    def cells(self, pixels: Tensor) -> Tensor:
+        """[B, N, tile · tile · C], with colours from 0 to 1."""
+        return cut(pixels, self.shape, self.tile).flatten(1, 2) / 255
+
     def residuals(self, pixels: Tensor) -> Tensor:
-        """Each cell less its background, [B, N, tile · tile · C], with colours from 0 to 1."""
-        return cut(pixels, self.shape, self.tile).flatten(1, 2) / 255 - self.background.sigmoid()
+        """Each cell less its background."""
+        return self.cells(pixels) - self.background.sigmoid()
 
     def gains(self, residuals: Tensor) -> Tensor:
         """How much better than the background each sprite explains each cell: nats [B, N, sprites, shifts].
@@ -69,9 +78,15 @@ class SpriteModel(Detector):
         mean_over_shifts = gains.logsumexp(-1) - torch.tensor(len(self.shifts)).log()
         return pad(mean_over_shifts, (1, 0)) + self.frequency.log_softmax(0)
 
+    def log_density(self, residuals: Tensor, gains: Tensor) -> Tensor:
+        """log p(x) [B, N], up to a constant."""
+        return self.scores(gains).logsumexp(-1) - misfit_of(residuals)
+
     def forward(self, pixels: Tensor) -> Objects:
         residuals = self.residuals(pixels)
-        gains = self.gains(residuals)
+        return self.objects(residuals, self.gains(residuals))
+
+    def objects(self, residuals: Tensor, gains: Tensor) -> Objects:
         scores = self.scores(gains)
         presence, best = 1 - scores.softmax(-1)[..., 0], scores[..., 1:].argmax(-1)
         shift = gains.take_along_dim(best[..., None, None], 2).squeeze(2).argmax(-1)
@@ -81,13 +96,14 @@ class SpriteModel(Detector):
         return Objects(presence, centre, self.categories[best], code)
 
     def redraw(self, pixels: Tensor) -> Tensor:
-        """The frames as the model explains them: each cell's likeliest sprite over its background."""
-        gain, best = self.gains(self.residuals(pixels)).flatten(2).max(-1)
+        """The frames as the model explains them."""
+        return 255 * join(self.paint(self.gains(self.residuals(pixels))), self.shape, self.tile)
+
+    def paint(self, gains: Tensor) -> Tensor:
+        """Cells [B, N, tile · tile · C]: the likeliest sprite of each, over its background."""
+        gain, best = gains.flatten(2).max(-1)
         alpha, paint = (x[best] * (gain[..., None] > 0) for x in self._layers())
-        cells = (paint + (1 - alpha) * self.background.sigmoid()).view(
-            -1, *self.grid, self.tile, self.tile, self.shape[0]
-        )
-        return 255 * cells.permute(0, 5, 1, 3, 2, 4).reshape(pixels.shape)
+        return paint + (1 - alpha) * self.background.sigmoid()
 
     def _layers(self) -> tuple[Tensor, Tensor]:
         """The opacity, and the colour times it, of each sprite at each shift."""

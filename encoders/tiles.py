@@ -23,6 +23,12 @@ def cut(pixels: Tensor, shape: tuple[int, int, int], tile: int) -> Tensor:
     return pixels.movedim(1, -1).reshape(len(pixels), rows, tile, columns, -1).transpose(2, 3).flatten(3)
 
 
+def join(cells: Tensor, shape: tuple[int, int, int], tile: int) -> Tensor:
+    """The images [B, *shape] that `cut` gives these `cells` for."""
+    grid = cells.view(-1, *grid_of(shape, tile), tile, tile, shape[0])
+    return grid.permute(0, 5, 1, 3, 2, 4).reshape(-1, *shape)
+
+
 def coordinate_grid(rows: int, columns: int) -> Tensor:
     """The (x, y) of each cell's middle, [rows, columns, 2], with the image spanning 0 to 2."""
     x, y = ((2 * torch.arange(count) + 1) / count for count in (columns, rows))

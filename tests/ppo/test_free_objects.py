@@ -119,7 +119,7 @@ def test_free_objects_in_recordings_get_the_centre_detector_at_any_size(side, ca
     ("options", "message"),
     [
         ({"env": Window(0)}, "give one"),
-        ({"method": "slots"}, "auto, sprites or centres"),
+        ({"method": "slots"}, "auto, sprites, lit_sprites or centres"),
         ({"method": "centres", "max_shift": 1}, "max_shift is an option of the sprite model"),
     ],
 )

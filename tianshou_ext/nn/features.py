@@ -15,7 +15,7 @@ from tianshou_ext.nn.cameras import Cameras
 from tianshou_ext.nn.frozen import HoldsFrozen, frozen_parts, is_frozen
 from tianshou_ext.nn.observations import ObservationPreprocessor, one_or_dict
 
-DETECTORS = ("SpriteModel", "CentreDetector", "Oracle")
+DETECTORS = ("SpriteModel", "LitSprites", "CentreDetector", "Oracle")
 PRETRAINED = "encoders.pretrained"
 FROZEN_BATCH = 1024  # frames at a time, so that encoding a whole data set needs little memory
 

@@ -209,8 +209,8 @@ class DiscoveryConfig:
 
     steps: int = 5_000
     """Steps of random play to learn from."""
-    method: Literal["auto", "sprites", "centres"] = "auto"
-    """Sprites on a grid of tiles, or centres at any position. auto takes what explains the frames better."""
+    method: Literal["auto", "sprites", "lit_sprites", "centres"] = "auto"
+    """Sprites on a grid, in one light or several, or centres anywhere. auto takes the one that fits best."""
     updates: int = 1_000
     """Updates of the sprite model. The centre detector makes twice as many."""
     tile: int | None = None

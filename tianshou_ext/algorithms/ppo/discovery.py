@@ -34,8 +34,9 @@ def discover_objects(
 ) -> Any:
     """An `encoders.Detector`, fitted without labels to `steps` frames of random play in `env`, or of `data`.
 
-    It is a `SpriteModel` or a `CentreDetector`, whichever explains held-out frames better. If `verbose`, a
-    line says which. `obs_key` chooses among several images. The `options` are those of `encoders.discover`.
+    It is a `SpriteModel`, `LitSprites` or a `CentreDetector`, whichever explains held-out frames best. If
+    `verbose`, a line says which. `obs_key` chooses among several images. The `options` are those of
+    `encoders.discover`.
     """
     require((env is None) != (data is None), "objects are discovered in an environment or in data: give one")
     require(steps > 0, f"steps must be positive, not {steps}")
@@ -52,7 +53,9 @@ def discover_objects(
         ) from None
     except ValueError as error:
         raise InputError(str(error)) from None
-    shares = " and ".join(f"{name} explain {max(share, 0):.0%}" for name, share in explained.items())
+    shares = " and ".join(
+        f"{name.replace('_', ' ')} explain {max(x, 0):.0%}" for name, x in explained.items()
+    )
     if max(explained.values()) < LEAST_EXPLAINED:
         warnings.warn(
             f"the discovered objects are unreliable: {shares} of what moves in held-out frames. Discovery "
