@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,23 @@ class Crafter(gym.Env):
 
 def make(out: str | None = None) -> gym.Env:
     return gym.wrappers.TimeLimit(Crafter(out), 10_000)
+
+
+def true_labels(env: Any) -> np.ndarray:
+    """What each cell shows [9, 9]: 0 for grass, and -1 for the inventory and the player, who never moves."""
+    game, labels = env.unwrapped.game, np.full((9, 9), -1)
+    for row, column in np.ndindex(7, 9):
+        material, thing = game._world[game._player.pos + np.array([column - 4, row - 3])]
+        name = thing.texture if thing else str(material)
+        labels[row, column] = 0 if name == "grass" else zlib.crc32(name.encode())
+    labels[3, 4] = -1
+    return labels
+
+
+def time_of_day(env: Any) -> str:
+    """`night` is when Crafter adds noise to its frames. In `sleep` they are grey."""
+    game = env.unwrapped.game
+    return "sleep" if game._player.sleeping else "day" if game._world.daylight >= 0.5 else "night"
 
 
 def score(unlocked: np.ndarray) -> float:

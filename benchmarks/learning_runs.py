@@ -228,6 +228,8 @@ STAGES = [
         "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
         **{f"free-errand/{name}": (range(3), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
         **{f"crafter/{name}": (range(2), f"{TRAIN} {name} {CRAFTER}") for name in ("ocarl", "ppo")},
+        "discovery/crafter": (range(2, 5), "benchmarks.discovery crafter --tile 7"),
+        "discovery/crafter-plain": (range(2, 5), "benchmarks.discovery crafter --tile 7 --method sprites"),
         "crafter/random": (range(2), "benchmarks.crafter_world"),
         "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 80000"),
     },
