@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
 
+import gymnasium as gym
+
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.errors import Names, check_options, require
 from tianshou_ext.needs import Context, Need
@@ -65,7 +67,7 @@ class PPOLearnerConfig:
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["value_clip"], "a vf_coef above 0", self.vf_coef)
 
-    def for_actions(self, discrete: bool) -> Self:
+    def for_actions(self, space: gym.Space) -> Self:
         """With the defaults that depend on the kind of action filled in."""
         return self
 
@@ -131,12 +133,13 @@ class OCARLConfig(PPOConfig):
     def needs_objects(self) -> bool:
         return bool(self.show_categories or self.category_weight or self.routing)
 
-    def for_actions(self, discrete: bool) -> Self:
+    def for_actions(self, space: gym.Space) -> Self:
         """A large bonus keeps each logit near its action's advantage, as in soft Q-learning.
 
         Where behaviours that were learned apart then meet, the one with more at stake prevails.
         """
-        default = COMPOSING_ENT_COEF if discrete and self.needs_objects else ENT_COEF
+        composes = self.needs_objects and isinstance(space, gym.spaces.Discrete)
+        default = COMPOSING_ENT_COEF if composes else ENT_COEF
         return replace(self, ent_coef=default) if self.ent_coef is None else self
 
     def needs(self, context: Context) -> Iterator[Need]:
