@@ -28,7 +28,7 @@ from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import DataConfig, input_runs
 from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.folder import RunFolder, environment_for, folder_of
+from tianshou_ext.runs.folder import RunFolder, checkpoint_of, environment_for, folder_of
 from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, saved_encoder, start_from
 from tianshou_ext.runs.options import merge, refuse_idle_options
 from tianshou_ext.runs.record import describe, label
@@ -117,6 +117,8 @@ def _object_encoder(config: Any, task: Task) -> Any:
     """SMORL's attention to the objects of the run's data, or of random play if it has none."""
     if task.saved_options:
         return saved_encoder(task.folder.checkpoint)
+    if config.init and (saved := saved_encoder(checkpoint_of(config.init))):  # its weights know its objects
+        return saved
     require(
         not any(input_runs(type(config))[name].recipe for name in task.runs),
         f"--encoder {OBJECTS} has nothing to train, as the run that reads the cameras is given",

@@ -152,15 +152,35 @@ def test_the_goal_chooses_what_smorl_attends_to():
     assert torch.allclose(*attention(objects, torch.ones(2, 2)))
 
 
-@pytest.mark.filterwarnings("ignore:the discovered objects are unreliable")
-def test_a_clone_reads_discovered_objects_and_loads_and_resumes_with_them(tmp_path, monkeypatch):
+@pytest.fixture
+def clone_options(monkeypatch):
+    """For a clone from objects, whose first run may discover them and no later one."""
     discover = encoders.discover
-    monkeypatch.setattr(encoders, "discover", lambda frames: discover(frames, method="centres", updates=2))
-    options = {"data": two_discs(40), "encoder": "objects", "out": tmp_path, "batch_size": 4}
-    ext.train("bc", steps=2, **options)
+
+    def once(frames):
+        monkeypatch.setattr(encoders, "discover", None)
+        return discover(frames, method="centres", updates=2)
+
+    monkeypatch.setattr(encoders, "discover", once)
+    return {"data": two_discs(40), "encoder": "objects", "batch_size": 4}
+
+
+@pytest.mark.filterwarnings("ignore:the discovered objects are unreliable")
+def test_a_clone_reads_discovered_objects_and_loads_and_resumes_with_them(clone_options, tmp_path):
+    ext.train("bc", steps=2, out=tmp_path, policy={"encoder_updates": 4}, **clone_options)
     first = ext.load(tmp_path).features.encoder
-    monkeypatch.setattr(encoders, "discover", None)
-    ext.train("bc", steps=4, **options)
+    ext.train("bc", steps=4, out=tmp_path, policy={"encoder_updates": 4}, **clone_options)
     second = ext.load(tmp_path).features.encoder
     assert same(weights(first.detector), weights(second.detector))
     assert not same(weights(first.attention), weights(second.attention))
+
+
+@pytest.mark.filterwarnings("ignore:the discovered objects are unreliable")
+@pytest.mark.parametrize("size", [None, 2])
+def test_a_clone_from_objects_has_the_sizes_of_keypoints_or_of_its_start(size, clone_options, tmp_path):
+    sizes = {"depth": size, "chunk_size": size}
+    ext.train("bc", steps=8, out=tmp_path / "first", policy=sizes, **clone_options)
+    ext.train("bc", steps=8, out=tmp_path / "second", init=tmp_path / "first", **clone_options)
+    for run in ("first", "second"):
+        config = ext.load(tmp_path / run).config
+        assert (config.depth, config.chunk_size, config.encoder_updates) == (size or 4, size or 4, 2)

@@ -22,7 +22,7 @@ class BCConfig:
     former_defaults: ClassVar[Preset] = {"depth": DEFAULT_DEPTH}
 
     chunk_size: int | None = None
-    """Actions predicted at once and played in turn. Default: 2; 4 from keypoints; 1 if discrete."""
+    """Actions predicted at once, played in turn. Default: 2; 4 from keypoints or objects; 1 if discrete."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all, or in a run those that the data has."""
     normalize_obs: bool = True
@@ -46,7 +46,7 @@ class BCConfig:
     width: int = 256
     """Width of the hidden layers."""
     depth: int | None = None
-    """Hidden layers. Default: 2, or 4 from keypoints."""
+    """Hidden layers. Default: 2, or 4 from keypoints or objects."""
     lr: float = 1.5e-3
     """Learning rate."""
     deterministic_eval: bool = True
@@ -82,7 +82,7 @@ class BCRecipe(OfflineConfig, RobotConfig):
 
     recipe: Literal["bc"] = "bc"
     steps: int | None = None  # type: ignore[assignment]
-    """The budget, in updates. Default: 4,000, or 12,000 from keypoints."""
+    """The budget, in updates. Default: 4,000, or 12,000 from keypoints or objects."""
     batch_size: int | None = None  # type: ignore[assignment]
     """Samples in an update. Default: 256, or 64 where a camera's encoder is trained."""
     policy: BCConfig = field(default_factory=BCConfig)
