@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from encoders.detection import Detector, Objects, check_frames
-from encoders.sprite_fitting import SAMPLE, fit_sprites, logit
+from encoders.sprite_fitting import BATCH, SAMPLE, fit_sprites, logit
 from encoders.sprites import SpriteModel
 from encoders.tiles import cut, join
 
@@ -95,7 +95,7 @@ def fit_lit_sprites(frames: Tensor, *, tile: int = 8, **sprite_options: Any) -> 
     fit = partial(fit_sprites, tile=tile, **sprite_options)
     with_lights = partial(_with_lights, pixels=frames[unusual], tints=tints[unusual] - tints[usual].mean(0))
     draft = with_lights(fit(frames[usual], n_categories=None))
-    return with_lights(fit(torch.cat([draft.in_first_light(x) for x in frames.split(SAMPLE)]))).eval()
+    return with_lights(fit(torch.cat([draft.in_first_light(x) for x in frames.split(BATCH)]))).eval()
 
 
 def _spread(rows: Tensor) -> Tensor:
@@ -144,8 +144,9 @@ def _with_lights(sprites: SpriteModel, pixels: Tensor, tints: Tensor) -> LitSpri
 
 def _refit_lights(detector: LitSprites, pixels: Tensor) -> None:
     """One round of expectation-maximisation. A cell is lit if the lights make it likelier."""
-    sprites, (_, gains, log_densities) = detector.models[0], detector.in_each_light(pixels)
-    lights = detector.likeliest(log_densities)
+    parts = [detector.in_each_light(part)[1:] for part in pixels.split(BATCH)]  # the residuals are large
+    gains, log_densities = (torch.cat(x, 1) for x in zip(*parts, strict=True))
+    sprites, lights = detector.models[0], detector.likeliest(log_densities)
     detector.lit = lit = (log_densities[lights, range(len(lights))] - log_densities[0]).sum(0) > 0
     for light in lights[lights > 0].unique().tolist():
         chosen = lights == light
