@@ -46,6 +46,14 @@ def numbers(result: dict, prefix: str = "") -> dict[str, float]:
     return {prefix + name: float(x) for name, x in kept.items()}
 
 
+def mixed_worlds_read_whole(run: Path) -> dict:
+    """Hunter's test, with `familiar_scenes` off."""
+    policy, (_, arguments, episodes) = load(run), TRANSFERS["hunter"]
+    policy.config = replace(policy.config, familiar_scenes=False)
+    policy.save(whole := run / "whole_scenes.pt")
+    return evaluate(whole, env="TianshouExt/Hunter-v0", env_kwargs=arguments, episodes=episodes)
+
+
 def measures(run: str, seed: int, folder: Path) -> dict[str, float]:
     if run == "cloning/fetch-demos":  # a reward of 0 is a success
         return {"success": np.mean([episode.rew[-1] == 0 for episode in load_episodes(folder / "data.npz")])}
@@ -61,11 +69,7 @@ def measures(run: str, seed: int, folder: Path) -> dict[str, float]:
         env, arguments, episodes = TRANSFERS[group]
         found |= numbers(evaluate(folder, env=env, env_kwargs=arguments, episodes=episodes), "transfer_")
     if run == "hunter/ocarl":
-        policy = load(folder)
-        policy.config = replace(policy.config, familiar_scenes=False)
-        policy.save(whole := folder / "whole_scenes.pt")
-        played = evaluate(whole, env="TianshouExt/Hunter-v0", env_kwargs=arguments, episodes=episodes)
-        found |= numbers(played, "whole_")
+        found |= numbers(mixed_worlds_read_whole(folder), "whole_")
     if group == "crafter" and "score" not in found:
         found |= crafter_world.scores(folder, seed, result["episodes"])
     if run == "maze/demo":

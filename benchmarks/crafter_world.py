@@ -69,10 +69,15 @@ def score(unlocked: np.ndarray) -> float:
     return float(np.expm1(np.log1p(100 * unlocked.mean(0)).mean()))
 
 
+def read_log(out: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The episodes' seeds [N], and their achievements [N, 22]."""
+    rows = np.loadtxt(out / LOG, delimiter=",", ndmin=2)
+    return rows[:, 0], rows[:, 1:]
+
+
 def scores(out: Path, seed: int, final_episodes: int) -> dict[str, float]:
     """Crafter's own `score` is over all training episodes. The seeds tell those from evaluations."""
-    rows, config = np.loadtxt(out / LOG, delimiter=",", ndmin=2), RunConfig(seed=seed)
-    seeds, unlocked = rows[:, 0], rows[:, 1:]
+    (seeds, unlocked), config = read_log(out), RunConfig(seed=seed)
     evaluated = (config.eval_seed <= seeds) & (seeds < config.final_seed + final_episodes)
     final = evaluated & (seeds >= config.final_seed)
     return {"score": score(unlocked[~evaluated]), "final_score": score(unlocked[final])}
@@ -91,7 +96,7 @@ def main() -> None:
         env.reset(seed=RunConfig(seed=args.seed).final_seed + episode)
         while not any(env.step(env.action_space.sample())[2:4]):
             pass
-    earned = score(np.loadtxt(args.out / LOG, delimiter=",", ndmin=2)[:, 1:])
+    earned = score(read_log(args.out)[1])
     result = {"return": float(np.mean(env.return_queue)), "score": earned, "final_score": earned}
     (args.out / "result.json").write_text(json.dumps(result, indent=2))
 

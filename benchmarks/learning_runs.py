@@ -150,7 +150,7 @@ STAGES = [
         # Seeds 0 to 3 of these two were used to choose the defaults.
         "robot/detector": (range(4, 7), f"{TRAIN} refine {PUSHT} {UNPAID} {UNSCORED}"),
         "robot/keypoints": (range(4, 7), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
-        "robot/objects": (range(3), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
+        "robot/objects": (range(4, 7), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
         "robot/resnet": (range(1), f"{TRAIN} bc {CAMERA} --encoder microsoft/resnet-50 --final-episodes 100"),
         "maze/discounted-negative": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
         "maze/discounted-positive": (
@@ -195,6 +195,10 @@ STAGES = [
         },
         **{f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}") for name in ("rrl", "ppo", "smorl")},
         "hunter/ocarl": (range(4, 7), f"{TRAIN} ocarl {HUNTER}"),  # seeds 0 to 3 chose its defaults
+        **{
+            f"hunter/{name}-bonus": (range(4, 7), f"{TRAIN} {name} {HUNTER} --policy.ent_coef 0.05")
+            for name in ("rrl", "ppo")
+        },
         **{f"babyai/{name}": (range(1), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
         **{
             f"navigation/{name}": (range(3), f"{TRAIN} {name} {NAVIGATION}")
@@ -228,6 +232,7 @@ STAGES = [
         "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
         **{f"free-errand/{name}": (range(3), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
         **{f"crafter/{name}": (range(2), f"{TRAIN} {name} {CRAFTER}") for name in ("ocarl", "ppo")},
+        "crafter/ocarl-small-bonus": (range(2), f"{TRAIN} ocarl {CRAFTER} --policy.ent_coef 0.01"),
         "discovery/crafter": (range(2, 5), "benchmarks.discovery crafter --tile 7"),
         "discovery/crafter-plain": (range(2, 5), "benchmarks.discovery crafter --tile 7 --method sprites"),
         "crafter/random": (range(2), "benchmarks.crafter_world"),

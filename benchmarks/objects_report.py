@@ -3,6 +3,13 @@
 from benchmarks.results import Table, by_seed, cells, values, with_seeds
 
 PPO_METHODS = {"OCARL": "ocarl", "RRL": "rrl", "SMORL": "smorl", "plain PPO": "ppo"}
+SAME_BONUS = {"RRL with OCARL's entropy bonus": "rrl-bonus", "plain PPO with it": "ppo-bonus"}
+CRAFTER_PLAYERS = {
+    "OCARL": "ocarl",
+    "OCARL with PPO's entropy bonus": "ocarl-small-bonus",
+    "plain PPO": "ppo",
+    "random actions": "random",
+}
 
 
 def hunter_scores(recipe: str, task: str, measure: str) -> str:
@@ -22,6 +29,12 @@ def object_tables() -> dict[str, Table]:
                 *cells(f"discovery/{scene}", "categories true_categories discovery_seconds", 0),
             ]
             for name, scene in scenes.items()
+        ],
+        "lights": [["Detector", "Frames", "F1", "Adjusted Rand index"]]
+        + [
+            [name, frames, *cells(f"discovery/{run}", f"{when}f1 {when}ari", 2)]
+            for name, run in {"lit sprites, the default": "crafter", "plain sprites": "crafter-plain"}.items()
+            for frames, when in {"all": "", "day": "day_", "night": "night_", "sleep": "sleep_"}.items()
         ],
         "free_discovery": [
             [
@@ -50,11 +63,11 @@ def object_tables() -> dict[str, Table]:
                 hunter_scores(recipe, "mixed", "transfer_return"),
                 by_seed(f"hunter/{recipe}", "transfer_success", 2),
             ]
-            for name, recipe in PPO_METHODS.items()
+            for name, recipe in (PPO_METHODS | SAME_BONUS).items()
         ]
         + [
             [
-                "the same OCARL with `familiar_scenes` off",
+                "OCARL's same networks with `familiar_scenes` off",
                 "",
                 hunter_scores("ocarl", "mixed", "whole_return"),
                 by_seed("hunter/ocarl", "whole_success", 2),
@@ -68,7 +81,7 @@ def object_tables() -> dict[str, Table]:
         "crafter": [["Player", "Score in training, %", "Score of the final policy, %", "Its return"]]
         + [
             [name, *cells(f"crafter/{run}", "score final_score return", 1)]
-            for name, run in {"OCARL": "ocarl", "plain PPO": "ppo", "random actions": "random"}.items()
+            for name, run in CRAFTER_PLAYERS.items()
         ],
         "transfer": [
             ["Task", "Policy", "Steps", "Success as trained", "With more objects"],
