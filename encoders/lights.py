@@ -94,8 +94,9 @@ def fit_lit_sprites(frames: Tensor, *, tile: int = 8, **sprite_options: Any) -> 
     unusual = _spread((~usual).nonzero()[:, 0])
     fit = partial(fit_sprites, tile=tile, **sprite_options)
     with_lights = partial(_with_lights, pixels=frames[unusual], tints=tints[unusual] - tints[usual].mean(0))
-    draft = with_lights(fit(frames[usual], n_categories=None))
-    return with_lights(fit(torch.cat([draft.in_first_light(x) for x in frames.split(BATCH)]))).eval()
+    draft = with_lights(fit(frames=frames[usual], n_categories=None))
+    in_usual_light = torch.cat([draft.in_first_light(x) for x in frames.split(BATCH)])
+    return with_lights(fit(frames=in_usual_light)).eval()
 
 
 def _spread(rows: Tensor) -> Tensor:
