@@ -10,7 +10,7 @@ from torch import Tensor
 from encoders.centres import fit_centres, redraw
 from encoders.cutouts import find_cutouts
 from encoders.detection import Detector, NoObjectsError, check_frames
-from encoders.lights import fit_lit_sprites, light_changes
+from encoders.lights import fit_lit_sprites, in_light_of, light_changes
 from encoders.sprite_fitting import fit_sprites
 
 Method = Literal["auto", "sprites", "lit_sprites", "centres"]
@@ -50,6 +50,8 @@ def discover(
         methods = ["sprites", "centres"] if is_tiled else ["centres"]
         if is_tiled and light_changes(seen, given.get("tile", DEFAULT_TILE)):
             methods.insert(0, "lit_sprites")
+    if "lit_sprites" in methods:  # or the lights alone would explain most of a scene, whatever its objects
+        background = in_light_of(held_out, background)
     found, explained, failure = dict[str, Detector](), dict[str, float](), None
     for name in methods:
         try:

@@ -80,6 +80,13 @@ def light_changes(frames: Tensor, tile: int) -> bool:
     return bool(_in_usual_light(_tints(_spread(frames), tile)).float().mean() < STEADY)
 
 
+def in_light_of(frames: Tensor, image: Tensor) -> Tensor:
+    """`image` [C, H, W] under the affine map of its colours that fits each of `frames` [n, C, H, W] best."""
+    colours, seen = image.flatten(1).T.float(), frames.flatten(2).mT.float()
+    maps = torch.stack([_colour_map(colours, one) for one in seen])
+    return (colours @ maps[:, :-1] + maps[:, -1:]).mT.reshape(frames.shape)
+
+
 def fit_lit_sprites(frames: Tensor, *, tile: int = 8, **sprite_options: Any) -> LitSprites:
     """The sprites of `frames` [n, C, H, W], 0 to 255, and their lights. The options are `fit_sprites`'s.
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import encoders
 import tianshou_ext as ext
 from benchmarks.discovery import score, starts
-from encoders.lights import fit_lit_sprites, light_changes
+from encoders.lights import fit_lit_sprites, in_light_of, light_changes
 from encoders.tiles import cut, join
 from tests.cases import same, weights
 from tests.commands import SHORT
@@ -98,6 +98,13 @@ def test_in_one_light_they_are_plain_sprites(channels):
     detector = fit_lit_sprites(frames, updates=5)
     (sprites,) = detector.models
     torch.testing.assert_close(detector(frames), sprites(frames))
+
+
+@given(st.sampled_from([1, 3]), st.floats(0, 1), st.floats(0, 50))
+def test_an_image_is_brought_into_the_light_of_each_frame(channels, gain, glow):
+    image = torch.randint(200, (channels, 6, 9), dtype=torch.uint8)
+    frames = torch.stack([image.float(), gain * image.flip(0) + glow])
+    torch.testing.assert_close(in_light_of(frames, image), frames, atol=0.01, rtol=0)
 
 
 @given(*[st.integers(1, 3)] * 4)
