@@ -197,7 +197,7 @@ STAGES = [
         "hunter/ocarl": (range(4, 7), f"{TRAIN} ocarl {HUNTER}"),  # seeds 0 to 3 chose its defaults
         **{
             f"hunter/{name}-bonus": (range(4, 7), f"{TRAIN} {name} {HUNTER} --policy.ent_coef 0.05")
-            for name in ("rrl", "ppo")
+            for name in ("rrl", "smorl", "ppo")
         },
         **{f"babyai/{name}": (range(1), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
         **{

@@ -3,7 +3,11 @@
 from benchmarks.results import Table, by_seed, cells, values, with_seeds
 
 PPO_METHODS = {"OCARL": "ocarl", "RRL": "rrl", "SMORL": "smorl", "plain PPO": "ppo"}
-SAME_BONUS = {"RRL with OCARL's entropy bonus": "rrl-bonus", "plain PPO with it": "ppo-bonus"}
+SAME_BONUS = {
+    "RRL with OCARL's entropy bonus": "rrl-bonus",
+    "SMORL with it": "smorl-bonus",
+    "plain PPO with it": "ppo-bonus",
+}
 CRAFTER_PLAYERS = {
     "OCARL": "ocarl",
     "OCARL with PPO's entropy bonus": "ocarl-small-bonus",
