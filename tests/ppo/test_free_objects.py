@@ -96,15 +96,18 @@ def test_a_moving_camera_is_warned_of_and_a_still_scene_is_refused():
         ext.discover_objects(Window(0), steps=50, updates=5)
 
 
+class FlickeringWindow(Window):
+    """Its landscape is faint beside the changes of its light."""
+
+    def step(self, action):
+        view, *rest = super().step(action)
+        return np.uint8((170 + view // 4) * self.np_random.choice([1, 1, 1, 0.6, 0.2])), *rest
+
+
 @pytest.mark.parametrize("method", ["auto", "lit_sprites"])
 def test_a_changing_light_does_not_hide_a_moving_camera(method):
-    window, light = Window(100), np.random.default_rng(0)
-    window.landscape = 170 + window.landscape // 4  # faint beside the light's changes
-    dimmed = gym.wrappers.TransformObservation(
-        window, lambda obs: np.uint8(obs * light.choice([1, 1, 1, 0.6, 0.2])), window.observation_space
-    )
     with pytest.warns(UserWarning, match="unreliable.*lit sprites explain"):
-        ext.discover_objects(dimmed, steps=200, updates=5, method=method)
+        ext.discover_objects(FlickeringWindow(100), steps=200, updates=5, method=method)
 
 
 def two_discs(count, side=32):
