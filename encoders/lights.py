@@ -83,8 +83,8 @@ def light_changes(frames: Tensor, tile: int) -> bool:
 def in_light_of(frames: Tensor, image: Tensor) -> Tensor:
     """`image` [C, H, W] under the affine map of its colours that fits each of `frames` [n, C, H, W] best."""
     colours, seen = image.flatten(1).T.float(), frames.flatten(2).mT.float()
-    maps = torch.stack([_colour_map(colours, one) for one in seen])
-    return (colours @ maps[:, :-1] + maps[:, -1:]).mT.reshape(frames.shape)
+    relit = torch.stack([_recolour(colours, _colour_map(colours, one)) for one in seen])
+    return relit.mT.reshape(frames.shape)
 
 
 def fit_lit_sprites(frames: Tensor, *, tile: int = 8, **sprite_options: Any) -> LitSprites:
@@ -170,7 +170,11 @@ def _colour_map(colours: Tensor, seen: Tensor) -> Tensor:
     return torch.eye(*change.shape).to(seen) + change.to(seen)
 
 
+def _recolour(colours: Tensor, colour_map: Tensor) -> Tensor:
+    return colours @ colour_map[:-1] + colour_map[-1]
+
+
 def _relight(model: SpriteModel, sprites: SpriteModel, colour_map: Tensor) -> None:
     for lit, plain in ((model.background, sprites.background), (model.colour, sprites.colour)):
         colours = plain.sigmoid().view(-1, colour_map.shape[1])
-        lit.copy_(logit(colours @ colour_map[:-1] + colour_map[-1]).view_as(lit))
+        lit.copy_(logit(_recolour(colours, colour_map)).view_as(lit))
