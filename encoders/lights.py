@@ -82,9 +82,9 @@ def light_changes(frames: Tensor, tile: int) -> bool:
 
 def in_light_of(frames: Tensor, image: Tensor) -> Tensor:
     """`image` [C, H, W] under the affine map of its colours that fits each of `frames` [n, C, H, W] best."""
-    colours, seen = image.flatten(1).T.float(), frames.flatten(2).mT.float()
+    colours, seen = image.flatten(1).T / 255, frames.flatten(2).mT / 255
     relit = torch.stack([_recolour(colours, _colour_map(colours, one)) for one in seen])
-    return relit.mT.reshape(frames.shape)
+    return 255 * relit.mT.reshape(frames.shape)
 
 
 def fit_lit_sprites(frames: Tensor, *, tile: int = 8, **sprite_options: Any) -> LitSprites:
@@ -164,7 +164,7 @@ def _refit_lights(detector: LitSprites, pixels: Tensor) -> None:
 
 
 def _colour_map(colours: Tensor, seen: Tensor) -> Tensor:
-    """The affine map [C + 1, C] from `colours` to `seen`, both [n, C]. Of several, the least change."""
+    """The affine map [C + 1, C] from `colours` to `seen`: [n, C], 0 to 1. Of several, the least change."""
     inputs = pad(colours, (0, 1), value=1).double()
     change = torch.linalg.pinv(inputs.T @ inputs, rtol=1e-6) @ inputs.T @ (seen - colours).double()
     return torch.eye(*change.shape).to(seen) + change.to(seen)

@@ -107,6 +107,12 @@ def test_an_image_is_brought_into_the_light_of_each_frame(channels, gain, glow):
     torch.testing.assert_close(in_light_of(frames, image), frames, atol=0.01, rtol=0)
 
 
+def test_a_faint_image_gets_the_glow_of_a_light_too():
+    image = torch.randint(180, 200, (3, 6, 9), dtype=torch.uint8)
+    frames = 0.2 * image[None] + 50
+    torch.testing.assert_close(in_light_of(frames, image), frames, atol=0.01, rtol=0)
+
+
 @given(*[st.integers(1, 3)] * 4)
 def test_join_undoes_cut(channels, rows, columns, tile):
     pixels = torch.rand(2, channels, rows * tile, columns * tile)
