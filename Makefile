@@ -18,7 +18,7 @@ $(VENV)/installed: setup.cfg constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/tianshou-ext demo
+	$(BIN)/tianshou-ext demo --task arm
 
 test: install
 	$(BIN)/pytest --quiet --numprocesses 2
@@ -39,6 +39,7 @@ bench: install
 
 results: install
 	$(PIP) --editable '.[robotics,control,arm,crafter]' gym-pusht 'pymunk<7'
+	$(PIP) --no-deps robosuite==1.5.1 termcolor opencv-python-headless
 	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.learning_runs $(if $(RECORDINGS),--recordings '$(RECORDINGS)')
 	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report

@@ -12,7 +12,7 @@ from stable_baselines3 import SAC
 
 import tianshou_ext as ext
 from benchmarks.refine_speed import N_OBS, SPACES, episodes, trained_clone
-from benchmarks.sac_speed import Noise
+from benchmarks.sac_speed import Noise, updates
 from benchmarks.timing import Row, faster, in_turns
 
 
@@ -37,7 +37,9 @@ def beside_networks() -> Row:
     @torch.no_grad()
     def bare() -> None:
         keypoints = [encoder(x) for encoder, x in zip(policy.features.encoder, images, strict=True)]
-        policy.network(torch.cat([*keypoints, numbers], 1))
+        policy.heads.sample(
+            torch.cat([*keypoints, numbers], 1), torch.randn(1, *policy.heads.shape), policy.sampling
+        )
 
     seconds = in_turns({"ours": lambda: agent.act(obs), "bare": bare}, calls=20)
     ratio = f"{seconds['ours'] / seconds['bare']:.2f} x as long as its networks alone"
@@ -47,5 +49,8 @@ def beside_networks() -> Row:
 def measure() -> Iterator[Row]:
     for width in (64, 256):
         yield beside_predict(f"SAC, 2 x {width}", ext.SACPolicy(**SPACES, width=width), width)
-    yield beside_predict("`refine`", ext.RefinePolicy(clone=trained_clone(episodes(2))), 256)
+    refiner = ext.RefinePolicy(clone=trained_clone(data := episodes(2)), demonstrations=data, critic_warmup=0)
+    yield beside_predict("`bc`", refiner.clone, 256)
+    updates(refiner, data.to_buffer(), 128)()  # from then on, its critics choose among samples
+    yield beside_predict("`refine`", refiner, 256)
     yield beside_networks()

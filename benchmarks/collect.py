@@ -61,10 +61,10 @@ def measures(run: str, seed: int, folder: Path) -> dict[str, float]:
         return {"success": np.mean([episode.terminated for episode in load_episodes(folder / "data.npz")])}
     result, group = json.loads((folder / "result.json").read_text()), run.split("/")[0]
     found = numbers(result)
+    if run.startswith("cloning/car-"):  # every episode succeeds, so its speed tells
+        found["length"] = result["length"]
     if isinstance(result.get("detector"), dict):  # of successes; one of objects is only named
         found |= numbers(result["detector"])
-    if "clone" in result:
-        found |= numbers(result["clone"], "clone_") | numbers(result["demonstrations"], "demonstrations_")
     if group in TRANSFERS and (folder / "policy.pt").exists():
         env, arguments, episodes = TRANSFERS[group]
         found |= numbers(evaluate(folder, env=env, env_kwargs=arguments, episodes=episodes), "transfer_")
@@ -110,12 +110,17 @@ def main() -> None:
             kitchen.append(task_shares(folder / "tasks.csv", seed, episodes).assign(run=run, seed=seed))
         if not (folder / "progress.csv").exists():
             continue
-        log = pd.read_csv(folder / "progress.csv").filter(["env_steps", "eval/return", "eval/success"])
+        log = pd.read_csv(folder / "progress.csv")
+        if "eval/candidate_return" in log:  # `refine` is evaluated by its training episodes
+            log = log[1::3].filter(["env_steps", "train/return", "train/success_last"])
+            log = log.rename(columns={"train/success_last": "success"})
+        else:
+            log = log.filter(["env_steps", "eval/return", "eval/success"])
         curves.append(
             log.dropna().rename(columns=lambda name: name.split("/")[-1]).assign(run=run, seed=seed)
         )
     table = pd.concat(curves).dropna(subset="env_steps").astype({"env_steps": int})
-    update(CURVES, table[["run", "seed", "env_steps", "return", "success"]])
+    update(CURVES, table.reindex(columns=["run", "seed", "env_steps", "return", "success"]))
     update(FINALS, pd.DataFrame(finals))
     if kitchen:
         update(KITCHEN, pd.concat(kitchen))

@@ -24,7 +24,8 @@ def kitchen_table() -> Table:
     rows = [["Policy", "Environment steps", "Tasks of 4 in 20 episodes: mean (seeds)"]]
     for name, run in (METHODS | FURTHER).items():
         steps = max(values(run, "env_steps"), default=0)
-        rows.append([name, f"{round(steps, -3):,.0f}", by_seed(run, "return", 2)])
+        if len(values(run, "return")):
+            rows.append([name, f"{round(steps, -3):,.0f}", by_seed(run, "return", 2)])
     return rows
 
 
@@ -37,7 +38,7 @@ def draw_kitchen_tasks(out: str) -> None:
             style = {"color": f"C{number}", "label": name.replace("`", "")}
             if len(share) == 1:
                 axes.axhline(share.iloc[0], linestyle=":", **style)
-            else:
+            elif len(share):
                 axes.plot(share.index / 1000, share, **style)
         axes.set(title=task, xlabel="environment steps (thousands)", ylim=(-0.03, 1.03))
         axes.spines[["top", "right"]].set_visible(False)

@@ -58,36 +58,46 @@ PRECISE = (
 )
 KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'"
 PLAY = "--data {recordings}/kitchen_mixed_human.npz"
-PLAY_RL = "--steps 50000 --eval-every 25000 --eval-episodes 20"
 PLAY_SKILLS = "--skills {dir}/skills-{seed} --steps 50000 --eval-every 50000 --eval-episodes 1"
 LONGER = PLAY_SKILLS.replace("--steps 50000", "--steps 100000")
 PRETRAINED = f"{PLAY_SKILLS} {PLAY} --replay-data false"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {
-    "pusht": ("--env examples.pusht:make --data {recordings}/pusht_human_sparse80.npz", 100_000),
-    "door": ("--env AdroitHandDoorSparse-v1 --data {recordings}/adroit_door_human.npz", 100_000),
+    "pusht": ("--env examples.pusht:make --data {recordings}/pusht_human_sparse80.npz", 30_000),
+    "square": ("--env benchmarks.square:make --data {recordings}/robomimic_square_ph.npz", 30_000),
+    "quarter": ("--env benchmarks.square:make --data {dir}/quarter-data-0/data.npz", 100_000),
+    "door": ("--env AdroitHandDoorSparse-v1 --data {recordings}/adroit_door_human.npz", 20_000),
+    "relocate": (
+        "--env AdroitHandRelocateSparse-v1 --env-kwargs 'max_episode_steps: 450' "
+        "--data {recordings}/adroit_relocate_human.npz",
+        200_000,
+    ),
     "kitchen": (
         f"--env FrankaKitchen-v1 --env-kwargs {KITCHEN} --data {{recordings}}/kitchen_complete_human.npz",
-        50_000,
+        20_000,
     ),
-    "fetch": ("--env FetchPickAndPlace-v4 --data {dir}/fetch-demos-{seed}/data.npz", 50_000),
+    "car": ("--env benchmarks.variants:mountain_car --data {recordings}/mountaincar_human.npz", 20_000),
+    "fetch": ("--env FetchPickAndPlace-v4 --data {dir}/fetch-demos-{seed}/data.npz", 30_000),
     **{
         task: (
             f"--env examples.robot_arm:make --env-kwargs 'task: {task}' "
             f"--data {ROOT}/arm/{task}-demos-{{seed}}/data.npz",
-            100_000,
+            50_000,
         )
         for task in ARMS
     },
-    "pendulum": ("--env Pendulum-v1 --data {recordings}/sb_expert_pendulum.npz", 20_000),
 }
-CARTPOLE = "--env CartPole-v1 --data {recordings}/imitation_cartpole.npz"
-PUSHT = DEMONSTRATED["pusht"][0]
+# Tasks that are only cloned.
+CLONED = {
+    "pendulum": "--env Pendulum-v1 --data {recordings}/sb_expert_pendulum.npz",
+    "blind": "--env benchmarks.variants:blind_pendulum --data {dir}/blind-data-0/data.npz",
+    "cartpole": "--env CartPole-v1 --data {recordings}/imitation_cartpole.npz",
+}
+PUSHT_CLONE = f"--env examples.pusht:make --bc {ROOT}/cloning/pusht-refine-{{seed}}/bc"
+PROBE = "benchmarks.encoder_probe --data {recordings}/pusht_human_sparse80.npz"
 CAMERA = "--env benchmarks.pusht_camera:make --data {dir}/videos-0"
 # The end of an episode would tell the learner of its success.
 UNPAID = "--env-kwargs 'ends_on_success: false' --policy.learned_reward"
-# `refine` scores its clone on its own final starts, so the clone's run need not.
-UNSCORED = "--pretrain 'final_episodes: 1'"
 
 
 def kitchen(recipe: str, options: str, tasks: tuple[str, ...] = TASKS) -> str:
@@ -97,15 +107,8 @@ def kitchen(recipe: str, options: str, tasks: tuple[str, ...] = TASKS) -> str:
 
 
 def refine(task: str) -> str:
-    if task == "fetch":
-        return "tianshou_ext demo --task arm"
     inputs, steps = DEMONSTRATED[task]
-    return f"{TRAIN} refine {inputs} --steps {steps} {UNSCORED}"
-
-
-def skill_sac(task: str) -> str:
-    inputs, steps = DEMONSTRATED[task]
-    return f"{TRAIN} skill-sac {inputs} --steps {steps} --eval-every {steps} --final-episodes 100 {UNSCORED}"
+    return f"{TRAIN} refine {inputs} --steps {steps}"
 
 
 # In each stage, by name: the seeds and the command. {dir} is the folder of its group, and {out} its own.
@@ -115,6 +118,14 @@ STAGES = [
         "maze/trips": (range(5), "benchmarks.maze_trips"),
         "maze/demo": (range(5, 15), "tianshou_ext demo"),
         "cloning/fetch-demos": (range(3), "benchmarks.fetch_demos"),
+        "cloning/quarter-data": (
+            range(1),
+            "benchmarks.variants --data {recordings}/robomimic_square_ph.npz --every 4",
+        ),
+        "cloning/blind-data": (
+            range(1),
+            "benchmarks.variants --data {recordings}/sb_expert_pendulum.npz --columns 2",
+        ),
         "robot/videos": (range(1), "benchmarks.pusht_camera --data {recordings}/pusht_human_sparse80.npz"),
         "pixels/trips": (range(1), "benchmarks.dot"),
         **{f"arm/{task}-demos": (range(3), f"examples.robot_arm {task}") for task in ARMS},
@@ -142,16 +153,15 @@ STAGES = [
         **{f"cloning/{task}-refine": (range(3), refine(task)) for task in DEMONSTRATED},
         **{
             f"cloning/{task}-plain": (range(3), f"benchmarks.plain_clone {inputs}")
-            for task, (inputs, _) in (DEMONSTRATED | {"cartpole": (CARTPOLE, 0)}).items()
+            for task, inputs in ({task: x for task, (x, _) in DEMONSTRATED.items()} | CLONED).items()
         },
-        **{f"cloning/{task}-skill-sac": (range(1), skill_sac(task)) for task in DEMONSTRATED},
-        "cloning/cartpole-bc": (range(3), f"{TRAIN} bc {CARTPOLE} --final-episodes 100"),
-        "robot/one": (range(3), f"{refine('pusht')} --robot"),
-        # Seeds 0 to 3 of these two were used to choose the defaults.
-        "robot/detector": (range(4, 7), f"{TRAIN} refine {PUSHT} {UNPAID} {UNSCORED}"),
-        "robot/keypoints": (range(4, 7), f"{TRAIN} refine {CAMERA} --steps 150000 {UNSCORED}"),
+        **{
+            f"cloning/{task}-bc": (range(3), f"{TRAIN} bc {inputs} --final-episodes 100")
+            for task, inputs in CLONED.items()
+        },
+        # Seeds 0 to 3 were used to choose the encoder's defaults.
+        "robot/keypoints": (range(4, 7), f"{TRAIN} refine {CAMERA} --steps 60000"),
         "robot/objects": (range(4, 7), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
-        "robot/resnet": (range(1), f"{TRAIN} bc {CAMERA} --encoder microsoft/resnet-50 --final-episodes 100"),
         "maze/discounted-negative": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
         "maze/discounted-positive": (
             DEMO_SEEDS,
@@ -168,7 +178,7 @@ STAGES = [
         "maze/skill-sac-icvf": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED}"),
         "maze/skill-sac": (DEMO_SEEDS, f"{TRAIN} skill-sac {MAZE}"),
         "kitchen/bc": (range(3), kitchen("bc", PLAY)),
-        "kitchen/refine": (range(3), kitchen("refine", f"{PLAY} {PLAY_RL} {UNSCORED}")),
+        "kitchen/refine": (range(3), kitchen("refine", f"{PLAY} --steps 50000")),
         "kitchen/skill-sac": (range(3), kitchen("skill-sac", PLAY_SKILLS)),
         "kitchen/longer": (range(3), kitchen("skill-sac", LONGER)),
         "kitchen/skill-tdmpc": (range(3), kitchen("skill-tdmpc", PLAY_SKILLS)),
@@ -238,6 +248,21 @@ STAGES = [
         "crafter/random": (range(2), "benchmarks.crafter_world"),
         "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 80000"),
     },
+    {
+        **{
+            f"cloning/{task}-bc": (range(3), f"benchmarks.clone_score {{dir}}/{task}-refine-{{seed}}")
+            for task in DEMONSTRATED
+        },
+        "cloning/door-longer": (
+            range(3),
+            f"{TRAIN} refine --bc {{dir}}/door-refine-{{seed}}/bc --steps 100000",
+        ),
+        "robot/keypoints-bc": (range(4, 7), "benchmarks.clone_score {dir}/keypoints-{seed}"),
+        "robot/probe-resnet": (range(1), f"{PROBE} microsoft/resnet-50"),
+        "robot/probe-keypoints": (range(4, 5), f"{PROBE} {{dir}}/keypoints-{{seed}}/bc"),
+        "robot/one": (range(3), f"{TRAIN} refine {PUSHT_CLONE} --steps 30000 --robot"),
+        "robot/detector": (range(3), f"{TRAIN} refine {PUSHT_CLONE} --steps 50000 {UNPAID}"),
+    },
 ]
 
 
@@ -248,7 +273,7 @@ def run(name: str, seed: int, command: str, recordings: str | None) -> None:
     if (group := name.split("/")[0]) in ("pendulum", "g1") and not os.environ.get(f"{group.upper()}_DATA"):
         print(f"{out}: skipped, as {group.upper()}_DATA is not set")
         return
-    if ("{recordings}" in command or group in ("robot", "kitchen")) and not recordings:
+    if ("{recordings}" in command or group in ("cloning", "robot", "kitchen")) and not recordings:
         print(f"{out}: skipped, as --recordings is not given")
         return
     command = command.format(dir=out.parent, out=out, seed=seed, recordings=shlex.quote(recordings or ""))

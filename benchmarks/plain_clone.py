@@ -1,6 +1,6 @@
 """The baseline that a user could write in twenty lines: an MLP from an observation to its action.
 
-It has the width, depth, batch and updates of `bc`, and plays the starts of a run with the same seed.
+It has the width, depth and batch of `bc`'s regression, and plays the starts of a run with the same seed.
 """
 
 import argparse

@@ -31,7 +31,7 @@ OffpolicyTrainer(
     max_epoch=epochs,
     step_per_epoch=400,
     step_per_collect=8,
-    update_per_step=0.375,
+    update_per_step=0.25,
     batch_size=128,
 ).run()
 

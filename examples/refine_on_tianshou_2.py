@@ -31,7 +31,7 @@ policy.run_training(
         max_epochs=epochs,
         epoch_num_steps=400,
         collection_step_num_env_steps=8,
-        update_step_num_gradient_steps_per_sample=0.375,
+        update_step_num_gradient_steps_per_sample=0.25,
         batch_size=128,
     )
 )

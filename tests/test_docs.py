@@ -38,7 +38,7 @@ ONLINE = f"{OFFLINE} --steps 100 --eval-every 100 --eval-episodes 1 --n-envs 2 -
 SMALL = {
     "sac": f"{ONLINE} --steps 8 --warmup-steps 4",
     "bc": OFFLINE,
-    "refine": f"{ONLINE} --eval-episodes 2 --warmup-updates 1 --pretrain.steps 2 --pretrain.final_episodes 1",
+    "refine": f"{ONLINE} --eval-episodes 2 --warmup-updates 1 --pretrain.steps 2",
     "skills": OFFLINE,
     "icvf": BRIEF,
     "tdmpc": f"{ONLINE} --steps 20 --warmup-updates 1 --policy.act_with actor",

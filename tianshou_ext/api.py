@@ -22,6 +22,7 @@ from tianshou_ext.errors import require
 from tianshou_ext.kernels.jit import set_threads
 from tianshou_ext.needs import Context, options_checked
 from tianshou_ext.nn.cameras import joining_cameras
+from tianshou_ext.nn.devices import allocation_errors
 from tianshou_ext.nn.features import build_encoder, pretrained_encoder
 from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.runs import loop
@@ -80,7 +81,7 @@ def train(
         if not folder.record.exists():  # a run that has begun goes on with the options that it has
             refuse_idle_options(requested, options, context)
 
-    with folder.opened(asdict(requested) | labels, describe) as finished:
+    with folder.opened(asdict(requested) | labels, describe) as finished, allocation_errors():
         if not finished:
             loop.check_machine(requested)
             finds_objects = requested.encoder == OBJECTS and "encoder" not in objects
@@ -133,20 +134,25 @@ def _object_encoder(config: Any, task: Task) -> Any:
 
 def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolder) -> None:
     """Train, on the run's data and inside its folder, each input run that it needs and was not given."""
-    kept = getattr(registry.family_of(config.recipe).part("recipe"), "OWN_NETWORKS", ())
+    family = registry.family_of(config.recipe).part("recipe")
+    kept = getattr(family, "OWN_NETWORKS", ())
     for option, recipe in task.missing_runs().items():
+        task.runs[option] = str(folder.path / option)
+        if task.saved_options and RunFolder(task.runs[option]).result.exists():
+            continue
         shared = ["env", "env_kwargs", "seed", "device", "threads", "progress", "logger"]
         shared += ["backend"] if config.backend == "torch" else []
         shared += [field.name for field in fields(DataConfig)]
         options = {name: objects.get(name, getattr(config, name)) for name in shared}
-        if task.robot:  # its episodes are dear, and this run plays that policy anyway
-            options |= {"robot": True, "max_action_change": config.max_action_change, "final_episodes": 1}
+        if task.robot:
+            options |= {"robot": True, "max_action_change": config.max_action_change}
+        if hasattr(family, "pretraining"):
+            options |= family.pretraining(config)
         kind = registry.policy_class(str(input_runs(type(config))[option].policy))
         taken = signature(kind).parameters.keys() - set(kept)
         options |= {name: x for name, x in task.networks.items() if name in taken}
         if config.preset in registry.presets(recipe):
             options["preset"] = config.preset
-        task.runs[option] = str(folder.path / option)
         train(recipe, out=task.runs[option], **options | config.pretrain)
 
 

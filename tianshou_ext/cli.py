@@ -248,7 +248,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
     except MemoryError as error:
-        hint = ": a smaller --buffer-size or --batch-size needs less" if command == "train" else ""
+        hint = ": a smaller --buffer-size, --batch-size or width needs less" if command == "train" else ""
         print(f"error: memory ran out ({error}){hint}", file=sys.stderr)
         return 2
     except Interrupted as stop:

@@ -31,19 +31,21 @@ _PLAIN_DECODER = {
 }
 # What a policy did before it had these options, which its checkpoints from then lack.
 OLD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "BCPolicy": {"keypoints": 0, "image_shift": 0},
     "SkillVAEPolicy": _PLAIN_DECODER,
 }
 # Defaults that have changed since, by recipe. A run that began with one goes on with it.
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "bc": {
         "steps": 4_000,
-        "batch_size": 256,
-        "policy.depth": 2,
+        "policy.lr": 1.5e-3,
+        "policy.deterministic_eval": True,
         "policy.keypoints": 0,
         "policy.image_shift": 0,
     },
     "refine": {
+        "n_envs": 8,
+        "eval_every": 10_000,
+        "eval_episodes": 100,
         "updates_per_transition": 0.375,
         "policy.noise": 0.5,
         "policy.n_step": 3,
@@ -118,7 +120,7 @@ def _hard_updates(periodic: Any, tau: Any, interval: Any) -> tuple[float, int]:
 
 
 OLD_OPTIONS: dict[str, dict[str, str | Converted]] = {
-    "OffPolicyConfig": {"updates_per_decision": "updates_per_transition"},
+    "ReplayConfig": {"updates_per_decision": "updates_per_transition"},
     "ActorCriticConfig": {
         "normalize": Converted(("normalize_obs", "normalize_by_warmup"), _normalization),
         "networks.width": "width",

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 import tianshou_ext as ext
@@ -20,10 +18,11 @@ from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import DictLine, Line, PixelLine, Spot, line_demonstrations, save_line_demonstrations
 from tianshou_ext.data.action_error import action_errors
 from tianshou_ext.data.scaling import fit_scales, input_noise
-from tianshou_ext.nn.actions import ActionNormalizer, find_position_targets
+from tianshou_ext.nn.actions import find_position_targets
 from tianshou_ext.nn.normalizers import RunningNormalizer
 
 train_offline = host_training.train_offline
+REGRESSION = {"head": "regression", "width": 32}
 
 
 class Servo(gym.Env):
@@ -99,19 +98,11 @@ def test_position_targets_follow_their_column_in_its_own_units():
     assert find_position_targets(obs, torch.cat([act, torch.ones(500, 1)], 1)) == [1, -1, -1, -1]
 
 
-@given(targets=st.lists(st.integers(-1, 2), min_size=2, max_size=2), size=st.floats(1e-4, 1))
-def test_actions_survive_normalising(targets, size):
-    obs, act = 100 * torch.rand(30, 3), size * (2 * torch.rand(30, 2) - 1)
-    (normalizer := ActionNormalizer(2)).fit(obs, act, Servo.action_space, targets)
-    normalized = normalizer.normalize(obs, act)
-    torch.testing.assert_close(
-        normalizer.denormalize(obs, normalizer.clamp(normalized)), act, atol=1e-4, rtol=0
-    )
-
-
 @pytest.mark.parametrize(("targets", "found"), [(None, {0: 1}), ([], {}), ([1, -1], {0: 1})])
 def test_a_position_target_holds_where_no_demonstration_went(targets, found):
-    clone = train_offline(new_bc(Servo, position_targets=targets), servo_demonstrations(), 60)
+    clone = train_offline(
+        new_bc(Servo, head="regression", position_targets=targets), servo_demonstrations(), 60
+    )
     agent = ext.Agent(clone)
     # The second action of a chunk is relative to its own observation too.
     misses = [agent.act(np.float32([t, x]))[0] - (x + 6) for t, x in enumerate([480, 495])]
@@ -121,13 +112,13 @@ def test_a_position_target_holds_where_no_demonstration_went(targets, found):
 
 
 def test_a_chunk_is_played_to_its_end_and_each_episode_starts_a_new_one():
-    clone = train_offline(new_bc(chunk_size=5), line_demonstrations(), 5)
+    clone = train_offline(new_bc(chunk_size=5, deterministic_eval=True), line_demonstrations(), 5)
     collector = host_training.collector_for(clone, partial(Line, limit=7), count=1)
     collector.collect(n_step=14)
     steps = collector.buffer[:]
     for start, length in ((0, 5), (5, 2), (7, 5), (12, 2)):
         obs = torch.tensor(steps.obs[start : start + 1])
-        chunk = clone.chunk_action(obs, clone.plan(obs, deterministic=True)[0]).detach()
+        chunk = clone.actions.denormalize(obs, clone.plan(obs, obs, None, deterministic=True)[0]).detach()
         np.testing.assert_allclose(steps.act[start : start + length], chunk[:length], atol=1e-6)
 
 
@@ -135,7 +126,7 @@ def test_a_chunk_is_played_to_its_end_and_each_episode_starts_a_new_one():
 def test_discrete_actions_are_learned_from_images(shuffled, tmp_path):
     env = Spot(start=3)
     data = record(env, lambda _: 3 + (np.random.randint(4) if shuffled else env.quarter), 40)
-    clone = ext.BCPolicy(observation_space=env.observation_space, action_space=env.action_space, width=32)
+    clone = ext.BCPolicy(observation_space=env.observation_space, action_space=env.action_space, **REGRESSION)
     train_offline(clone, data, 40).save(tmp_path / "clone.pt")
     result = ext.evaluate(tmp_path / "clone.pt", env=partial(Spot, 3), episodes=20)
     assert (result["return"] == 1) != shuffled
@@ -146,9 +137,12 @@ def test_discrete_actions_are_learned_from_images(shuffled, tmp_path):
     [(Servo, servo_demonstrations), (partial(Spot, 3), lambda: record(Spot(3), lambda _: 4, 4))],
     ids=["position targets", "discrete"],
 )
-def test_an_export_plays_as_its_agent(kind, data, tmp_path):
+@pytest.mark.parametrize("head", ["flow", "regression"])
+def test_an_export_plays_as_its_agent(kind, data, head, tmp_path):
     env = kind()
-    clone = ext.BCPolicy(observation_space=env.observation_space, action_space=env.action_space, width=8)
+    clone = ext.BCPolicy(
+        observation_space=env.observation_space, action_space=env.action_space, width=8, head=head
+    )
     train_offline(clone, data(), 2).save(tmp_path / "clone.pt")
     ext.export(tmp_path / "clone.pt", tmp_path / "clone.onnx")
     assert_plays_as_its_agent(tmp_path / "clone.onnx", ext.Agent(clone), env)
@@ -168,6 +162,8 @@ def test_a_network_and_an_encoder_of_ones_own(tmp_path):
     ("options", "message"),
     [
         ({"network": nn.Linear(2, 7), "chunk_size": 2}, "must give 2 numbers, for 2 actions, not 7"),
+        ({"network": nn.Linear(2, 2), "head": "mean"}, "head must be flow or regression"),
+        ({"action_space": gym.spaces.Text(3)}, "actions must be a Box of floats, Discrete"),
         ({"encoder": nn.Identity()}, "an encoder needs images"),
         ({"position_targets": [2]}, "index of the observation below 2"),
         ({"position_targets": [0, 1]}, "needs 1 numbers"),

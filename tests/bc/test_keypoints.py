@@ -53,9 +53,8 @@ def test_the_encoders_are_then_fixed_and_read_each_frame_once():
     clone.features.encoder[0].register_forward_hook(lambda _, inputs, __: seen.append(len(inputs[0])))
     train_offline(clone, data, 20)
     assert sum(seen) == sum(one.n_observations for one in data)
-    clone.learn(clone.process_buffer(data).sample(4)[0])
     assert same(clone.features.state_dict(), before.features.state_dict())
-    assert not same(clone.network.state_dict(), before.network.state_dict())
+    assert not same(clone.heads.state_dict(), before.heads.state_dict())
 
 
 @pytest.mark.parametrize("stop", [10, 30], ids=["in the first stage", "in the second"])

@@ -26,11 +26,11 @@ def random_episode(length, discrete=False):
 
 
 def new_pair(options, known, discrete=False):
-    episodes = [random_episode(length, discrete) for length in (9, 1, 7, 12, 5, 7)]  # an odd count of rows
+    episodes = [random_episode(length, discrete) for length in (9, 1, 7, 10, 5, 7)]  # an odd count of rows
     action_space = Discrete(3, start=5) if discrete else ACTIONS
-    policy = scrambled(ext.BCPolicy(observation_space=OBSERVATIONS, action_space=action_space, **options))
+    policy = ext.BCPolicy(observation_space=OBSERVATIONS, action_space=action_space, **options)
     chunks = policy.process_buffer(ext.Episodes(episodes))
-    return policy, BC(policy, episodes, discrete, **known), chunks
+    return policy, BC(scrambled(policy), episodes, discrete, **known), chunks
 
 
 def compare(options, known, discrete=False):
@@ -42,7 +42,7 @@ def compare(options, known, discrete=False):
             policy, oracle, partial(policy.learn, batch), partial(oracle.update, rows), 1e-4
         )
     observations = random_episode(7).obs * np.float32([1, 1, 40, 1])  # some beyond the clip
-    for deterministic in (True,) if discrete else (True, False):
+    for deterministic in (True,) if discrete and "head" in options else (True, False):
         agent = ext.Agent(policy, deterministic)
         ours, plain = oracles.same_noise(
             lambda agent=agent: np.array([agent.act(obs) for obs in observations]),
@@ -53,6 +53,9 @@ def compare(options, known, discrete=False):
 
 @each_case(
     {},
+    {"head": "regression"},
+    {"head": "regression", "temperature": 0.3},
+    {"temperature": 0.3},
     {"chunk_size": 3},
     {"position_targets": []},
     {"position_targets": [-1, 3, -1]},
@@ -64,7 +67,7 @@ def test_updates_and_actions(options):
     check(compare, options, SMALL)
 
 
-@each_case({}, {"chunk_size": 2})
+@each_case({}, {"head": "regression"})
 def test_discrete_updates_and_actions(options):
     check(partial(compare, discrete=True), options, SMALL)
 
@@ -77,7 +80,8 @@ def test_steps_are_sampled_uniformly():
 
 @torch.no_grad()
 def test_discrete_actions_are_sampled_from_the_softmax():
-    policy, oracle, _ = new_pair(SMALL, SMALL, discrete=True)
+    policy, oracle, _ = new_pair(options := SMALL | {"head": "regression"}, options, discrete=True)
     obs = random_episode(1).obs[:1]
-    counts = np.bincount(policy.select_action(obs.repeat(20_000, 0), None, deterministic=False)[0])
-    oracles.assert_drawn_from(counts, oracle.predict(oracle.scaling.features(obs))[0, 0].softmax(0).numpy())
+    counts = np.bincount(policy.select_action(obs.repeat(20_000, 0), None, deterministic=False)[0][:, 0])
+    logits = oracle.regress(*oracle.heads, oracle.scaling.features(obs))[0, 0]
+    oracles.assert_drawn_from(counts, logits.softmax(0).numpy())

@@ -3,14 +3,13 @@
 import json
 import shutil
 
-import numpy as np
-import onnxruntime
 import pytest
 import torch
 
 import tianshou_ext as ext
 from tests.commands import SHORT, run
 from tests.refine.cases import FLAGS, rewarded_demonstrations
+from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import CameraLine, PixelLine
 from tianshou_ext.nn.features import pretrained_encoder
 
@@ -63,16 +62,14 @@ def test_the_model_gets_its_own_weights_and_scaling(tmp_path):
 def test_a_refined_policy_opens_and_exports_without_the_models_folder():
     saved("resnet")
     rewarded_demonstrations(CameraLine).save("demos.npz")
-    options = f"--steps 60 --eval-episodes 2 --pretrain.steps 10 --pretrain.final_episodes 1 {FLAGS} {SHORT}"
+    options = f"--steps 60 --eval-episodes 2 --pretrain.steps 10 {FLAGS} {SHORT}"
     inputs = "--env tests.tasks:CameraLine --data demos.npz --encoder resnet"
     assert run(f"train refine {inputs} {options} --out run") == 0
     shutil.rmtree("resnet")
-    agent, obs = ext.Agent.load("run"), CameraLine().reset(seed=0)[0]
+    agent = ext.Agent.load("run")
     assert agent.policy.clone.features.size == 2 * 512 + 1
     assert run("export run --out policy.onnx") == 0
-    inputs = {f"obs/{name}": x[None] for name, x in obs.items()} | agent.policy.initial_state()
-    action, *_ = onnxruntime.InferenceSession("policy.onnx").run(None, inputs)
-    np.testing.assert_allclose(action[0], agent.act(obs), atol=1e-4)
+    assert_plays_as_its_agent("policy.onnx", agent, CameraLine())
 
 
 def test_another_family_takes_it_too():
@@ -85,7 +82,8 @@ def test_another_family_takes_it_too():
 def test_cloning_shows_a_frozen_encoder_each_frame_once():
     encoder, seen, data = torch.nn.Flatten(), [], rewarded_demonstrations(PixelLine)
     encoder.register_forward_hook(lambda _, inputs, __: seen.append(len(inputs[0])))
-    ext.train("bc", data=data, encoder=encoder, steps=20, out="run", progress=False, policy={"validation": 0})
+    options = {"validation": 0, "keep_failures": True}
+    ext.train("bc", data=data, encoder=encoder, steps=20, out="run", progress=False, policy=options)
     assert 0 <= sum(seen) - sum(one.n_observations for one in data) < 5
 
 

@@ -1,11 +1,10 @@
 """Small policies of any size with their data, and how their two back ends are compared."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box
 from tianshou.data import Batch
 
 import tianshou_ext as ext
@@ -27,17 +26,6 @@ def replay(n_obs, n_actions, limit=1.0):
     return oracles.buffer_of(steps)
 
 
-def episodes(n_obs, n_actions):
-    """The first action is a target for the last number of the observation."""
-    found = []
-    for length in (9, 1, 8, 12, 4, 7):
-        obs = np.float32(np.cumsum(np.random.randn(length + 1, n_obs), 0) / 5)
-        act = np.float32(np.random.randn(length, n_actions)).clip(-1, 1)
-        act[:, 0] = (obs[:-1, -1] + 0.02 * act[:, 0]).clip(-1, 1)
-        found.append(ext.Episode(obs, act, np.random.uniform(-1, 1, length) ** 3, length % 2 == 1))
-    return found
-
-
 def actor_critic(kind, n_obs=3, n_actions=2, **options):
     return scrambled(kind(**spaces(n_obs, n_actions), **options)), replay(n_obs, n_actions)
 
@@ -57,23 +45,6 @@ def skills(n_obs=3, n_actions=2, **options):
 def skill_sac(n_obs=3, n_actions=2, **options):
     model = skills(n_obs, n_actions, width=12, prior_depth=2, skill_range=1.5)
     return scrambled(ext.SkillPriorSACPolicy(skills=model, **options)), replay(n_obs, n_actions, 1.5)
-
-
-def bc(n_obs=3, n_actions=2, discrete=False, **options):
-    data, arguments = episodes(n_obs, n_actions), spaces(n_obs, n_actions)
-    if discrete:
-        data = [replace(one, act=np.random.randint(n_actions + 1, size=one.n_steps)) for one in data]
-        arguments["action_space"] = Discrete(n_actions + 1)
-    policy = scrambled(ext.BCPolicy(**arguments, **options))
-    return policy, policy.process_buffer(ext.Episodes(data))
-
-
-def refine(n_obs=3, n_actions=2, chunk_size=2, **options):
-    clone, _ = bc(n_obs, n_actions, width=9, chunk_size=chunk_size)
-    oracles.set_state(clone, n_updates=1, action_variance=np.random.uniform(0, 0.5, n_actions) ** 4)
-    options = {"critic_warmup": 3, "clone_interval": 7, "clone_updates": 2, "gamma": 0.8} | options
-    policy = ext.RefinePolicy(clone=clone, demonstrations=episodes(n_obs, n_actions), **options)
-    return scrambled(policy, gradient=0.003), replay(n_obs, n_actions)
 
 
 def twins(policy, buffer=None):

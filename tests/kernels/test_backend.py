@@ -22,7 +22,7 @@ from tests.kernels import pairs
 from tests.tasks import Line
 from tianshou_ext.errors import InputError
 
-ALL = [pairs.sac, pairs.ddpg, pairs.skill_sac, pairs.bc, pairs.refine]
+ALL = [pairs.sac, pairs.ddpg, pairs.skill_sac]
 
 
 @pytest.mark.parametrize("new", ALL)
@@ -190,9 +190,7 @@ def test_acting_in_inference_mode_leaves_the_weights_trainable():
 def test_a_loss_that_is_not_finite_stops_before_the_weights_change(new, bad):
     policy, buffer = new(width=8)
     pairs.update(policy, buffer)
-    poisoned = next(
-        getattr(policy, name) for name in ("critics", "critic", "network") if hasattr(policy, name)
-    )
+    poisoned = next(getattr(policy, name) for name in ("critics", "critic") if hasattr(policy, name))
     list(poisoned.parameters())[-1].data[...] = bad
     before = next(poisoned.parameters()).clone()
     with pytest.raises(FloatingPointError, match="a loss became"):
@@ -200,9 +198,8 @@ def test_a_loss_that_is_not_finite_stops_before_the_weights_change(new, bad):
     assert policy.n_updates == 1 and torch.equal(before, next(poisoned.parameters()))
 
 
-@pytest.mark.parametrize("recipe", ["sac", "refine"])
-def test_a_run_goes_on_under_the_other_back_end(recipe, among_runs, capsys):
-    command = f"train {RUNS[recipe]} --progress true --out run"
+def test_a_run_goes_on_under_the_other_back_end(among_runs, capsys):
+    command = f"train {RUNS['sac']} --progress true --out run"
     assert run(command) == 0
     assert "Updates run in the kernel" in capsys.readouterr().err
     updates = 0

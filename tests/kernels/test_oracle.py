@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -99,32 +98,7 @@ def test_standard_deviations_at_their_bounds(new, layer):
     pairs.assert_same_updates(saturated, 16, {"width": 8, "n_actions": 3})
 
 
-@with_options(chunk_size=[3, 1], input_noise=[3.0], lr=[5e-3])
-def test_bc(batch_size, chosen):
-    pairs.assert_same_updates(pairs.bc, batch_size, chosen)
-
-
-@with_options(chunk_size=[3])
-def test_bc_of_discrete_actions(batch_size, chosen):
-    pairs.assert_same_updates(pairs.bc, batch_size, chosen | {"discrete": True})
-
-
-@with_options(
-    chunk_size=[3, 1],
-    edit_size=[0.4],
-    max_edit=[4.0],
-    n_step=[1],
-    tau=[0.3],
-    average_tau=[0.2],
-    actor_interval=[1, 3],
-    clone_noise=[2.0],
-    assume_success=[True],
-)
-def test_refine(batch_size, chosen):
-    pairs.assert_same_updates(pairs.refine, batch_size + 1, chosen)
-
-
-ALL = [pairs.sac, pairs.ddpg, pairs.skill_sac, pairs.bc, pairs.refine]
+ALL = [pairs.sac, pairs.ddpg, pairs.skill_sac]
 
 
 @pytest.mark.parametrize("new", ALL)
@@ -172,27 +146,3 @@ def test_planning(over_skills):
 def test_exp_and_tanh_are_right_to_rounding(x):
     assert exp(np.float32(x)) == pytest.approx(np.exp(x), rel=3e-7, abs=0)
     assert tanh(np.float32(x)) == pytest.approx(np.tanh(x), abs=3e-7)
-
-
-CAMERA = Box(0, 255, (24, 30, 3), np.uint8)
-
-
-@pytest.mark.parametrize("refined", [False, True])
-@pytest.mark.parametrize("frozen", [False, True])
-@pytest.mark.parametrize(
-    "space",
-    [
-        CAMERA,
-        Dict(
-            arm=Box(-1, 1, (2, 2)), grip=Box(0, 1, (1,)), top=CAMERA, wrist=Box(0, 255, (3, 9, 9), np.uint8)
-        ),
-    ],
-)
-def test_acting_from_cameras(space, frozen, refined):
-    encoder = torch.nn.AdaptiveAvgPool2d(2) if frozen else None
-    policy = ext.BCPolicy(observation_space=space, action_space=Box(-1, 1, (2,)), encoder=encoder, width=8)
-    if policy.observations.vectors:
-        policy.observations.standardizer.update(3 * torch.randn(9, 5))
-        policy.actions.gain[1], policy.actions.columns[1] = 0.5, 4
-    policy = ext.RefinePolicy(clone=policy) if refined else policy
-    assert pairs.assert_same_actions(policy, 3, training=True).current_acting_kernel()

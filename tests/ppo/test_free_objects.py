@@ -190,11 +190,9 @@ def test_a_clone_reads_discovered_objects_and_loads_and_resumes_with_them(clone_
 
 
 @pytest.mark.filterwarnings("ignore:the discovered objects are unreliable")
-@pytest.mark.parametrize("size", [None, 2])
-def test_a_clone_from_objects_has_the_sizes_of_keypoints_or_of_its_start(size, clone_options, tmp_path):
-    sizes = {"depth": size, "chunk_size": size}
-    ext.train("bc", steps=8, out=tmp_path / "first", policy=sizes, **clone_options)
+def test_a_clone_from_objects_has_two_stages_and_starts_another(clone_options, tmp_path):
+    ext.train("bc", steps=8, out=tmp_path / "first", policy={"chunk_size": 3}, **clone_options)
     ext.train("bc", steps=8, out=tmp_path / "second", init=tmp_path / "first", **clone_options)
     for run in ("first", "second"):
-        config = ext.load(tmp_path / run).config
-        assert (config.depth, config.chunk_size, config.encoder_updates) == (size or 4, size or 4, 2)
+        clone = ext.load(tmp_path / run)
+        assert (clone.chunk_size, clone.config.encoder_updates) == (3, 2)

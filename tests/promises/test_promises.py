@@ -22,6 +22,7 @@ from tests.commands import LINE, run
 from tests.promises.algorithm import GreedyPolicy
 from tests.tasks import Line
 from tianshou_ext import registry
+from tianshou_ext.migrations import RETIRED
 from tianshou_ext.options import as_flag
 
 HERE = Path(__file__).parent
@@ -74,7 +75,8 @@ def test_every_command_has_its_flags(command, capsys):
 @pytest.mark.parametrize("recipe", promised("options"))
 def test_every_recipe_has_its_options_and_presets(recipe, capsys):
     flags = flags_of(f"train {recipe} --help-all", capsys) | {"--recipe"}  # which config.yaml has
-    assert set(map(as_flag, promised("options")[recipe])) <= flags
+    retired = {"prioritized", *(f"policy.{name}" for name in RETIRED)} if recipe == "refine" else set()
+    assert set(map(as_flag, set(promised("options")[recipe]) - retired)) <= flags
     assert set(promised("presets")[recipe]) <= set(registry.presets(recipe))
 
 

@@ -12,7 +12,7 @@ from tests.cases import PolicyCase, with_small_sizes
 from tests.commands import ONLINE
 from tests.tasks import Line, line_arrays
 
-SMALL = {"width": 32, "critic_warmup": 2, "clone_interval": 20, "clone_updates": 2}
+SMALL = {"width": 32, "critic_warmup": 2, "samples": 4}
 
 
 def rewarded_demonstrations(kind=Line):

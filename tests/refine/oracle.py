@@ -5,60 +5,65 @@ import math
 import numpy as np
 import torch
 
-from tests.bc.oracle import chunk_at, hidden
-from tests.oracles import Oracle, tensor
+from tests.bc.oracle import HORIZON, Heads, chunk_at, hidden
+from tests.oracles import tensor
 
 DEFAULTS = {
     "assume_success": False,
     "gamma": 0.99,
-    "noise": None,
-    "edit_size": 1.0,
+    "samples": 12,
+    "edit_size": 0.4,
     "max_edit": 2.0,
-    "n_step": 3,
-    "elite": 0.3,
+    "noise": 0.0,
+    "n_step": 4,
     "width": 128,
     "depth": 2,
     "actor_lr": 3e-4,
     "critic_lr": 1e-3,
     "tau": 0.02,
     "critic_warmup": 1000,
-    "actor_interval": 2,
-    "average_tau": 0.01,
-    "clone_interval": 1875,
-    "clone_updates": 300,
-    "clone_noise": 0.3,
-    "clone_lr": 3e-4,
 }
-CHUNK, CLONE_WIDTHS = 2, [9, 9]
+CLONE_WIDTHS, EXPECTILE = [9, 9], 0.75
 
 
 def steps_of(episodes):
     return [(one, t) for one in episodes for t in range(len(one.act))]
 
 
-def sample(first, second, size):
-    return [pool[i] for pool in (first, second) for i in np.random.randint(len(pool), size=size // 2)]
+class Refiner(Heads):
+    """`steps` are those of the demonstrations, and then of the online episodes."""
 
+    spread = 1  # of the noise in cloning back
 
-class Refiner(Oracle):
     def __init__(self, policy, scaling, demonstrations, online, **options):
         super().__init__(policy, DEFAULTS, options)
         self.scaling, self.demonstrations, self.online = scaling, demonstrations, online
-        o = self.options
+        self.head, self.temperature, self.played = policy.clone.sampling
+        self.steps, o = steps_of(demonstrations + online), self.options
         rewarded = online if o.assume_success else demonstrations + online
-        usual = [
-            np.quantile(one.rew[: len(one.rew) - one.terminated], 0.1, method="higher")
-            for one in rewarded
-            if len(one.rew) > one.terminated
-        ]
-        self.tail = min(0, *usual) / (1 - o.gamma)
-        returns = [self.earned(one, t, self.tail) for one, t in steps_of(rewarded)]
+        self.tail = min(map(self.own_tail, rewarded))
+        returns = [self.earned(one, t, self.own_tail(one)) for one, t in steps_of(rewarded)]
         hoped = [self.earned(one, t, min(one.rew[-5:]) / (1 - o.gamma)) for one, t in steps_of(rewarded)]
         self.low, self.best = min(self.tail, *returns), max(*returns, *hoped)
         self.span = 1.1 * (self.best - self.low)
-        ranked = sorted(online, key=lambda one: -self.earned(one, 0, self.tail))
-        chosen = ranked[: math.ceil(o.elite * len(online))]
-        self.elite = [one for one in online if any(one is two for two in chosen)]
+
+    @torch.no_grad()
+    def best_episodes(self):
+        """Those to clone back."""
+
+        def shortfall(episode):
+            v = self.network("value", self.scaling.features(episode.obs[0])[None], 0).sigmoid().item()
+            return self.low + self.span * v - self.earned(episode, 0, self.own_tail(episode))
+
+        return sorted(self.earning(), key=shortfall)[: math.ceil(0.3 * len(self.online))]
+
+    def earning(self):
+        return [one for one in self.online if self.earned(one, 0, self.own_tail(one)) > self.low + 1e-4]
+
+    def own_tail(self, episode):
+        before_the_end = episode.rew[: len(episode.rew) - episode.terminated]
+        usual = np.quantile(before_the_end, 0.1, method="higher") if len(before_the_end) else 0
+        return min(usual, 0) / (1 - self.options.gamma)
 
     def earned(self, episode, t, after):
         """The discounted return from step t, if the episode is worth `after` once its time is up."""
@@ -67,81 +72,113 @@ class Refiner(Oracle):
             total = reward + self.options.gamma * total
         return total
 
-    def cloned(self, features, network="clone.network"):
-        return self.scaling.clamp(self.mlp(features, network, CLONE_WIDTHS, hidden).reshape(-1, CHUNK, 3))
+    def network(self, name, inputs, member=None):
+        return self.mlp(inputs, name, [self.options.width] * self.options.depth, hidden, member)
 
-    def head(self, network, features, chunk, member=None):
-        widths = [self.options.width] * self.options.depth
-        return self.mlp(torch.cat([features, chunk.flatten(1)], 1), network, widths, hidden, member)
+    def q(self, critics, features, chunks, member):
+        """A logit."""
+        return self.network(critics, torch.cat([features, chunks[:, : self.played].flatten(1)], 1), member)[
+            :, 0
+        ]
 
-    def edit(self, features, cloned, editor="editor"):
-        return self.options.max_edit * torch.tanh(self.head(editor, features, cloned) / 0.2)
+    def edit(self, editor, features, chunks):
+        inputs = torch.cat([features, chunks[:, : self.played].flatten(1)], 1)
+        return self.options.max_edit * torch.tanh(self.network(editor, inputs) / 0.2)
 
-    def edited(self, cloned, edit):
-        return self.scaling.clamp(cloned + (self.state["clone.action_variance"].sqrt() * edit)[:, None])
-
-    def q(self, critics, features, chunk):
-        """Each critic's, between 0 and 1."""
-        return torch.stack([self.head(critics, features, chunk, member)[:, 0].sigmoid() for member in (0, 1)])
+    def edited(self, heads, chunks, edit):
+        return self.scaling.clamp(chunks + (self.state[f"{heads}.action_variance"].sqrt() * edit)[:, None])
 
     @torch.no_grad()
     def target(self, episode, t):
         o, last = self.options, len(episode.act)
         if o.assume_success and any(episode is one for one in self.demonstrations):
             return self.tail + o.gamma ** (last - 1 - t) * (self.best - self.tail)
-        end = min(t + o.n_step * CHUNK, last)
+        end = min(t + o.n_step * self.played, last)
         value = sum(o.gamma**k * reward for k, reward in enumerate(episode.rew[t:end]))
         if end < last or not episode.terminated:
-            features = self.scaling.features(episode.obs[end])[None]
-            cloned = self.cloned(features)
-            q = self.q("target_critics", features, self.edited(cloned, self.edit(features, cloned))).mean()
-            value += o.gamma ** (end - t) * (self.low + self.span * q.item())
+            v = self.network("value", self.scaling.features(episode.obs[end])[None], 0).sigmoid().item()
+            value += o.gamma ** (end - t) * (self.low + self.span * v)
         return max(value, self.earned(episode, t, self.tail))
 
-    def batch(self, steps):
+    def batch(self, rows):
+        steps = [self.steps[row] for row in rows]
         features = torch.stack([self.scaling.features(one.obs[t]) for one, t in steps])
-        return features, torch.stack([chunk_at(self.scaling, one, t, CHUNK) for one, t in steps])
+        return features, torch.stack([chunk_at(self.scaling, one, t) for one, t in steps])
 
-    def update(self, batch_size):
+    def blurred(self, features, share):
+        return features + share * self.scaling.noise * torch.randn_like(features)
+
+    def update(self, rows, rounds=()):
+        """On the steps `rows`. `rounds` has those of each update in cloning back."""
         o, count = self.options, int(self.state["n_updates"]) + 1
-        pays_on_the_way = any(len(set(one.rew[: len(one.rew) - one.terminated])) > 1 for one in self.elite)
-        good = self.elite if o.assume_success and pays_on_the_way else self.demonstrations + self.elite
-        steps = sample(steps_of(good), steps_of(self.online), batch_size)
-        features, chunk = self.batch(steps)
-        target = ((tensor([self.target(*step) for step in steps]) - self.low) / self.span).clamp(0, 1)
-        q = self.q("critics", features, chunk)
+        features, chunks = self.batch(rows)
+        target = ((tensor([self.target(*self.steps[row]) for row in rows]) - self.low) / self.span).clamp(
+            0, 1
+        )
+        blurred = self.blurred(features, 1)
+        q = torch.stack([self.q("critics", blurred, chunks, member).sigmoid() for member in range(4)])
+        v, mean_q = self.network("value", blurred, 0)[:, 0].sigmoid(), q.mean(0).detach()
         loss = -(target * q.log() + (1 - target) * (1 - q).log()).mean()
-        self.step(loss, "critics", lr=o.critic_lr)
-        self.soft_update("target_critics", "critics", o.tau)
+        weight = 2 * torch.where(mean_q > v, EXPECTILE, 1 - EXPECTILE)
+        value_loss = -(weight * (mean_q * v.log() + (1 - mean_q) * (1 - v).log())).mean()
+        self.step(loss + value_loss, ("critics", "value"), lr=o.critic_lr)
+        self.soft_update("learner.critics", "critics", o.tau)
         stats = {"critic_loss": loss, "value": self.low + self.span * target.mean()}
 
-        if count > o.critic_warmup and count % o.actor_interval == 0:
-            cloned = self.cloned(features).detach()
-            edit = self.edit(features, cloned)
-            value = self.q("critics", features, self.edited(cloned, edit)).sum()
-            (gradient,) = torch.autograd.grad(value, edit, retain_graph=True)
-            gradient = o.edit_size * gradient / gradient.square().mean().sqrt()
-            self.step((edit.square() / 2 - gradient * edit).mean(), "editor", lr=o.actor_lr)
-            self.soft_update("average_editor", "editor", o.average_tau)
+        if count > o.critic_warmup and count % 2 == 0 and o.edit_size:
+            edit = self.edit("editor", features, chunks)
+            edited = self.edited("clone.heads", chunks, edit)
+            values = [self.q("critics", features, edited, member).sigmoid().sum() for member in range(4)]
+            gradients = torch.stack([torch.autograd.grad(one, edit, retain_graph=True)[0] for one in values])
+            is_agreed = (gradients > 0).all(0) | (gradients < 0).all(0)
+            agreed = is_agreed * gradients[0].sign() * gradients.abs().min(0).values
+            direction = o.edit_size * agreed / gradients.mean(0).square().mean().sqrt()
+            self.step((edit.square() / 2 - direction * edit).mean(), "editor", lr=o.actor_lr)
+            self.soft_update("learner.editor", "editor", o.tau)
             stats["edit_size"] = edit.square().mean().sqrt()
 
-        for _ in range(o.clone_updates if count % o.clone_interval == 0 else 0):
-            features, chunk = self.batch(sample(steps_of(self.demonstrations), steps_of(self.elite), 256))
-            noisy = features + o.clone_noise * self.scaling.noise * torch.randn_like(features)
-            stats["clone_loss"] = (
-                (self.mlp(noisy, "clone.network", CLONE_WIDTHS, hidden) - chunk.flatten(1)).square().mean()
-            )
-            self.step(stats["clone_loss"], "clone.network", lr=o.clone_lr)
+        moments = {}
+        for done, rows in enumerate(rounds):
+            n_best, n_demonstrated = (len(steps_of(x)) for x in (self.best_episodes(), self.demonstrations))
+            n_human = 256 - int(256 * np.clip(n_best / (n_best + n_demonstrated), 0.2, 0.8))
+            for drawn, episodes in (
+                (rows[:n_human], self.demonstrations),
+                (rows[n_human:], self.best_episodes()),
+            ):
+                assert {id(self.steps[row][0]) for row in drawn} <= set(map(id, episodes))
+            features, chunks = self.batch(rows)
+            features = self.blurred(features, 0.3)
+            if self.head == "flow":
+                z, t = torch.randn_like(chunks), torch.rand(len(chunks), 1)
+                z *= self.spread
+                stats["clone_loss"] = self.flow_loss("clone.heads", CLONE_WIDTHS, features, chunks, z, t)
+            else:
+                stats["clone_loss"] = (
+                    (self.regress("clone.heads", CLONE_WIDTHS, features) - chunks).square().mean()
+                )
+            lr = 5e-3 * min((done + 1) / 10, 1, 2 - 2 * done / len(rounds))
+            self.step(stats["clone_loss"], "clone.heads", moments=moments, lr=lr)
+        for name in [name for name in self.state if name.startswith("clone.heads")]:
+            self.state[name.replace("clone", "learner")] = self.state[name]
         self.state["n_updates"] += 1
         return stats
 
-    def act(self, observations, network, editor, noisy):
-        error = self.state["clone.action_variance"].mean().sqrt().item()
-        actions, noise = [], self.options.noise or round(np.clip(0.11 / error, 0.5, 1), 2)
+    def act(self, observations, actor, samples, noise=0):
+        actions, heads = [], f"{actor}.heads"
         for t, obs in enumerate(observations):
-            if t % CHUNK == 0:
-                features = self.scaling.features(obs)[None]
-                edit = self.edit(features, cloned := self.cloned(features, network), editor)
-                chunk = self.edited(cloned, edit + (noise * torch.randn_like(edit) if noisy else 0))
-            actions.append(self.scaling.in_env_units(obs, chunk[0, t % CHUNK]))
+            if t % self.played == 0:
+                features = self.scaling.features(obs).repeat(samples, 1)
+                if self.head == "flow":
+                    z = self.temperature * torch.randn(samples, HORIZON, 3)
+                    chunks = self.integrate(heads, CLONE_WIDTHS, features, z)
+                else:
+                    chunks = self.regress(heads, CLONE_WIDTHS, features)
+                    chunks[1:] += self.state[f"{heads}.action_variance"].sqrt() * torch.randn_like(chunks[1:])
+                chunks = self.scaling.clamp(chunks)
+                edit = self.edit(f"{actor}.editor", features, chunks)
+                chunks = self.edited(heads, chunks, edit + (noise * torch.randn_like(edit) if noise else 0))
+                q = [self.q(f"{actor}.critics", features, chunks, member) for member in range(4)]
+                least = [min(one[i] - one[0] for one in q) for i in range(samples)]
+                chunk = chunks[np.argmax(least) if max(least) > 0 else 0]
+            actions.append(self.scaling.in_env_units(obs, chunk[t % self.played]))
         return np.array(actions)

@@ -2,24 +2,40 @@
 
 from tests.mutations import Slip
 
+RUN, GATE = "refine/test_gate.py", "tianshou_ext/core"
 SLIPS = [
-    Slip(
-        "bootstraps from the online critics",
-        "next_logits = self.target_critics(",
-        "next_logits = self.critics(",
-    ),
-    Slip("takes the higher critic", "next_logits.sigmoid().mean(0)", "next_logits.sigmoid().amax(0)"),
+    Slip("bootstraps from where it stands", "self.value(sample.inputs_next)", "self.value(sample.inputs)"),
+    Slip("fits the value to the higher critic", ".sigmoid().mean(0)", ".sigmoid().amax(0)"),
+    Slip("takes a lower expectile", "EXPECTILE, 1 - EXPECTILE)", "1 - EXPECTILE, EXPECTILE)"),
     Slip("leaves out the floor", "torch.maximum(bootstrapped, floor)", "bootstrapped"),
-    Slip("bootstraps past a termination", "discount * ~(terminated & (following == last))", "discount"),
-    Slip("takes a time limit for a termination", "0 if terminated else to_end", "0"),
+    Slip("bootstraps past a termination", "discount *= ~(terminated & (following == last))", "pass"),
+    Slip("takes a time limit for a termination", "to_end * (not terminated)", "to_end * 0"),
     Slip("follows the logit's gradient", "logits.sigmoid().sum()", "logits.sum()"),
     Slip("edits against the gradient", "edit / 2 - direction", "edit / 2 + direction"),
-    Slip("clones the worst episodes back", "np.argsort(-scores", "np.argsort(scores"),
-    Slip(
-        "keeps the old clone's chunks",
-        "        experience.relabel()\n        return loss.item()",
-        "        return loss.item()",
-    ),
+    Slip("edits without agreement", "size * agreed /", "size * gradients.mean(0) /"),
+    Slip("chooses without agreement", "logits[..., :1]).amin(0)", "logits[..., :1]).amax(0)"),
+    Slip("clones the worst episodes back", "shortfalls.argsort()", "(-shortfalls).argsort()"),
+    Slip("clones a hand back from full noise", "spread * torch.randn_like", "torch.randn_like"),
     Slip("edits in units of the variance", "action_variance.sqrt()", "action_variance"),
-    Slip("acts as the candidate behind the gate", "if self._gate is None or self._on_trial:", "if True:"),
+    Slip(
+        "acts as the learner behind the gate",
+        "or not self.trials else self.incumbent",
+        "or self.trials else self.incumbent",
+    ),
+    Slip("reuses the gate's first starts", "played), first + played)", "played), first)", test=RUN),
+    Slip("lets a tie replace the incumbent", "on_incumbent.sum() > 0", "on_incumbent.sum() >= 0", GATE, RUN),
+    Slip(
+        "plays a stale chunk after a take-over",
+        "state.step[:] *= not infos[0][TAKEOVER]",
+        "pass",
+        "tianshou_ext/runs",
+        "refine/test_robot.py::test_the_policy_plans_anew_after_a_takeover",
+    ),
+    Slip(
+        "ends on the starts of earlier evaluations",
+        "evaluator(config.final_episodes, config.final_seed)",
+        "evaluator(config.final_episodes, config.eval_seed)",
+        "tianshou_ext/runs",
+        RUN,
+    ),
 ]

@@ -12,7 +12,7 @@ from tianshou_ext.envs import fetch_demos
 
 def test_the_arm_demo_records_clones_and_refines(tmp_path, monkeypatch, capsys):
     small = {"steps": 100, "n_envs": 1, "eval_episodes": 2, "final_episodes": 1, "warmup_updates": 1}
-    monkeypatch.setitem(demo.OPTIONS, "refine", small | {"pretrain": {"steps": 5, "final_episodes": 1}})
+    monkeypatch.setitem(demo.OPTIONS, "refine", small | {"pretrain": {"steps": 5}})
     monkeypatch.setattr(fetch_demos, "demonstrate", partial(fetch_demos.demonstrate, episodes=3))
     monkeypatch.setattr(demo_picture, "EPISODES", 1)
     assert main(["demo", "--task", "arm", "--out", str(tmp_path)]) == 0

@@ -9,12 +9,15 @@ import pytest
 import torch
 
 import tianshou_ext as ext
+from tests.bc.tasks import clone_of, reaches
 from tests.cases import same, weights
 from tests.refine.cases import new_refine
 from tests.refine.test_refine import refine
 from tests.tasks import Line
-from tianshou_ext.algorithms.refine.experience import Trajectory
+from tianshou_ext.algorithms.refine.rewards import LearnedRewards
 from tianshou_ext.algorithms.refine.success import SuccessDetector
+from tianshou_ext.algorithms.refine.trajectories import Trajectory
+from tianshou_ext.algorithms.refine.trials import Played, Trials
 from tianshou_ext.envs.monitor import Outcome
 
 LEARNED = {"learned_reward": True}
@@ -54,12 +57,12 @@ def walk(*corners):
 
 
 def test_the_detector_alone_speeds_up_a_slow_clone(tmp_path):
-    result = refine(tmp_path, Timed, unhurried(), policy=LEARNED)
+    result = refine(tmp_path, Timed, unhurried(), 1_500, LEARNED)
     detector = result["detector"]
     assert result["clone"]["success"] < 0.5
     assert detector["true_success_last"] >= 0.9
     assert min(detector["precision"], detector["recall"], detector["agreement"]) > 0.7
-    assert f"agrees with the environment on {detector['agreement']:.0%}" in result.summary[-1]
+    assert f"agrees with the environment on {detector['agreement']:.0%}" in "".join(result.summary)
     assert ext.evaluate(tmp_path, env=Timed)["success_last"] >= 0.9
 
 
@@ -91,6 +94,15 @@ def test_a_failure_of_the_policy_corrects_a_false_alarm():
     assert detector(torch.tensor([[1.0, 0]])) > 1
 
 
+def test_refitting_does_not_wear_away_a_success_that_the_policy_holds():
+    demonstrations, held = [walk((0, 0), (1, 0)) for _ in range(10)], torch.tensor([[1.05, 0]])
+    (detector := SuccessDetector(2)).fit(demonstrations)
+    episodes = [walk((0, 0), (1.05, 0), (1.05, 0)) for _ in range(8)] + [walk((0, 0), (1.05, 0), (0, 1))]
+    for _ in range(3):
+        detector.refit(demonstrations, episodes)
+    assert detector(held) > 1
+
+
 def test_the_score_peaks_inside_a_region_of_which_the_ends_show_only_the_rim():
     rim = [np.array([np.cos(angle), np.sin(angle)]) for angle in np.arange(40)]
     (detector := SuccessDetector(2)).fit([walk(3 * point, point) for point in rim])
@@ -111,10 +123,10 @@ def test_precision_and_recall_show_ends_that_cannot_be_told_apart():
 
 @pytest.mark.parametrize(("terminated", "rewards"), [(False, [0, 0.05, 0.1]), (True, [0, 0.05, 1])])
 def test_a_terminal_success_is_worth_staying_for_ever(terminated, rewards):
-    detector = SuccessDetector(1)
-    detector.network = torch.nn.Identity()
+    learned = LearnedRewards(0.9, 1)
+    learned.detector.network = torch.nn.Identity()
     logits = torch.tensor([[9.0], [-99], [3], [99]])
-    rewarded = detector.rewarded(Trajectory(logits, logits[1:], None, terminated), gamma=0.9)
+    rewarded = learned.rewarded(Trajectory(logits, logits[1:], None, terminated))
     np.testing.assert_allclose(rewarded.rew, rewards, atol=1e-6)
 
 
@@ -123,29 +135,34 @@ def test_too_few_demonstrations_are_refused():
         new_refine(demonstrations=ext.Episodes(unhurried()[:2]), **LEARNED)
 
 
-class Scripted:
-    """An evaluator whose players succeed in the given numbers of episodes, in turn, and earn ever less."""
+def test_passing_through_a_success_is_none_at_the_last_step(tmp_path):
+    class ThereAndBack(Line):
+        def step(self, action):
+            return super().step(np.float32([3 if self.t < 8 else 1]))[0], 0.0, False, self.t == 16, {}
 
-    def __init__(self, *successes):
-        self.successes, self.seeds = list(successes), []
-
-    def play(self, episodes, seed, wrap=None):
-        self.seeds.append(seed)
-        count, pay = self.successes.pop(0), 1 / len(self.seeds)
-        return [Outcome(pay * (i < count), 10, i < count, i < count) for i in range(episodes)]
+    result = refine(tmp_path, ThereAndBack, unhurried(), 48, LEARNED, warmup_updates=1, final_episodes=2)
+    for row in (result, result["clone"]):
+        assert (row["success"], row["success_last"]) == (1, 0)
 
 
-@pytest.mark.parametrize("refined", [False, True])
-def test_a_small_gain_counts_only_once_the_clone_is_beaten(refined):
-    policy = new_refine(demonstrations=unhurried(), **LEARNED)
-    policy.incumbent_updates.fill_(refined)
-    assert policy.challenge(Scripted(10, 11), 20, seed=0)["success"] == (0.55 if refined else 0.5)
+def test_the_gates_episodes_are_judged_anew_when_the_detector_changes():
+    learned, logits = LearnedRewards(0.5, 1), torch.tensor([[0.0], [-1], [3]])
+    learned.detector.network = torch.nn.Identity()
+    trials = Trials(clone=[Played(Outcome(), Trajectory(logits, logits[1:], None, True)), Played(Outcome(7))])
+    assert trials.outcomes(learned)[0][0] == pytest.approx((0.5 / (1 + np.exp(1.6)) + 0.25, 2, True, True))
+    learned.detector.network = torch.nn.Threshold(9, -9)
+    trials.forget_unjudged()
+    assert [one.success for one in trials.outcomes(learned)[0]] == [False]
 
 
-@pytest.mark.parametrize(("noisy_successes", "kept"), [(11, True), (9, False)])
-def test_noise_is_judged_on_starts_that_did_not_pick_the_incumbent(noisy_successes, kept):
-    policy = new_refine(demonstrations=unhurried(), **LEARNED)
-    policy.incumbent_updates.fill_(1)
-    policy.keep_noise_if_better(evaluator := Scripted(10, noisy_successes), 20, seed=0)
-    assert evaluator.seeds == [20, 20]
-    assert policy.config.deterministic_eval != kept
+@pytest.mark.parametrize("targets", [None, []])
+def test_a_sure_success_is_held_where_the_action_for_that_is_known(targets):
+    episodes = [ext.Episode(one.obs[:16], one.act[:15]) for one in reaches(6)]
+    clone = clone_of(episodes, gym.spaces.Box(-1, 5, (1,)), 1, position_targets=targets)
+    policy, obs = ext.RefinePolicy(clone=clone, demonstrations=episodes, **LEARNED), episodes[0].obs[9]
+    agent, output = ext.Agent(policy), policy.rewards.detector.first_network[-1]
+    output.weight.zero_()
+    for logit, holds in [(3, False), (5, True), (-3, True), (-5, False), (3, False)]:
+        output.bias.fill_(logit)
+        for _ in range(policy.chunk_size):
+            assert (abs(agent.act(obs) - obs[0]) < 1e-5) == (targets is None and holds)

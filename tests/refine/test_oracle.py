@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pytest
 import torch
 from tianshou.data import Batch
 
@@ -12,9 +13,14 @@ from tests import oracles
 from tests.bc.oracle import HALF_RANGE, MIDDLE, Scaling
 from tests.bc.test_oracle import random_episode
 from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case, scrambled
-from tests.refine.oracle import Refiner
+from tests.refine.oracle import Refiner, steps_of
+from tianshou_ext.algorithms.refine import policy as refining
+from tianshou_ext.algorithms.refine.losses import agreed_choice
+from tianshou_ext.algorithms.refine.networks import build_critics, score
+from tianshou_ext.algorithms.refine.trials import Trials
 
-SMALL = {"width": 7, "gamma": 0.8, "critic_warmup": 1, "clone_interval": 3, "clone_updates": 2}
+SMALL = {"width": 7, "gamma": 0.8, "critic_warmup": 1, "n_step": 2}
+each_head = pytest.mark.parametrize("head", ["flow", "regression"])
 
 
 def rewarded(length, terminated):
@@ -24,23 +30,30 @@ def rewarded(length, terminated):
     return replace(random_episode(length), rew=rew, terminated=terminated)
 
 
-def new_pair(options, known, sparse=False):
-    demonstrations = [rewarded(length, length % 2 == 1) for length in (9, 1, 8, 12, 4, 7)]
+def new_pair(options, known, head="flow", sparse=False):
+    demonstrations = [rewarded(length, length % 2 == 1) for length in (9, 1, 8, 10, 4, 7)]
     online = [
         rewarded(*ending)
-        for ending in [(10, False), (3, True), (9, True), (2, False), (8, False), (3, False)]
+        for ending in [(20, False), (3, True), (9, True), (2, False), (8, False), (3, False)]
     ]
     online[0].rew[-6:] = 3.0  # it is still being paid when its time is up
     for one in online if sparse else ():
         one.rew[:] = -0.5
         one.rew[-1] += 3 * one.terminated
-    clone = ext.BCPolicy(observation_space=OBSERVATIONS, action_space=ACTIONS, width=9)
+    clone = ext.BCPolicy(
+        observation_space=OBSERVATIONS,
+        action_space=ACTIONS,
+        width=9,
+        head=head,
+        temperature=0.6 if head == "flow" else 1,
+    )
     clone.process_buffer(ext.Episodes(demonstrations))
-    oracles.set_state(clone, n_updates=1, action_variance=[0.2, 0.5, 0.1])
+    oracles.set_state(clone, n_updates=1, **{"heads.action_variance": [0.2, 0.5, 0.1]})
+    options = options | ({} if head == "flow" else {"edit_size": 0.4})
     policy = ext.RefinePolicy(clone=clone, demonstrations=demonstrations, **options)
     scrambled(policy, gradient=0.003)
     if not options:  # so that the defaults' schedule reaches the editor
-        oracles.set_state(policy, n_updates=998)
+        oracles.set_state(policy, n_updates=1_000)
     steps = [
         Batch(
             obs=one.obs[t],
@@ -53,38 +66,45 @@ def new_pair(options, known, sparse=False):
         for one in online
         for t in range(one.n_steps)
     ]
-    oracle = Refiner(policy, Scaling(demonstrations, None), demonstrations, online[:-1], **known)
-    return policy, oracle, oracles.buffer_of(steps)
+    policy.experience_of(buffer := oracles.buffer_of(steps))
+    return (
+        policy,
+        Refiner(policy, Scaling(demonstrations, None), demonstrations, online[:-1], **known),
+        buffer,
+    )
 
 
-def compare_updates(options, known, sparse=False):
-    policy, oracle, buffer = new_pair(options, known, sparse)
+def assert_same_update(policy, oracle, buffer):
+    """The oracle is told which rows the policy sampled. How those are drawn has a test of its own."""
+    experience, sampled = policy.experience_of(buffer), []
+    transitions = type(experience).transitions
+    experience.transitions = lambda rows: sampled.append(rows) or transitions(experience, rows)
+
+    batch = policy.process_fn(Batch(), buffer, np.zeros(40))
+    oracles.assert_same_update(
+        policy, oracle, partial(policy.learn, batch), lambda: oracle.update(sampled[0], sampled[1:]), 1e-4
+    )
+    return len(sampled) - 1
+
+
+def compare_updates(options, known, **task):
+    pair = new_pair(options, known, **task)
     for _ in range(4):
-        batch = policy.process_fn(Batch(), buffer, np.zeros(30))
-        oracles.assert_same_update(
-            policy, oracle, partial(policy.learn, batch), partial(oracle.update, 30), 1e-4
-        )
+        assert_same_update(*pair)
 
 
 @each_case(
     {},
-    {"assume_success": True},
     {"gamma": 0.6},
-    {"edit_size": 0.4},
+    {"edit_size": 0.2},
+    {"edit_size": 0},
     {"max_edit": 0.7},
     {"n_step": 1},
-    {"elite": 0.7},
     {"depth": 1},
     {"actor_lr": 0.01},
     {"critic_lr": 0.01},
     {"tau": 0.3},
     {"critic_warmup": 2},
-    {"actor_interval": 1},
-    {"average_tau": 0.4},
-    {"clone_interval": 2},
-    {"clone_updates": 0},
-    {"clone_noise": 1.5},
-    {"clone_lr": 0.01},
 )
 def test_updates(options):
     check(compare_updates, options, SMALL)
@@ -94,20 +114,43 @@ def test_declared_successes_beside_a_sparse_reward():
     check(partial(compare_updates, sparse=True), {"assume_success": True}, SMALL)
 
 
-def test_the_default_round_of_cloning_back():
-    policy, oracle, buffer = new_pair({"clone_updates": 1}, {"clone_updates": 1})
-    oracles.set_state(policy, n_updates=1874)
-    oracle.state["n_updates"] += 1874
-    batch = policy.process_fn(Batch(), buffer, np.zeros(8))
-    oracles.assert_same_update(policy, oracle, partial(policy.learn, batch), partial(oracle.update, 8), 1e-4)
+@pytest.mark.parametrize(("head", "is_hand"), [("flow", False), ("flow", True), ("regression", False)])
+def test_a_round_of_cloning_back(head, is_hand, monkeypatch):
+    monkeypatch.setattr(refining, "CLONE_UPDATES", 3)
+    policy, oracle, buffer = new_pair(SMALL, SMALL, head)
+    if is_hand:
+        monkeypatch.setattr(refining, "n_segments", lambda *_: 1)
+        oracle.spread = 0.6
+    oracles.set_state(policy, n_updates=refining.CLONE_INTERVAL - 2)
+    oracle.state["n_updates"] += refining.CLONE_INTERVAL - 2
+    assert [assert_same_update(policy, oracle, buffer) for _ in range(3)] == [0, 3, 0]
+
+
+@pytest.mark.parametrize(("assume_success", "sparse"), [(False, False), (True, True), (True, False)])
+def test_the_rows_that_the_critics_learn_from(assume_success, sparse):
+    options = SMALL | {"assume_success": assume_success}
+    policy, oracle, buffer = new_pair(options, options, sparse=sparse)
+
+    def uniform(episodes):
+        steps = np.array([any(one is two for two in episodes) for one, _ in oracle.steps])
+        return steps / steps.sum()
+
+    earning = np.mean([uniform([one]) for one in oracle.earning()], 0)
+    # Where the task pays on the way, a declared success would be undervalued.
+    recorded = uniform(oracle.online if assume_success and not sparse else oracle.demonstrations)
+    rows = np.concatenate([policy.experience_of(buffer).sample_for_critics(128) for _ in range(300)])
+    counts = np.bincount(rows, minlength=len(steps_of(oracle.demonstrations + oracle.online)))
+    oracles.assert_drawn_from(counts, (recorded + earning + 2 * uniform(oracle.online)) / 4)
 
 
 @torch.no_grad()
-def compare_actions(options, known):
-    policy, oracle, _ = new_pair(options, known)
-    observations = random_episode(6).obs
+def compare_actions(options, known, head):
+    policy, oracle, _ = new_pair(options, known, head)
+    observations, samples = random_episode(12).obs, oracle.options.samples
+    for actor in (policy.learner, policy.candidate):
+        actor.conduct = replace(actor.conduct, samples=policy.config.samples)
 
-    def assert_acts_with(*parts):
+    def assert_acts_as(*parts):
         agent = ext.Agent(policy)
         ours, plain = oracles.same_noise(
             lambda: np.array([agent.act(obs) for obs in observations]),
@@ -115,13 +158,30 @@ def compare_actions(options, known):
         )
         assert_close(ours, plain, f"actions of {parts}")
 
-    assert_acts_with("clone.network", "average_editor", False)
-    policy.close_gate()
-    assert_acts_with("incumbent_network", "incumbent_editor", False)
+    assert_acts_as("learner", samples)
+    policy.trials = Trials()
+    assert_acts_as("incumbent", 1)
     with oracles.training(policy):
-        assert_acts_with("clone.network", "editor", True)
+        assert_acts_as("learner", samples, oracle.options.noise)
+        policy.trials.is_open = True
+        assert_acts_as("candidate", samples)
 
 
-@each_case({}, {"noise": 0.2}, {"max_edit": 0.7})
-def test_actions(options):
-    check(compare_actions, options, SMALL)
+@each_head
+@each_case({}, {"samples": 3}, {"noise": 0.2}, {"max_edit": 0.7})
+def test_actions(options, head):
+    check(partial(compare_actions, head=head), options, SMALL)
+
+
+def test_one_critic_can_veto_a_candidate():
+    first, second = [0, 9, 1, 2], [0, -1, 3, 2]
+    logits = torch.tensor([[first, [5, 9, 1, 5]], [second, [5, 4, 9, 5]]])
+    assert agreed_choice(logits).tolist() == [3, 0]
+
+
+@pytest.mark.parametrize(("steps", "means"), [([1, 3, 5, 9], [2, 7]), ([1, 4, 7], [2, 6]), ([5], [5, 5])])
+def test_the_critics_read_the_mean_action_of_each_segment(steps, means):
+    critics, inputs = build_critics(3, refining.RefineConfig()), torch.randn(1, 1)
+    torch.testing.assert_close(
+        *(score(critics, inputs, torch.tensor([x]).float()[..., None]) for x in (steps, means))
+    )

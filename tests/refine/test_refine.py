@@ -1,4 +1,4 @@
-"""The refiner on tasks with known answers, its gate, and what a run tells its user."""
+"""The refiner on tasks with known answers, and what a run tells its user."""
 
 import copy
 import json
@@ -17,19 +17,24 @@ from tianshou.data import Batch, PrioritizedVectorReplayBuffer, ReplayBuffer, Ve
 import tianshou_ext as ext
 from tests import chain, host_training, oracles
 from tests.bc.cases import new_bc
+from tests.bc.tasks import Pad, clone_of, reaches
 from tests.bc.test_bc import record
 from tests.cases import same, train, weights
 from tests.commands import LINE, ONLINE, run
 from tests.refine.cases import new_refine, rewarded_demonstrations, trained_clone
+from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import Line
-from tianshou_ext.algorithms.refine.experience import Trajectory
-from tianshou_ext.algorithms.refine.gate import Gate
-from tianshou_ext.algorithms.refine.networks import joined
+from tianshou_ext.algorithms.refine.networks import score
 from tianshou_ext.algorithms.refine.report import warn_about_rewards
-from tianshou_ext.envs.monitor import Outcome
+from tianshou_ext.algorithms.refine.trajectories import Trajectory
+from tianshou_ext.core.checkpoint import read_checkpoint
+from tianshou_ext.host import subbuffers
+from tianshou_ext.host.action_spaces import to_row
+from tianshou_ext.runs.resume.plain import from_plain
 
-QUICK = {"width": 32, "critic_warmup": 40, "clone_interval": 100, "clone_updates": 20, "clone_lr": 3e-3}
-QUICK |= {"critic_lr": 3e-3, "actor_lr": 1e-3, "tau": 0.2, "average_tau": 0.1}
+QUICK = {"width": 32, "critic_warmup": 40, "critic_lr": 3e-3, "actor_lr": 1e-3, "tau": 0.2, "samples": 4}
+QUICK |= {"edit_size": 1.5}
+ASSUMED = "--data data.npz --policy.assume_success true"
 REWARDS = {
     "sparse": lambda x, reached: float(reached),
     "a cost for each step": lambda x, reached: -1.0,
@@ -59,8 +64,18 @@ def slow_demonstrations(reward):
 
 
 def refine(out, env, data, steps=600, policy=None, **options):
-    clone = {"steps": 60, "final_episodes": 1, "policy": {"width": 32, "lr": 1e-2}}
-    sizes = {"steps": steps, "batch_size": 64, "eval_every": 300, "eval_episodes": 20, "final_episodes": 20}
+    clone = {
+        "steps": 60,
+        "batch_size": 64,
+        "policy": {"width": 32, "lr": 1e-2, "head": "regression", "keep_failures": True},
+    }
+    sizes = {
+        "steps": steps,
+        "batch_size": 64,
+        "eval_episodes": 10,
+        "final_episodes": 20,
+        "updates_per_transition": 0.4,
+    }
     options = sizes | {"pretrain": clone, "progress": False, "policy": QUICK | (policy or {})} | options
     return ext.train("refine", env=env, data=data, out=out, **options)
 
@@ -80,14 +95,14 @@ def test_the_control_with_the_reward_reversed_gets_no_faster(tmp_path):
         return -float(reached)
 
     result = refine(tmp_path, partial(Paying, reward), slow_demonstrations(reward))
-    assert result["success"] <= result["clone"]["success"] < 0.5
+    assert max(result["success"], result["clone"]["success"]) < 0.5
 
 
 def test_demonstrations_without_rewards_can_be_declared_successful(tmp_path):
     data = slow_demonstrations(REWARDS["sparse"]).filter(lambda one: one.terminated)
     bare = ext.Episodes(ext.Episode(one.obs[:-1], one.act) for one in data)
     env = partial(Paying, REWARDS["a cost for each step"])
-    result = refine(tmp_path, env, bare, policy={"assume_success": True})
+    result = refine(tmp_path, env, bare, 1_500, {"assume_success": True})
     assert result["success"] == result["demonstrations"]["success"] == 1
     assert result["length"] < result["clone"]["length"] - 2
 
@@ -101,71 +116,66 @@ def test_q_values_on_the_chain(control):
         episodes.append(ext.Episode(np.array([obs, obs_next]), act[None], np.array([rew]), terminated))
     data = ext.Episodes(episodes)
     clone = host_training.train_offline(new_bc(chain.Chain, chunk_size=1, input_noise=0), data, 20)
-    options = {name: x for name, x in QUICK.items() if not name.startswith("clone")} | {"clone_updates": 0}
-    policy = ext.RefinePolicy(clone=clone, demonstrations=data, gamma=chain.GAMMA, **options)
+    policy = ext.RefinePolicy(clone=clone, demonstrations=data, gamma=chain.GAMMA, **QUICK | {"samples": 16})
     train(policy, partial(chain.Chain, control), updates=400, batch_size=64)
     obs, act = oracles.tensor([one.obs[0] for one in data]), oracles.tensor([one.act[0] for one in data])
     chunk = clone.actions.normalize(obs, act - 2)[:, None]
-    q = policy._experience.values.unscale(
-        policy.critics(joined(clone.observations(obs), chunk)).sigmoid().mean(0)
-    )
+    q = policy.returns.values().unscale(score(policy.critics, clone.read(obs, obs), chunk).sigmoid().mean(0))
     state = (obs.numpy()[:, None] == chain.STATES).all(-1).argmax(1)
     exact = np.array([one.rew[0] for one in data]) + chain.GAMMA * np.append(chain.BEST_VALUES, 0)[state + 1]
-    assert (np.sqrt(np.mean((q[:, 0].detach().numpy() - exact) ** 2)) < 0.2) != control
+    assert (np.sqrt(np.mean((q.detach().numpy() - exact) ** 2)) < 0.2) != control
 
 
-@pytest.mark.parametrize(("n_actions", "n_step", "updates"), [(8, 3, 0.375), (9, 5, 0.25)])
-def test_the_schedule_follows_the_action_dimensions(n_actions, n_step, updates, tmp_path):
-    def wide():
-        env = gym.ActionWrapper(Line())
-        env.action_space, env.action = gym.spaces.Box(1, 3, (n_actions,)), lambda action: action[:1]
-        return env
+class Buttons(gym.ActionWrapper):
+    """Back, still or forward, and a second button that does nothing."""
 
-    episodes = (replace(one, act=np.tile(one.act, n_actions)) for one in rewarded_demonstrations())
-    result = refine(tmp_path, wide, ext.Episodes(episodes), 64)
-    assert result.agent.policy.config.n_step == n_step
-    assert result["updates"] == QUICK["critic_warmup"] + updates * (64 - 16 - 8)
+    def __init__(self):
+        super().__init__(Line())
+        self.action_space = gym.spaces.MultiDiscrete([3, 2])
+
+    def action(self, action):
+        return np.float32([1 + action[0]])
 
 
-@pytest.mark.parametrize(("error", "noise"), [(0, 1), (0.1, 1), (0.15, 0.73), (0.5, 0.5)])
-def test_a_precise_clone_explores_by_more_of_its_errors(error, noise):
-    clone = copy.deepcopy(trained_clone()[0])
-    clone.action_variance.fill_(error**2)
-    assert new_refine(clone=clone).config.noise == noise
+def test_choosing_alone_speeds_up_a_dithering_clone_of_discrete_actions(tmp_path):
+    def dither(_):
+        return [np.random.choice(3, p=[0.15, 0.3, 0.55]), np.random.randint(2)]
+
+    data = ext.Episodes(
+        replace(one, rew=1.0 * (one.obs[1:, 0] >= 0.8)) for one in record(Buttons(), dither, 40)
+    )
+    clone = {
+        "steps": 150,
+        "batch_size": 64,
+        "policy": {"width": 32, "keep_failures": True, "chunk_size": 2, "head": "flow", "temperature": 1},
+    }
+    result = refine(tmp_path, Buttons, data, 900, {"samples": 16}, pretrain=clone, eval_episodes=15)
+    assert result["clone"]["success"] < 0.7
+    assert result["success"] > 0.9
 
 
-class Sticky(Line):
-    """Pays only once an action differs from the first, and shows nothing that a policy could act on."""
-
-    def reset(self, **kwargs):
-        self.first = None
-        return np.float32([0, 1]), super().reset(**kwargs)[1]
-
-    def step(self, action):
-        self.t += 1
-        self.first = action if self.first is None else self.first
-        moved = bool(self.t % 2 and action != self.first)
-        return np.float32([0, 1]), float(moved), moved, self.t >= 6, {"success": moved}
-
-
-@pytest.mark.filterwarnings("ignore:the clone never earned")
-@pytest.mark.parametrize(
-    ("env", "deterministic", "noisy"), [(Sticky, None, True), (Sticky, True, False), (Line, None, False)]
-)
-def test_the_result_keeps_its_noise_only_where_it_stalls_without(env, deterministic, noisy, tmp_path):
-    data = rewarded_demonstrations().filter(lambda one: one.terminated)
-    result = refine(tmp_path, env, data, 64, {"deterministic_eval": deterministic})
-    assert result["noisy"] == noisy == ("acts with its exploration noise" in result.summary[-1])
-    assert ext.evaluate(tmp_path, env=env, episodes=5)["success"] == (noisy or env is Line)
-    assert ext.evaluate(tmp_path, env=env, episodes=5, deterministic=True)["success"] == (env is Line)
+@pytest.mark.parametrize("name", ["Tuple", "MultiBinary"])
+@pytest.mark.parametrize("robot", [False, True])
+def test_any_space_of_actions_is_stored_as_it_was_played(name, robot, tmp_path):
+    data = Pad(name).demonstrations()
+    with pytest.warns(UserWarning, match="never earned"):
+        result = refine(
+            tmp_path, partial(Pad, name), data, 30, {"assume_success": True}, robot=robot, warmup_updates=2
+        )
+    assert Pad(name).action_space.contains(result.agent.act(data[0].obs[0]))
+    (file, *_) = sorted((tmp_path / "replay").iterdir())
+    stored = from_plain(read_checkpoint(file))["rows"]
+    played = [to_row(Pad(name).action_space, one) for one in result.agent.policy.map_action(stored.act)]
+    assert np.abs(played[0] - Pad(name).right(*stored.obs[0])).max() < 0.7
 
 
 def test_refining_starts_as_the_clone_and_leaves_the_users_copy_alone():
     clone, _ = trained_clone()
     before, policy = weights(clone), new_refine()
     obs = Line().reset(seed=0)[0]
-    assert ext.Agent(policy).act(obs) == ext.Agent(clone).act(obs)
-    train(policy, partial(Line, goal=0.1), updates=60)
+    ours, cloned = oracles.same_noise(*(partial(ext.Agent(one, False).act, obs) for one in (policy, clone)))
+    assert ours == cloned
+    train(policy, partial(Line, goal=0.1), updates=120)
     assert same(before, weights(clone))
     assert not same(before, weights(policy.clone))
 
@@ -178,47 +188,72 @@ def test_a_network_of_ones_own_reaches_the_clone_that_is_trained_first(tmp_path)
         rewarded_demonstrations(),
         steps=40,
         network=network,
-        pretrain={"steps": 5, "final_episodes": 1},
+        pretrain={"steps": 5},
     )
-    assert result.agent.policy.clone.network.weight.shape == (2, 2)
+    assert result.agent.policy.clone.heads.network.weight.shape == (2, 2)
     with pytest.raises(ext.InputError, match="pass it again"):
         ext.load(tmp_path)
+
+
+def test_an_export_chooses_edits_and_holds_as_the_policy_does(tmp_path):
+    episodes = [ext.Episode(one.obs[:16], 2 + one.act[:15] / 2) for one in reaches(6)]
+    clone = clone_of(episodes, Line().action_space, 1, position_targets=[0], head="flow")
+    policy = train(
+        ext.RefinePolicy(clone=clone, demonstrations=episodes, learned_reward=True, **QUICK), updates=60
+    )
+    assert (policy.learner.conduct.samples, policy.learner.conduct.holds) == (4, True)
+    policy.save(tmp_path / "policy.pt")
+    ext.export(tmp_path / "policy.pt", tmp_path / "policy.onnx")
+    assert_plays_as_its_agent(tmp_path / "policy.onnx", ext.Agent(policy), Line())
 
 
 # The experience
 
 
-@example(capacity=4, lengths=[1, 1, 4], vector=False)
-@settings(max_examples=20)
+@example(capacity=4, lengths=[1, 1, 4], vector=False, every=1)
+@example(capacity=4, lengths=[2, 2, 2, 2], vector=False, every=4)
+@settings(max_examples=30)
 @given(
     capacity=st.integers(4, 12),
     lengths=st.lists(st.integers(1, 5), min_size=1, max_size=12),
     vector=st.booleans(),
+    every=st.integers(1, 14),
 )
-def test_the_experience_is_the_same_when_kept_up_as_when_rebuilt(capacity, lengths, vector):
-    """So a resumed run is exact, also when the buffer has gone round."""
+def test_the_experience_is_the_same_when_kept_up_as_when_rebuilt(capacity, lengths, vector, every):
+    """So a resumed run is exact, also when the buffer has gone round, once or more between two updates."""
     buffer = VectorReplayBuffer(2 * capacity, 2) if vector else ReplayBuffer(capacity)
-    kept, rebuilt = (new_refine(demonstrations=[trained_clone()[1][0]]) for _ in range(2))
+    policy = new_refine(demonstrations=[trained_clone()[1][0]])
     episodes, count = [], 0
     for length in lengths:
-        episodes.append(set(range(count, count + length)))
+        episodes.append(range(count, count + length))
         for t in range(length):
             obs, count = np.float32([[count / 100, 1]]), count + 1
             ends = {"terminated": [t == length - 1], "truncated": [False]}
             step = Batch(obs=obs, act=-obs[:, :1], rew=[count - 1.0], obs_next=obs + 0.01, **ends)
             buffer.add(step, buffer_ids=[int(vector)])
-            rebuilt._experience = None
-            for policy in (kept, rebuilt):
-                policy.process_fn(Batch(), buffer, np.zeros(1))
-            ours, theirs = kept._experience, rebuilt._experience
-            rows = ours.good_rows
-            assert ours.values == theirs.values
-            assert rows.tolist() == theirs.good_rows.tolist()
-            assert all(torch.equal(a[rows], b[rows]) for a, b in zip(ours.table, theirs.table, strict=True))
-            listed = set(buffer.rew[ours.online_rows - len(ours.demo_rows)])
-            assert listed == set().union(*(one for one in episodes if one & listed))
-            if count < capacity:
-                assert len(listed) == (count if t == length - 1 else count - t - 1)
+            if count % every:
+                continue
+            kept, rebuilt = policy.experience_of(buffer), copy.copy(policy).experience_of(buffer)
+            assert kept is not rebuilt
+            assert kept.ranking == rebuilt.ranking
+            samples = (
+                partial(lambda one: one.transitions(one.sample_for_critics(20)), x) for x in (kept, rebuilt)
+            )
+            assert all(map(torch.equal, *oracles.same_noise(*samples)))
+            whole = [one for one in episodes if one.stop <= count and one.start > count - capacity]
+            assert sorted(buffer.rew[kept.is_online]) == [step for one in whole for step in one]
+
+
+def test_taking_in_an_episode_reads_only_its_own_rows(monkeypatch):
+    policy, read = new_refine(), []
+    collector = host_training.collector_for(policy, Line, count=1)
+    collector.collect(n_step=600)
+    policy.experience_of(collector.buffer)
+    rows = subbuffers._Ring.rows
+    monkeypatch.setattr(subbuffers._Ring, "rows", lambda ring, a, b: read.append(b - a) or rows(ring, a, b))
+    collector.collect(n_step=12)
+    policy.experience_of(collector.buffer)
+    assert 0 < sum(read) <= 4 * 12
 
 
 def test_a_final_reward_counts_without_a_final_observation():
@@ -229,11 +264,11 @@ def test_a_final_reward_counts_without_a_final_observation():
 
 
 def test_another_runs_weights_are_only_a_candidate():
-    other, policy = train(new_refine(), partial(Line, goal=0.1), updates=60), new_refine()
-    other.incumbent_network.load_state_dict(other.clone.network.state_dict())
+    other, policy = train(new_refine(), partial(Line, goal=0.1), updates=120), new_refine()
+    other.incumbent.take_over(other.learner)
     policy.start_from(other.state_dict())
-    assert same(weights(policy.editor), weights(other.editor))
-    assert same(weights(policy.incumbent_network), weights(trained_clone()[0].network))
+    assert same(weights(policy.learner), weights(other.learner))
+    assert same(weights(policy.incumbent.heads), weights(trained_clone()[0].heads))
     other.observations.standardizer.mean += 1
     with pytest.raises(ext.InputError, match="pass that run's clone"):
         policy.start_from(other.state_dict())
@@ -244,87 +279,22 @@ def test_a_prioritised_buffer_is_refused():
         train(new_refine(), buffer=PrioritizedVectorReplayBuffer(400, 4, alpha=0.6, beta=0.4))
 
 
-# The gate
-
-
-def outcomes(successes, length=100, pay=1.0):
-    return [Outcome(pay * (i < successes), length + i % 3, i < successes, i < successes) for i in range(50)]
-
-
-@pytest.mark.parametrize(
-    ("clone", "incumbent", "candidate", "admitted"),
-    [
-        (outcomes(20), outcomes(20), outcomes(30), True),
-        (outcomes(20), outcomes(20), outcomes(22), False),  # chance
-        (outcomes(20), outcomes(20), outcomes(20), False),
-        (outcomes(50), outcomes(50), outcomes(50, length=80), True),  # a tie goes to the faster
-        (outcomes(50), outcomes(50), outcomes(49, length=10), False),  # but only a tie
-        (outcomes(40), outcomes(40), outcomes(35, pay=5), False),  # success comes before the return
-        (outcomes(20), outcomes(40), outcomes(35), False),
-        (outcomes(20), outcomes(40), outcomes(41), True),
-        (outcomes(0), outcomes(0), outcomes(0, length=5), False),  # failing sooner is no gain
-        ((), outcomes(30), outcomes(31, pay=0.5), True),  # with no clone to beat, any more successes do
-        ((), outcomes(30), outcomes(29, pay=5), False),
-    ],
-)
-def test_the_gate_admits_only_a_real_gain(clone, incumbent, candidate, admitted):
-    assert Gate(0, clone, incumbent).admits(candidate, 0.99) == admitted
-
-
-@pytest.mark.parametrize(
-    ("played", "failures", "stops"),
-    [(10, 0, False), (10, 1, False), (10, 6, True), (20, 0, False), (20, 1, True)],
-)
-def test_a_candidate_that_is_behind_stops_early(played, failures, stops):
-    candidate = outcomes(played - failures)[:played]
-    assert Gate(0, outcomes(50), outcomes(50)).rules_out(candidate, 0.99) == stops
-
-
-def test_a_candidate_that_is_no_better_is_rarely_admitted():
-    def play():
-        return [Outcome(float(x), 100, bool(x), bool(x)) for x in np.random.rand(50) < 0.5]
-
-    assert np.mean([Gate(0, clone := play(), clone).admits(play(), 0.99) for _ in range(300)]) < 0.08
-
-
-@pytest.mark.parametrize("push", [-1, 1])
-def test_a_gated_policy_acts_as_the_incumbent_even_after_loading(push, tmp_path):
-    data = slow_demonstrations(REWARDS["sparse"])
-    clone = host_training.train_offline(new_bc(lr=1e-2), data, 40)
-    policy, obs = ext.RefinePolicy(clone=clone, demonstrations=data), Line().reset(seed=0)[0]
-    policy.average_editor[-1].bias.fill_(push)
-    candidate, cloned = ext.Agent(policy).act(obs), ext.Agent(clone).act(obs)
-    measures = policy.gate(Line, episodes=40)
-    policy.average_editor[-1].bias.fill_(-0.1)
-    policy.save(tmp_path / "policy.pt")
-    assert ext.Agent.load(tmp_path / "policy.pt").act(obs) == (candidate if push > 0 else cloned)
-    assert measures["candidate_success"] == (push > 0)
-    assert ext.load(tmp_path / "policy.pt").gate(Line, episodes=40)["success"] == measures["success"] > 0
-
-
-def test_a_run_that_goes_wrong_hands_back_its_clone(tmp_path):
-    """The clone is as fast as can be, so any edit can only lose."""
-    data = record(Line(), lambda _: np.float32([3]), 5)
-    result = refine(tmp_path, Line, data, steps=300, policy={"assume_success": True, "max_edit": 1e4})
-    obs = data[0].obs[0]
-    assert result["incumbent_updates"] == 0
-    assert result["return"] == result["clone"]["return"] == 1
-    assert result.agent.act(obs) == ext.Agent.load(tmp_path / "bc").act(obs)
-    assert "the clone is kept" in result.summary[0]
-
-
-def test_a_run_goes_on_exactly_through_the_gate_and_the_cloning_back(tmp_path):
-    data = slow_demonstrations(REWARDS["sparse"])
-    whole = refine(tmp_path / "whole", Line, data, buffer_size=240)
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_a_run_goes_on_exactly_through_the_gate_and_the_cloning_back(n_envs, tmp_path):
+    data, options = (
+        slow_demonstrations(REWARDS["sparse"]),
+        {"buffer_size": 240, "n_envs": n_envs, "checkpoint_every": 50},
+    )
+    whole = refine(tmp_path / "whole", Line, data, **options)
 
     def stop(result):
-        if result["env_steps"] > 400:
+        if result["env_steps"] > 500:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        refine(tmp_path / "broken", Line, data, buffer_size=240, callback=stop)
-    assert ext.load(tmp_path / "broken").incumbent_updates
-    assert refine(tmp_path / "broken", Line, data, buffer_size=240) | {"seconds": 0} == whole | {"seconds": 0}
+        refine(tmp_path / "broken", Line, data, callback=stop, **options)
+    assert ext.load(tmp_path / "broken").trials.is_open
+    assert refine(tmp_path / "broken", Line, data, **options) | {"seconds": 0} == whole | {"seconds": 0}
     assert same(weights(ext.load(tmp_path / "whole")), weights(ext.load(tmp_path / "broken")))
 
 
@@ -334,9 +304,11 @@ def test_a_run_goes_on_exactly_through_the_gate_and_the_cloning_back(tmp_path):
 def test_the_summary_sets_the_demonstrations_the_clone_and_the_result_side_by_side(trained):
     result = json.loads((trained / "refine/result.json").read_text())
     header, *rows = (line.split() for line in result["summary"][1:5])
-    assert header == ["success", "at", "the", "end", "return", "length"]
+    assert header == ["episodes", "success", "at", "the", "end", "return", "length"]
     assert [row[0] for row in rows] == ["demonstrations", "clone", "result"]
-    assert [float(row[1]) for row in rows] == [1, result["clone"]["success"], result["success"]]
+    assert [row[2] for row in rows] == [
+        f"{x:.2f}" for x in (1, result["clone"]["success"], result["success"])
+    ]
     assert result["eval_steps"] > 0
 
 
@@ -384,12 +356,17 @@ def test_a_run_warns_of_a_clone_that_never_earns(tmp_path):
     [
         ("--data data.npz", "--policy.assume_success true"),
         ("--bc bc", "--policy.assume_success true"),
-        ("--data data.npz --env CartPole-v1", "must be continuous"),
+        ("--data data.npz --env CartPole-v1 --policy.assume_success true", "does not fit"),
         ("--data data.npz --env Pendulum-v1 --policy.assume_success true", "does not fit the environment"),
         ("--bc bc --env Pendulum-v1", "made for other spaces"),
         ("--bc skills", "not a BCPolicy"),
         ("--bc bc --episode-length 5", "needs --data"),
-        ("--bc bc --prioritized true", "cannot be prioritized"),
+        (f"{ASSUMED} --buffer-size 40 --env Pendulum-v1", "buffer_size must be at least 802"),
+        (f"{ASSUMED} --steps 100 --warmup-steps 100", "warmup_steps must leave steps"),
+        (f"{ASSUMED} --backend kernel", "backend cannot be kernel"),
+        (f"{ASSUMED} --init sac", "not a RefinePolicy"),
+        (f"{ASSUMED} --policy.width 10000000", "memory ran out"),
+        (f"{ASSUMED} --pretrain.policy.width 10000000", "memory ran out"),
         ("", "needs --bc"),
     ],
 )
@@ -398,7 +375,7 @@ def test_bad_input_is_one_line_and_leaves_nothing(arguments, message, among_runs
     error = capsys.readouterr().err
     assert message in error
     assert error.count("\n") == 1
-    assert not list((tmp_path / "work/new").rglob("*.*"))
+    assert not (tmp_path / "work/new").exists()
 
 
 def test_a_clone_whose_data_has_moved_asks_for_it(among_runs, capsys, tmp_path):

@@ -9,8 +9,8 @@ from tianshou.env import DummyVectorEnv
 
 from tests.refine.cases import new_refine
 from tests.tasks import CameraLine, PixelLine
-from tianshou_ext.algorithms.refine.demonstrations import encode
 from tianshou_ext.algorithms.refine.replay import EncodingBuffer
+from tianshou_ext.algorithms.refine.trajectories import encode
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.host.collector import LeanCollector
 
@@ -18,6 +18,7 @@ from tianshou_ext.host.collector import LeanCollector
 def collect(policy, kind, buffer):
     collector = LeanCollector(policy, DummyVectorEnv([kind] * 2), buffer)
     collector.reset(reset_buffer=False, gym_reset_kwargs={"seed": 0})
+    torch.manual_seed(0)
     collector.collect(n_step=100)
     return policy.experience_of(buffer)
 
@@ -33,11 +34,11 @@ def test_it_gives_the_experience_of_the_frames_and_encodes_each_once(kind, size)
 
     plain = collect(policy, kind, UniformVectorReplayBuffer(size, 2))
     ours = collect(policy, kind, EncodingBuffer(size, 2, counted))
-    rows = ours.online_rows
+    rows = ours.n_demo_rows + np.flatnonzero(ours.is_online)
     assert len(rows)
-    np.testing.assert_array_equal(rows, plain.online_rows)
-    for got, expected in zip(ours.table, plain.table, strict=True):
-        torch.testing.assert_close(got[rows], expected[rows], atol=1e-3, rtol=1e-3)
+    np.testing.assert_array_equal(ours.is_online, plain.is_online)
+    for got, expected in zip(ours.transitions(rows), plain.transitions(rows), strict=True):
+        torch.testing.assert_close(got, expected, atol=1e-3, rtol=1e-3)
     assert ours.buffer.obs.shape[1] < 70
     assert 100 < sum(seen) < 130
 
@@ -46,5 +47,5 @@ def test_one_that_was_loaded_with_frames_goes_on_with_frames():
     policy = new_refine(PixelLine)
     buffer = EncodingBuffer(400, 2, partial(encode, policy.clone))
     vars(buffer).update(vars(collect(policy, PixelLine, UniformVectorReplayBuffer(400, 2)).buffer))
-    assert len(collect(policy, PixelLine, buffer).online_rows) > 100
+    assert collect(policy, PixelLine, buffer).is_online.sum() > 100
     assert buffer.obs.dtype == np.uint8

@@ -15,9 +15,9 @@ from tests.refine.cases import FLAGS, rewarded_demonstrations
 from tests.refine.test_refine import REWARDS, refine, slow_demonstrations
 from tests.tasks import Line
 from tianshou_ext.algorithms.refine.policy import RefinePolicy
-from tianshou_ext.core.policy import Learner
+from tianshou_ext.core.chunks import ChunkedLearner
 from tianshou_ext.envs.robot import TAKEOVER
-from tianshou_ext.runs.robot import EpisodeCollector
+from tianshou_ext.runs.episodes import EpisodeCollector
 
 COMMAND = (
     "train refine --robot --env tests.refine.test_robot:Arm --data demos.npz --out run --steps 120 "
@@ -78,13 +78,13 @@ class Helped(Line):
 def _watch_the_policy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rewarded_demonstrations().save("demos.npz")
-    map_action, update = Learner.map_action, RefinePolicy.update
+    map_action, update = ChunkedLearner.map_action, RefinePolicy.update
 
     def noting_map_action(self, act):
         note("chosen", float((mapped := map_action(self, act))[0, 0]))
         return mapped
 
-    monkeypatch.setattr(Learner, "map_action", noting_map_action)
+    monkeypatch.setattr(ChunkedLearner, "map_action", noting_map_action)
     monkeypatch.setattr(RefinePolicy, "update", lambda *args, **kw: note("updated") or update(*args, **kw))
 
 
@@ -94,9 +94,9 @@ def saved_steps():
 
 @pytest.fixture
 def buffers(monkeypatch):
-    seen, play = [], EpisodeCollector.play_episode
+    seen, play = [], EpisodeCollector.play_episodes
     monkeypatch.setattr(
-        EpisodeCollector, "play_episode", lambda self, **kw: seen.append(self.buffer) or play(self, **kw)
+        EpisodeCollector, "play_episodes", lambda self, **kw: seen.append(self.buffer) or play(self, **kw)
     )
     return seen
 
@@ -120,15 +120,14 @@ def test_one_instance_and_no_foreign_action_through_a_stop_and_a_resume(fault, s
 def test_ctrl_c_keeps_the_open_episode(monkeypatch, buffers):
     monkeypatch.setenv("FAULT", "SIGINT")
     assert run(f"{COMMAND} --eval-every 120") == 130
-    clones_episode = [event for event, _ in events("sent", "ended")].index("ended")
-    assert saved_steps() == len(buffers[0]) == 70 - clones_episode
+    assert saved_steps() == len(buffers[0]) == 70
     assert buffers[0].done[len(buffers[0]) - 1]
 
 
 def test_updates_wait_for_the_end_of_an_episode_and_the_next_reset_for_them():
     assert run(COMMAND) == 0
     log = [event for event, _ in events("reset", "sent", "ended", "updated")]
-    assert log.count("updated") == 2 + int(0.375 * (120 - 30))
+    assert log.count("updated") == 2 + int(0.15 * (120 - 30))
     assert all(log[i + 1] == "sent" for i, event in enumerate(log) if event == "reset")
     assert all(log[i + 1] != "sent" for i, event in enumerate(log) if event == "updated")
 
@@ -162,14 +161,14 @@ def test_the_first_action_starts_from_the_resting_one():
 
 @pytest.mark.parametrize("helped", [True, False])
 def test_a_takeover_is_stored_and_cloned(helped, buffers):
-    """The editor never starts and nothing is paid, so only what the person did can speed up the clone."""
+    """Nothing is edited, chosen or paid, so only what the person did can speed up the clone."""
 
     class Unpaid(Helped if helped else Line):
         def step(self, action):
             obs, _, *rest = super().step(action)
             return obs, 0.0, *rest
 
-    options = {"critic_warmup": 10**6, "clone_interval": 20, "clone_updates": 40}
+    options = {"critic_warmup": 0, "edit_size": 0, "actor_lr": 3e-4, "samples": 1}
     data = ext.Episodes(slow_demonstrations(REWARDS["sparse"])[:3])
     with pytest.warns(UserWarning, match="reward"):
         result = refine("run", Unpaid, data, 300, options, robot=True, warmup_updates=0, eval_episodes=2)
@@ -182,7 +181,30 @@ def test_a_takeover_is_stored_and_cloned(helped, buffers):
         assert result["success"] == 0
 
 
-def test_a_robot_learns_what_eight_simulators_do():
+def test_the_policy_plans_anew_after_a_takeover(monkeypatch):
+    class Nudged(Arm):
+        def step(self, action):
+            *result, info = super().step(action)
+            return *result, info | ({"intervene_action": [2.0]} if self.t == 2 else {})
+
+    plan = RefinePolicy.plan
+    monkeypatch.setattr(RefinePolicy, "plan", lambda *args: note("planned") or plan(*args))
+    clone = {"steps": 2, "policy": {"width": 8, "chunk_size": 4}}
+    refine(
+        "run",
+        Nudged,
+        rewarded_demonstrations(),
+        8,
+        robot=True,
+        pretrain=clone,
+        warmup_updates=0,
+        final_episodes=1,
+    )
+    log = [event for event, _ in events("reset", "planned", "sent")]
+    assert log[log.index("reset") + 1 :][:6] == ["planned", "sent", "sent", "planned", "sent", "sent"]
+
+
+def test_a_robot_learns_what_a_simulator_does():
     result = refine("run", Line, slow_demonstrations(REWARDS["sparse"]), robot=True)
     assert result["clone"]["success"] < 0.5
     assert result["success"] == 1

@@ -1,8 +1,10 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+import torch
 from torch import nn
 
 import tianshou_ext as ext
@@ -15,13 +17,17 @@ from tests.sac.cases import new_sac
 from tests.skills.cases import new_skill_sac, new_skills, over_encoder, trained_skills
 from tests.tasks import CameraLine, DictLine, PixelLine, Spot, line_demonstrations
 from tianshou_ext.envs.make import make_env
+from tianshou_ext.host.action_spaces import to_row
 from tianshou_ext.nn.observations import leaves
+from tianshou_ext.runs.export import feed_the_noise
 from tianshou_ext.runs.folder import RunFolder
 
 
 def assert_plays_as_its_agent(path, agent, env):
-    """The loop that the docs give, on real episodes."""
-    session = onnxruntime.InferenceSession(path)
+    """The loop that the docs give, on real episodes. Any noise of the model is replaced by the agent's."""
+    model, deterministic = onnx.load(path), agent.policy.graph().deterministic
+    noise = feed_the_noise(model)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
     kinds = {"tensor(int64)": np.int64, "tensor(uint8)": np.uint8, "tensor(float)": np.float32}
     for seed in range(2):
         feed = {port.name: np.zeros(port.shape, kinds[port.type]) for port in session.get_inputs()}
@@ -29,10 +35,14 @@ def assert_plays_as_its_agent(path, agent, env):
         agent.reset()
         while not done:
             feed |= {name: part[None] for name, part in leaves(obs, "obs").items() if name in feed}
+            start = torch.get_rng_state()
+            feed |= {name: torch.randn(shape).numpy() for name, shape in noise.items()}
+            torch.set_rng_state(start)
             action, *state = session.run(None, feed)
             feed |= {port.name[5:]: x for port, x in zip(session.get_outputs()[1:], state, strict=True)}
-            np.testing.assert_allclose(action[0], agent.act(obs, deterministic=True), atol=1e-4)
-            obs, _, terminated, truncated, _ = env.step(action[0])
+            expected = agent.act(obs, deterministic=deterministic)
+            np.testing.assert_allclose(action[0].ravel(), to_row(env.action_space, expected), 1e-5, 1e-4)
+            obs, _, terminated, truncated, _ = env.step(expected)
             done = terminated or truncated
 
 

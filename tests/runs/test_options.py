@@ -151,7 +151,7 @@ FIXED = "--policy.tune_alpha false"
         (f"train sac {LINE} {FIXED}", "--policy.alpha_lr 1", "tune_alpha"),
         (f"train ddpg {LINE}", "--policy.noise.anneal_steps 5", "final_sigma"),
         (f"train mdgps {LINE} --policy.reference controller", "--policy.policy_prior constant", "reference"),
-        (f"train refine {LINE} --data data.npz --policy.clone_updates 0", "--policy.clone_lr 1", "clone_up"),
+        (f"train refine {LINE} --data data.npz --policy.edit_size 0", "--policy.actor_lr 1", "an edit_size"),
         (f"train icvf --data data.npz {LINE}", "--final-episodes 2", "a recipe whose policy acts"),
         ("train bc --data data.npz", "--final-episodes 2", "--env"),
         ("train skills --data data.npz", "--env-kwargs 'goal: 1'", "--env"),

@@ -16,17 +16,17 @@ from tianshou_ext.runs.folder import RunFolder
 
 MAZE = "TianshouExt/Maze-v0"
 DATA, PICTURE = "demonstrations.npz", "demo.png"
-# Each stage's options, beside its recipe's defaults.
+# Each stage's options, beside its recipe's defaults. The arm's are cut to about two minutes.
 OPTIONS: dict[str, dict[str, Any]] = {
     "skills": {},
     "icvf": {},
     "skill-tdmpc": {"steps": 300_000, "eval_every": 10_000, "stop_return": 1.0},
-    "refine": {"steps": 50_000},
+    "refine": {"steps": 10_000, "final_episodes": 50, "pretrain": {"steps": 3_000}},
 }
 
 
 def run_demo(out: str | None, seed: int, task: str = "maze") -> str:
-    """Run every stage with its recipe's defaults, into `out`, and return a summary."""
+    """Run every stage into `out`, and return a summary."""
     folder = Path(out).expanduser() if out else _first_free(Path("runs/demo"))
     RunFolder(folder).require_free()
     begun = folder / (f".demo-{seed}" if task == "maze" else f".demo-{task}-{seed}")

@@ -49,11 +49,11 @@ def draw_demo(
 
 
 def draw_arm_demo(env_id: str, policy: RunFolder, out: Path, seed: int) -> None:
-    """How the block nears its goal under the clone and under the refined policy, from the same starts."""
+    """How the block nears its goal under the clone and under the run's result, from the same starts."""
     figure = Figure(figsize=(11, 2.9), layout="constrained")
     first, second, curve = figure.subplots(1, 3)
     second.sharey(first)
-    panels = (first, "Clone", policy.path / "bc", "tab:orange"), (second, "Refined", policy.path, "tab:blue")
+    panels = (first, "Clone", policy.path / "bc", "tab:orange"), (second, "Result", policy.path, "tab:blue")
     with closing(make_env(env_id)) as env:
         for axes, title, run, colour in panels:
             agent = Agent.load(run)

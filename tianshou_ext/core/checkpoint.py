@@ -13,8 +13,9 @@ import torch
 
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import replacing
+from tianshou_ext.migrations import migrated
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_checkpoint(path: Path, contents: dict[str, Any]) -> int:
@@ -53,7 +54,10 @@ def read_checkpoint(path: Path, checksum: int | None = None) -> dict[str, Any]:
         contents["format_version"] <= FORMAT_VERSION,
         f"{path} has format version {contents['format_version']}, newer than this tianshou-ext: upgrade it",
     )
-    return contents
+    try:
+        return migrated(contents)
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{path} does not fit the policy it describes: {error!r}") from None
 
 
 def _plain(value: Any) -> Any:
@@ -61,7 +65,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map(_plain, value))
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
@@ -69,21 +73,34 @@ def shapes_of(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
     return {name: tensor.shape for name, tensor in weights.items()}
 
 
-def space_to_data(space: gym.Space) -> dict[str, Any]:
-    """A Discrete, a Box, or the Boxes of a Dict: no policy reads the other parts."""
+def space_to_data(space: gym.Space, boxes_only: bool = True) -> dict[str, Any]:
+    """Of a Dict, by default only the Boxes: no policy reads the other parts of an observation."""
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        starts = {"start": space.start.tolist()} if np.any(getattr(space, "start", 0)) else {}
+        return {"nvec": space.nvec.tolist(), **starts}
+    if isinstance(space, gym.spaces.MultiBinary):
+        return {"bits": np.asarray(space.n).tolist()}
+    if isinstance(space, gym.spaces.Tuple):
+        return {"items": [space_to_data(part, boxes_only) for part in space]}
     if isinstance(space, gym.spaces.Discrete):
         return {"n": int(space.n), "start": int(space.start)}
     if isinstance(space, gym.spaces.Box):
         low, high = (torch.tensor(bound.astype(np.float64)) for bound in (space.low, space.high))
         return {"low": low, "high": high, "dtype": str(space.dtype)}
     assert isinstance(space, gym.spaces.Dict)
-    kept = (gym.spaces.Box, gym.spaces.Dict)
-    return {"parts": {key: space_to_data(part) for key, part in space.items() if isinstance(part, kept)}}
+    kept = (gym.spaces.Box, gym.spaces.Dict) if boxes_only else gym.Space
+    return {"parts": {key: space_to_data(x, boxes_only) for key, x in space.items() if isinstance(x, kept)}}
 
 
 def space_from_data(data: dict[str, Any]) -> gym.Space:
     if "n" in data:
         return gym.spaces.Discrete(data["n"], start=data["start"])
+    if "nvec" in data:
+        return gym.spaces.MultiDiscrete(**data)
+    if "bits" in data:
+        return gym.spaces.MultiBinary(data["bits"])
+    if "items" in data:
+        return gym.spaces.Tuple(map(space_from_data, data["items"]))
     if "parts" in data:
         return gym.spaces.Dict([(key, space_from_data(part)) for key, part in data["parts"].items()])
     low, high = (_cast_bound(data[bound].numpy(), np.dtype(data["dtype"])) for bound in ("low", "high"))

@@ -1,6 +1,5 @@
 """Policies that choose several actions at once, and the protocol by which a clone is refined."""
 
-import math
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium as gym
@@ -9,110 +8,186 @@ import torch
 from tianshou.data import Batch
 from torch import Tensor, nn
 
+from tianshou_ext.core.backend import Backend
+from tianshou_ext.core.checkpoint import space_to_data
+from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, require_finite
+from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import require
+from tianshou_ext.host.action_spaces import CHOICES, COMPOSITE, column_bounds, flat_space, from_row, to_row
 from tianshou_ext.host.batches import batch_of
-from tianshou_ext.kernels.acting import CameraObservations, Observations
-from tianshou_ext.kernels.cloning import play_chunks
-from tianshou_ext.kernels.views import Views, needs
 from tianshou_ext.nn.actions import ActionNormalizer
+from tianshou_ext.nn.heads import ChunkHeads, Sampling
+from tianshou_ext.nn.inputs import CloneInputs
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
 
 @runtime_checkable
 class Clone(Protocol):
-    """A policy fitted to demonstrations: `network(features(observations(obs)))` is its next chunk."""
+    """A policy fitted to demonstrations. Its next chunk is `heads.sample(read(obs, previous), …)`."""
 
-    chunk_size: int
     observation_space: gym.Space
     action_space: gym.spaces.Box
     bounds_from_data: bool
     observations: ObservationPreprocessor
-    actions: ActionNormalizer
     features: Any
-    network: nn.Module
-    custom_networks: list[str]
-    input_noise: Tensor  # the standard deviation of the noise on each feature in training
-    action_variance: Tensor  # its mean squared error there, for each dimension of a normalised action
+    inputs: CloneInputs
+    heads: ChunkHeads
+    actions: ActionNormalizer
+    samplings: list[Sampling]  # the one that it acts by, and then others that are worth a try
+    input_noise: Tensor  # the standard deviation of the noise on each input in training
     n_updates: Tensor
 
-    def chunk_action(self, obs: Tensor, planned: Tensor) -> Tensor: ...
+    @property
+    def env_action_space(self) -> gym.Space: ...
+
+    def read(self, obs: Tensor, previous: Tensor) -> Tensor: ...
 
     def constructor_spec(self) -> dict[str, Any]: ...
+
+    def notes(self) -> list[str]: ...
 
 
 class ChunkedLearner(Learner):
     """Plans `chunk_size` actions from one observation, and plays them in turn before it plans again.
 
     The running chunk is in the collector's `state`, so a step of the policy is a step of the environment.
+
+    Before `map_action`, an action is in [-1, 1], or in a space of choices alone, counted from 0. The
+    `action_space` of a `Dict` or `Tuple` is one `Box` of its columns, and `env_action_space` is the original.
     """
 
-    chunk_size: int
+    evaluation_envs = 4  # as it plans only at every few steps
+    actions: ActionNormalizer
+    inputs: CloneInputs
+    samplings: list[Sampling]
 
-    def plan(self, obs: Tensor, deterministic: bool) -> Tensor:
-        """Chunks [N, H, A] for observations [N, O] from `observations.flatten`."""
+    def __init__(
+        self,
+        networks: dict[str, nn.Module | None],
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        backend: Backend,
+    ) -> None:
+        require(
+            isinstance(action_space, gym.Space),
+            f"action_space must be one Gymnasium space, not {action_space}",
+        )
+        self.discrete = isinstance(action_space, CHOICES)
+        self._composite = action_space if isinstance(action_space, COMPOSITE) else None
+        super().__init__(
+            networks,
+            observation_space=observation_space,
+            action_space=flat_space(action_space),
+            action_scaling=not self.discrete,
+            action_bound_method=None if self.discrete else "clip",
+            backend=backend,
+        )
+        self._first_choices = column_bounds(self.action_space)[0].reshape(self.action_space.shape)
+
+    @property
+    def sampling(self) -> Sampling:
+        return self.samplings[0]
+
+    @property
+    def chunk_size(self) -> int:
+        return self.sampling.chunk_size
+
+    def plan(self, obs: Tensor, previous: Tensor, last: Tensor, deterministic: bool) -> Tensor:
+        """Normalised chunks [N, chunk_size, width].
+
+        `obs` [N, O] are from `observations.flatten`, and `previous` are the numbers of the step before.
+        `last` are the chunks that were just played, or zeros.
+        """
         raise NotImplementedError
 
-    def chunk_action(self, obs: Tensor, planned: Tensor) -> Tensor:
-        """The actions before `map_action`, for one step [N, A] of the chunks and that step's observations."""
-        raise NotImplementedError
+    # Acting
 
+    @torch.inference_mode()
     def select_action(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch]:
         flat = self.eval().observations.flatten(obs)
+        numbers = flat[:, self.observations.n_pixels :]
         if state is None:
-            state = Batch({name: zeros.repeat(len(flat), 0) for name, zeros in self.initial_state().items()})
-        step, chunk = state.step, self.tensor(state.chunk.copy())
+            state = batch_of(**{name: x.repeat(len(flat), 0) for name, x in self.initial_state().items()})
+        step, chunk = state.step, state.chunk
         if starts := np.flatnonzero(step == 0).tolist():
             rows = slice(None) if len(starts) == len(step) else starts  # a slice copies no pixels
-            chunk[rows] = self.plan(flat[rows], deterministic)
+            previous = self._previous(numbers, self.tensor(state.previous) if self.inputs.history else None)
+            chunk = chunk.copy()
+            planned = self.plan(flat[rows], previous[rows], self.tensor(chunk[rows]), deterministic)
+            chunk[rows] = planned.numpy(force=True)
             require_finite(chunk)
-        act = self.chunk_action(flat, chunk[torch.arange(len(flat)), torch.as_tensor(step)])
-        return act, batch_of(step=(step + 1) % self.chunk_size, chunk=chunk.cpu().numpy())
+        act = self.actions.denormalize(numbers, self.tensor(chunk[np.arange(len(step)), step]))
+        remembered = {name: x.numpy(force=True) for name, x in self._remembered(numbers).items()}
+        state = batch_of(step=(step + 1) % self.chunk_size, chunk=chunk, **remembered)
+        return act.long() if self.discrete else act, state
 
     def initial_state(self) -> dict[str, np.ndarray]:
-        chunk = np.zeros((1, self.chunk_size, math.prod(self.action_space.shape)), np.float32)
-        return {"step": np.zeros(1, np.int64), "chunk": chunk}
+        chunk = np.zeros((1, self.chunk_size, self.actions.width), np.float32)
+        state: dict[str, np.ndarray] = {"step": np.zeros(1, np.int64), "chunk": chunk}
+        if self.inputs.history:
+            state["previous"] = np.zeros(
+                (1, self.observations.size - self.observations.n_pixels + 1), np.float32
+            )
+        return state
+
+    def _remembered(self, numbers: Tensor) -> dict[str, Tensor]:
+        """With history, the numbers and then a 1, which tells them from the zeros of a new episode."""
+        return {"previous": nn.functional.pad(numbers, (0, 1), value=1.0)} if self.inputs.history else {}
+
+    def _previous(self, numbers: Tensor, remembered: Tensor | None) -> Tensor:
+        return numbers if remembered is None else remembered[:, :-1].where(remembered[:, -1:] > 0, numbers)
+
+    # The environment's actions
+
+    @property
+    def env_action_space(self) -> gym.Space:
+        return self._composite or self.action_space
+
+    def action_bounds(self) -> Tensor:
+        """[2, A]: what -1 and 1 stand for in each column."""
+        return self.tensor(np.stack(column_bounds(self.action_space)[:2]))
+
+    def check_env(self, env: gym.Env) -> None:
+        self.observations.check_space(env.observation_space)
+        check_action_space(self.env_action_space, env.action_space, self.bounds_from_data)
+
+    def map_action(self, act: np.ndarray) -> np.ndarray:
+        if self.discrete:
+            return (act + self._first_choices).astype(self.action_space.dtype)
+        act = super().map_action(act)
+        if self._composite is None:
+            return act
+        return np.fromiter((from_row(self._composite, row) for row in act), object)
+
+    def map_action_inverse(self, act: Any) -> np.ndarray:
+        if self.discrete:
+            return np.asarray(act).astype(np.int64) - self._first_choices
+        rows = [to_row(self._composite, one) for one in act] if self._composite else act
+        return super().map_action_inverse(np.asarray(rows)).astype(np.float32)  # type: ignore[misc]
+
+    # Exporting and saving
+
+    def graph(self) -> Graph:
+        return Graph(self, deterministic=self.acts_deterministically(None))
 
     def traced_step(
         self, obs: dict[str, Tensor], state: dict[str, Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
+        """As `select_action`, with its noise."""
         flat, step = self.observations.flatten(obs), state["step"]
-        chunk = state["chunk"].where(step > 0, self.plan(flat, deterministic=True))
-        act = self.chunk_action(flat, chunk.index_select(1, step)[:, 0])
-        return self.traced_map_action(act), {"step": (step + 1) % self.chunk_size, "chunk": chunk}
+        numbers = flat[:, self.observations.n_pixels :]
+        previous = self._previous(numbers, state.get("previous"))
+        planned = self.plan(flat, previous, state["chunk"], self.acts_deterministically(None))
+        chunk = state["chunk"].where(step > 0, planned)
+        act = self.actions.denormalize(numbers, chunk.index_select(1, step)[:, 0])
+        state = {"step": (step + 1) % self.chunk_size, "chunk": chunk, **self._remembered(numbers)}
+        if self.discrete:
+            return act.long().reshape(1, *self.action_space.shape) + torch.tensor(self._first_choices), state
+        return self.traced_map_action(act), state
 
-
-class ChunkActing:
-    """`ChunkedLearner.select_action` on the kernels, for continuous actions."""
-
-    def __init__(self, clone: Clone, views: Views) -> None:
-        needs("network" not in clone.custom_networks, "the network is your own")
-        self.observations: Observations | CameraObservations = (
-            CameraObservations(views, clone.observations, clone.features)
-            if clone.observations.images
-            else Observations(views, clone.observations)
-        )
-        self.scaling = views.action_scaling(clone.actions)
-        self.chunk_shape = clone.chunk_size, len(self.scaling.low)
-
-    def plan(self, features: np.ndarray, deterministic: bool) -> np.ndarray:
-        """Chunks [N, H, A] for features [N, F]."""
-        raise NotImplementedError
-
-    def __call__(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[np.ndarray, Batch]:
-        flat, images = self.observations.split(obs)
-        if state is None:
-            step, chunk = np.zeros(len(flat), np.int64), np.zeros((len(flat), *self.chunk_shape), np.float32)
-        else:
-            step, chunk = state.step.astype(np.int64), state.chunk.astype(np.float32)
-            require(
-                chunk.shape == (len(flat), *self.chunk_shape), "the state is not that of these observations"
-            )
-        if starts := len(step) - np.count_nonzero(step):
-            rows = slice(None) if starts == len(step) else step == 0
-            seen = {path: part[rows] for path, part in images.items()}
-            chunk[rows] = self.plan(self.observations.features(flat[rows].copy(), seen), deterministic)
-            require_finite(chunk)
-        act = np.empty((len(flat), self.chunk_shape[1]), np.float32)
-        play_chunks(self.scaling, flat, chunk, step, act)
-        return act, batch_of(step=step, chunk=chunk)
+    def _constructor_args(self) -> dict[str, Any]:
+        actions = space_to_data(self.env_action_space, boxes_only=False)
+        return {
+            "spaces": {"observation_space": space_to_data(self.observation_space), "action_space": actions}
+        }

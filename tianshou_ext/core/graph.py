@@ -11,15 +11,16 @@ class Graph(nn.Module):
     """From one observation and the state, with a batch axis of 1, to the action and the next state.
 
     `inputs` holds zeros for each argument in order; zeros are the state at the start of an episode.
-    `notes` say how the graph differs from the policy that was saved.
+    `notes` say how the graph differs from the policy that was saved. One that is not `deterministic` draws
+    standard normal numbers, in the order in which the policy does.
     """
 
     observed: Sequence[str] = ("obs",)  # the inputs that are observations
     output = "action"
 
-    def __init__(self, policy: Any, notes: Sequence[str] = ()) -> None:
+    def __init__(self, policy: Any, notes: Sequence[str] = (), deterministic: bool = True) -> None:
         super().__init__()
-        self.policy, self.notes = policy.eval(), list(notes)
+        self.policy, self.notes, self.deterministic = policy.eval(), list(notes), deterministic
         self.paths, self.initial_state = list(policy.frame_preprocessor.spaces), policy.initial_state()
         self.inputs: dict[str, np.ndarray] = {}
         for name in self.observed:

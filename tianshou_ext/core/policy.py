@@ -72,6 +72,7 @@ class Learner(KernelSwitch):
     always_eval: ClassVar[tuple[str, ...]] = ()
 
     acts: ClassVar[bool] = True  # False for a model without an actor
+    evaluation_envs: ClassVar[int] = 20  # they share the cost of acting, and each takes its memory
 
     bounds_from_data = False
     config: Any

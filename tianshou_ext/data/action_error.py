@@ -3,6 +3,8 @@
 import gymnasium as gym
 import numpy as np
 
+from tianshou_ext.host.action_spaces import CHOICES
+
 
 def action_errors(
     predicted: list[np.ndarray], recorded: list[np.ndarray], space: gym.Space
@@ -12,9 +14,9 @@ def action_errors(
     An error is the root mean square, or for discrete actions the share that is wrong. One guess is a
     constant: the mean or the commonest action. The other repeats the previous recorded action.
     """
-    act, discrete = np.concatenate(recorded), isinstance(space, gym.spaces.Discrete)
+    act, discrete = np.concatenate(recorded), isinstance(space, CHOICES)
     if discrete:
-        values, counts = np.unique(act, return_counts=True)
+        values, counts = np.unique(act, axis=0, return_counts=True)
         constant = values[counts.argmax()]
     else:
         constant = act.mean(0)

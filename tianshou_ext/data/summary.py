@@ -6,12 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tianshou_ext.data.demonstrations import require_commands
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.validation import (
     check_action_shape,
     matching_keys,
+    policy_actions,
     select_observations,
-    with_action_indices,
     with_unit_actions,
 )
 from tianshou_ext.errors import InputError, require
@@ -39,6 +40,10 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
         and max(-arrays["act"]["min"], arrays["act"]["max"]) > 1.001
     ):
         notes.append("some actions are outside [-1, 1], which should be their range")
+    try:
+        require_commands(episodes)
+    except InputError as error:
+        notes.append(str(error))
     if short := (lengths < SHORT).sum():
         notes.append(f"{short} episodes are shorter than {SHORT} steps, the length of a default skill")
     terminated = np.array([one.terminated for one in episodes])
@@ -91,9 +96,9 @@ def _check_actions(episodes: Episodes, env: gym.Env) -> None:
     space = env.action_space
     if episodes[0].act is None:
         return
-    if isinstance(space, gym.spaces.Discrete):
-        with_action_indices(episodes, space)
-    elif isinstance(space, gym.spaces.Box):
+    if not isinstance(space, gym.spaces.Box):
+        policy_actions(episodes, space)
+    else:
         check_action_shape(episodes, space)
         if is_bounded(space):
             with_unit_actions(episodes, space)

@@ -8,7 +8,9 @@ import numpy as np
 
 from tianshou_ext.data.actions import check_shape, scale_to_unit
 from tianshou_ext.data.episodes import Episode, Episodes
+from tianshou_ext.data.outliers import filled_forward, wild_readings
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.host.action_spaces import CHOICES, column_bounds, flat_space
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
 MOST_CHOICES = 32  # integers with more values than this are positions or counts, and not choices
@@ -37,13 +39,21 @@ def infer_action_space(episodes: Episodes) -> gym.spaces.Box:
     return gym.spaces.Box(-bound, bound, act.shape[1:] or (1,))
 
 
-def infer_discrete_space(episodes: Episodes) -> gym.spaces.Discrete | None:
+def infer_discrete_space(episodes: Episodes) -> gym.Space | None:
     """For data without an environment: the range of its actions, if each is one of a few integers."""
     act = np.concatenate(_actions(episodes))
-    if act.dtype.kind == "f" or math.prod(act.shape[1:]) != 1 or not len(act):
+    if act.dtype.kind == "f" or not len(act):
         return None
-    first, count = int(act.min()), int(act.max()) - int(act.min()) + 1
-    return gym.spaces.Discrete(count, start=first) if count <= MOST_CHOICES else None
+    first, last = act.min(0).astype(int), act.max(0).astype(int)
+    if (counts := last - first + 1).max() > MOST_CHOICES:
+        return None
+    if counts.size == 1:
+        return gym.spaces.Discrete(counts.item(), start=first.item())
+    return (
+        gym.spaces.MultiDiscrete(last + 1)
+        if first.min() >= 0
+        else gym.spaces.MultiDiscrete(counts, start=first)
+    )
 
 
 def matching_keys(episodes: Episodes, observation_space: gym.Space) -> list[str] | None:
@@ -108,7 +118,9 @@ def bounds_of_data(space: gym.spaces.Box, episodes: Episodes) -> gym.spaces.Box:
     require(
         episodes.action_units != "unit", "actions in [-1, 1] need an environment with bounds to scale them to"
     )
-    act = np.concatenate(_actions(episodes)).reshape(-1, *space.shape)
+    actions = _actions(episodes)
+    act = np.concatenate(actions).reshape(-1, space.low.size)
+    act = filled_forward(act, wild_readings(act, list(map(len, actions)))).reshape(-1, *space.shape)
     low, high = (
         extreme.clip(space.low, space.high).astype(np.float32) for extreme in (act.min(0), act.max(0))
     )
@@ -121,27 +133,24 @@ def with_unit_actions(episodes: Episodes, space: gym.spaces.Box) -> list[Episode
     return [replace(one, act=act) for one, act in zip(episodes, actions, strict=True)]
 
 
-def with_action_indices(episodes: Episodes, space: gym.spaces.Discrete) -> list[Episode]:
-    """The episodes with their discrete actions [T] counted from 0."""
-    actions = _actions(episodes)
-    require(
-        math.prod(actions[0].shape[1:]) == 1
-        and np.isin(np.concatenate(actions), space.start + np.arange(space.n)).all(),
-        f"the data does not fit the environment: some actions are not in {space}",
-    )
-    return [
-        replace(one, act=act.ravel().astype(int) - space.start)
-        for one, act in zip(episodes, actions, strict=True)
-    ]
-
-
 def policy_actions(episodes: Episodes, space: gym.Space) -> list[Episode]:
-    """The episodes with their actions checked against `space`, as a policy gives them before `map_action`."""
-    if isinstance(space, gym.spaces.Discrete):
-        return with_action_indices(episodes, space)
-    assert isinstance(space, gym.spaces.Box)
-    check_action_shape(episodes, space)
-    return with_unit_actions(episodes, space)
+    """The episodes with their actions [T, A] checked against `space`, as a policy gives them.
+
+    That is before `map_action`: in [-1, 1], or in a space of choices alone, counted from 0.
+    """
+    low, high, is_choice = column_bounds(space)
+    if is_choice.any():
+        act = np.concatenate([one.reshape(len(one), math.prod(one.shape[1:])) for one in _actions(episodes)])
+        chosen = act[:, is_choice].astype(float) if act.shape[1] == len(low) else None
+        require(
+            chosen is not None and (chosen == chosen.round().clip(low[is_choice], high[is_choice])).all(),
+            f"the data does not fit the environment: some actions are not in {space}",
+        )
+    if isinstance(space, CHOICES):
+        indices = (act.reshape(-1, len(low)).astype(int) - low for act in _actions(episodes))
+        return [replace(one, act=act) for one, act in zip(episodes, indices, strict=True)]
+    check_action_shape(episodes, box := flat_space(space))
+    return with_unit_actions(episodes, box)
 
 
 def _actions(episodes: Episodes) -> list[np.ndarray]:

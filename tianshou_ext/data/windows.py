@@ -1,6 +1,6 @@
 """Buffers over recorded episodes, for Tianshou's offline trainer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,45 +109,3 @@ class WindowBuffer(EpisodeBuffer):
             return self.observations[rows]
         previous = rows - ~np.isin(rows, self.first_rows)
         return Batch(previous=self.observations[previous], current=self.observations[rows])
-
-
-def chunk_rows(steps: int, size: int) -> np.ndarray:
-    """The steps [steps, size] of the chunk that starts at each step. Past the end, the last one repeats."""
-    return np.minimum(np.arange(steps)[:, None] + np.arange(size), steps - 1)
-
-
-class ChunkBuffer(EpisodeBuffer):
-    """Samples steps uniformly: an observation, and the `size` actions that start there.
-
-    `numbers` holds every observation without its pixels, flat and not standardised. `acted` are the rows at
-    which an action was taken, and `actions` has one for each of those. `chunks` [steps, size] indexes both.
-    """
-
-    def __init__(self, episodes: Sequence[Episode], size: int, observations: ObservationPreprocessor) -> None:
-        super().__init__(episodes)
-        self.numbers = self.numbers_of(observations)
-        self.actions = np.concatenate([np.asarray(episode.act) for episode in episodes])
-        steps = [episode.n_steps for episode in episodes]
-        rows = np.concatenate(
-            [first + chunk_rows(n, size) for first, n in zip(self.first_rows, steps, strict=True)]
-        )
-        self.acted = rows[:, 0]
-        self.chunks = np.searchsorted(self.acted, rows)
-        self._encoded: dict[ObservationPreprocessor, Tensor] = {}
-
-    def encoded(self, observations: ObservationPreprocessor, encode: Callable = lambda rows: rows) -> Tensor:
-        """Every standardised row through `encode`, which must stay fixed: it reads each frame only once."""
-        if observations not in self._encoded:
-            rows = map(observations.standardize, self.flattened(observations))
-            self._encoded[observations] = torch.cat(list(map(encode, rows)))
-        return self._encoded[observations]
-
-    def sample_indices(self, batch_size: int | None) -> np.ndarray:
-        return self.rng.integers(len(self.acted), size=batch_size or len(self.acted))
-
-    def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]:
-        """`obs` [B, ...], `act` [B, size, A] and `numbers` [B, size, O] at each action; and their steps."""
-        steps = self.sample_indices(batch_size)
-        chunks = self.chunks[steps]
-        rows = self.acted[chunks]
-        return Batch(obs=self.view(rows[:, 0]), act=self.actions[chunks], numbers=self.numbers[rows]), steps

@@ -9,8 +9,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tianshou_ext.envs.checked import SUCCESS_KEYS, CheckedEnv
+from tianshou_ext.envs.checked import SUCCESS_KEYS, CheckedEnv, copied
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.host.action_spaces import column_bounds, from_row, to_row
 from tianshou_ext.interrupts import raise_if_stopped
 
 # Entries of `info`. The environment may give the first two.
@@ -67,7 +68,7 @@ class _Guarded(gym.Wrapper):
     def __init__(self, env: gym.Env, max_change: Limit) -> None:
         super().__init__(env)
         self._max_change = None if max_change is None else self._for_each_action(max_change)
-        self._previous: np.ndarray | None = None
+        self._previous: Any = None
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         raise_if_stopped()
@@ -82,7 +83,7 @@ class _Guarded(gym.Wrapper):
             action = np.clip(action, low, high).astype(action.dtype)
         obs, reward, terminated, truncated, info = self.env.step(action)
         human = self._reported(info, HUMAN_ACTION)
-        self._previous = np.array(action) if human is None else human
+        self._previous = copied(action) if human is None else human
         info |= {TAKEN_ACTION: self._previous, TAKEOVER: human is not None}
         return obs, reward, terminated, truncated, info
 
@@ -99,16 +100,16 @@ class _Guarded(gym.Wrapper):
         )
         return np.resize(limit, space.shape)
 
-    def _reported(self, info: dict[str, Any], key: str) -> np.ndarray | None:
+    def _reported(self, info: dict[str, Any], key: str) -> Any:
         """Take an action out of `info`, and bring it within the bounds."""
         space: Any = self.action_space
         if (given := info.pop(key, None)) is None:
             return None
         try:
-            action = np.asarray_chkfinite(given, float).reshape(space.shape)
-        except (TypeError, ValueError):
-            raise InputError(f"info[{key!r}] must be an action of shape {space.shape}, not {given}") from None
-        return action.clip(space.low, space.high) if isinstance(space, gym.spaces.Box) else action
+            row = np.asarray_chkfinite(to_row(space, given))
+        except (TypeError, ValueError, KeyError):
+            raise InputError(f"info[{key!r}] must be an action in {space}, not {given}") from None
+        return from_row(space, row.clip(*column_bounds(space)[:2]))
 
 
 class _Unaided(gym.Wrapper):

@@ -11,7 +11,6 @@ from tianshou_ext.kernels.jit import f32
 from tianshou_ext.kernels.mlp import predict
 from tianshou_ext.kernels.rows import observe, standardize
 from tianshou_ext.kernels.views import Views
-from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
 M = TypeVar("M", bound=nn.Module)
@@ -67,40 +66,6 @@ class Observations:
         """In place."""
         standardize(self.normalizer, flat)
         return flat
-
-    def split(self, obs: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        """As in `CameraObservations`."""
-        return self.flatten(obs), {}
-
-    def features(self, numbers: np.ndarray, images: dict[str, Any]) -> np.ndarray:
-        return self.standardize(numbers)
-
-
-class CameraObservations:
-    """Observations with cameras, whose encoders run in torch. No row of pixels is ever made."""
-
-    def __init__(self, views: Views, preprocessor: ObservationPreprocessor, encoders: Features) -> None:
-        views.watch(encoders)
-        self.preprocessor, self.encoders = preprocessor, encoders
-        self.normalizer = views.standardizer(preprocessor)
-
-    def split(self, obs: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        """The numbers [N, O], not standardised, and the images by path."""
-        parts = self.preprocessor.select(obs)
-        images = {path: parts[path] for path in self.preprocessor.images}
-        size = len(next(iter(images.values())))
-        columns = [np.asarray(parts[path], f32).reshape(size, -1) for path in self.preprocessor.vectors]
-        return np.concatenate([np.empty((size, 0), f32), *columns], 1), images
-
-    @torch.no_grad()
-    def features(self, numbers: np.ndarray, images: dict[str, Any]) -> np.ndarray:
-        """[N, F]. It standardises `numbers` in place."""
-        encoders = self.encoders.eval() if self.encoders.training else self.encoders
-        pixels = {path: self.preprocessor.tensor(path, part) for path, part in images.items()}
-        standardize(self.normalizer, numbers)
-        return np.concatenate(
-            [*map(Tensor.numpy, encoders.of_cameras(encoders.cameras.stack(pixels))), numbers], 1
-        )
 
 
 def normal(*shape: int) -> np.ndarray:

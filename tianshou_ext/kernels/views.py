@@ -10,14 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from tianshou_ext.kernels.changes import Changes
-from tianshou_ext.kernels.cloning import ActionScaling, Cloning
 from tianshou_ext.kernels.critics import Critics
 from tianshou_ext.kernels.jit import f32
 from tianshou_ext.kernels.layers import NORM_EPS
 from tianshou_ext.kernels.mlp import Mlp
 from tianshou_ext.kernels.optim import Adam, Dual
 from tianshou_ext.kernels.rows import Normalizer
-from tianshou_ext.nn.actions import ActionNormalizer
 from tianshou_ext.nn.mlp import EnsembleLinear
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import FusedAdam, start_adam
@@ -127,18 +125,6 @@ class Views:
             huber=f32(1 if huber else np.inf),
         )
 
-    def cloning(self, clone: Any, optim: torch.optim.Optimizer, rows: int) -> Cloning:
-        network, n_actions = self.mlp(clone.network, rows, trained=True), len(clone.action_variance)
-        return Cloning(
-            network=network,
-            adam=self.adam(optim, clone.network.parameters()),
-            input_noise=self.array(clone.input_noise),
-            features=zeros(rows, network.sizes[0]),
-            noise=zeros(rows, network.sizes[0]),
-            labels=zeros(rows, clone.chunk_size * n_actions),
-            variance=zeros(n_actions),
-        )
-
     def follower(self, module: nn.Module, online: Mlp) -> Mlp:
         """A target network or an average of `online`."""
         network = self.mlp(module, online.output.shape[1])
@@ -175,18 +161,10 @@ class Views:
     def normalizer(self, observations: ObservationPreprocessor) -> Normalizer:
         needs(not observations.images, "the observations hold images")
         needs(observations.frozen_encoder is None, "the encoder is your own")
-        return self.standardizer(observations)
-
-    def standardizer(self, observations: ObservationPreprocessor) -> Normalizer:
-        """Of the numbers alone, whatever else the observations hold."""
         self.watch(observations, module := observations.standardizer)
         return Normalizer(
             *map(self.array, (module.count, module.mean, module.variance, module.std, module.clip))
         )
-
-    def action_scaling(self, module: ActionNormalizer) -> ActionScaling:
-        self.watch(module)
-        return ActionScaling(*(self.array(getattr(module, name)) for name in ActionScaling._fields))
 
     def array(self, tensor: Tensor) -> np.ndarray:
         """`tensor` as a vector."""

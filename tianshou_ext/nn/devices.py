@@ -1,5 +1,8 @@
 """The `device` option."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from tianshou_ext.errors import InputError
@@ -11,3 +14,14 @@ def usable_device(device: str | torch.device) -> torch.device:
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         reason = str(error).strip().partition("\n")[0][:200]
         raise InputError(f"the device {str(device)!r} cannot be used: {reason}") from None
+
+
+@contextmanager
+def allocation_errors() -> Iterator[None]:
+    """A block in which torch's lack of memory is Python's `MemoryError`."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "can't allocate memory" not in str(error) and "out of memory" not in str(error):
+            raise
+        raise MemoryError(str(error).rpartition("memory: ")[2].partition(". ")[0]) from error

@@ -41,6 +41,8 @@ def input_runs(kind: type) -> dict[str, InputRun]:
 class RunConfig:
     """What every run needs."""
 
+    default_evaluations: ClassVar[int] = 10
+
     recipe: str = ""
     """The recipe that these options are for."""
     env: str | None = None
@@ -62,7 +64,7 @@ class RunConfig:
     eval_every: int | None = None
     """Steps between evaluations. Default: a tenth of the budget."""
     final_episodes: int = 50
-    """Episodes in the evaluation of the final policy."""
+    """Episodes in the evaluation of the final policy. An offline recipe may have 0."""
     checkpoint_every: int | None = None
     """Steps between checkpoints. Default: as eval_every, and on a robot after every episode."""
     device: str = "cpu"
@@ -79,13 +81,17 @@ class RunConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive=["steps", "batch_size", "eval_every", "final_episodes", "checkpoint_every", "threads"],
+            positive=["steps", "batch_size", "eval_every", "checkpoint_every", "threads"],
+            non_negative=["final_episodes"],
         )
         require(0 <= self.seed < 2**32, f"seed must be between 0 and 2**32 - 1, not {self.seed}")
 
     def default_env_kwargs(self, env: str | None) -> dict[str, Any]:
         """Arguments that this recipe gives the environment `env`, unless `env_kwargs` has others."""
         return {}
+
+    def default_eval_every(self) -> int:
+        return max(self.steps // self.default_evaluations, 1)
 
     @property
     def train_seed(self) -> int:
@@ -151,7 +157,7 @@ class RobotConfig(RunConfig):
         yield Need(["max_action_change"], "--robot", self.robot)
         if isinstance(self, OnlineConfig):
             yield Need(["env_workers"], "a run without --robot", not self.robot)
-            yield Need(["n_envs"], "a run without --robot", not self.robot or self.n_envs == 1)
+            yield Need(["n_envs"], "a run without --robot", not self.robot or self.n_envs in (1, None))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,7 +207,7 @@ class OnlineConfig(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_options(self, positive=["n_envs", "eval_episodes"])
+        check_options(self, positive=["n_envs", "eval_episodes", "final_episodes"])
 
     @property
     def info_keys(self) -> tuple[str, ...]:
@@ -226,7 +232,7 @@ class OnPolicyConfig(OnlineConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicyConfig(OnlineConfig):
+class ReplayConfig(OnlineConfig):
     """A run that learns from its own replay."""
 
     default_warmup: ClassVar[int] = 500  # actions
@@ -239,8 +245,6 @@ class OffPolicyConfig(OnlineConfig):
     """Updates made at once when the warm-up ends."""
     buffer_size: int = 1_000_000
     """Capacity of the replay buffer, in transitions."""
-    prioritized: bool = False
-    """Prioritised replay, by each transition's last TD error (alpha 0.6, beta 0.4)."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -254,3 +258,16 @@ class OffPolicyConfig(OnlineConfig):
         """`warmup_steps`, or its default."""
         default = min(self.default_warmup * steps_per_action, self.steps // 4)
         return default if self.warmup_steps is None else self.warmup_steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicyConfig(ReplayConfig):
+    """A run that updates after every few steps."""
+
+    prioritized: bool = False
+    """Prioritised replay, by each transition's last TD error (alpha 0.6, beta 0.4)."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodicConfig(ReplayConfig):
+    """A run that updates between episodes."""

@@ -19,8 +19,6 @@ from tianshou_ext.host.collector import play_one_episode_each
 from tianshou_ext.host.spaces import env_ids
 from tianshou_ext.nn.seeding import seeded
 
-MOST_ENVS = 20
-
 
 class Evaluator:
     """Plays episodes in environments of its own. Episode i starts from `seed` + i, whatever the policy does.
@@ -38,7 +36,7 @@ class Evaluator:
         self.policy, self.env_steps = policy, 0
         self.success_key: str | None = None
         on_robot = isinstance(make_env, Robot)
-        n_envs, info_keys = (1, [TAKEOVER]) if on_robot else (min(n_envs, MOST_ENVS), [])
+        n_envs, info_keys = (1, [TAKEOVER]) if on_robot else (min(n_envs, policy.evaluation_envs), [])
         envs = [limited(policy.checked(make_env(), *info_keys)) for _ in range(n_envs)]
         self._envs = list(map(wrap, envs)) if wrap else envs
         try:

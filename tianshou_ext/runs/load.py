@@ -92,9 +92,13 @@ def custom_networks(path: str | os.PathLike[str]) -> set[str]:
         raise InputError(f"{file} does not describe a policy: {error!r}") from None
 
 
+def saved_blueprint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    return read_checkpoint(checkpoint_of(path)).get("blueprint", {})
+
+
 def joins_cameras(path: str | os.PathLike[str] | None) -> bool:
     """Whether a policy must be made with its cameras joined, to take the weights saved at `path`."""
-    return path is not None and _joins_cameras(read_checkpoint(checkpoint_of(path)).get("blueprint", {}))
+    return path is not None and _joins_cameras(saved_blueprint(path))
 
 
 def _joins_cameras(spec: dict[str, Any]) -> bool:
@@ -149,6 +153,7 @@ def _build(spec: dict[str, Any], networks: dict[str, Any], device: str | torch.d
             **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
             **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
             **{key: networks[key] for key in spec["own_networks"]},
+            **spec.get("arguments", {}),
             **OLD_DEFAULTS.get(spec["policy"], {}) | spec["options"],
             device=device,
         )

@@ -18,13 +18,13 @@ from tianshou_ext.interrupts import GRACE, Interrupted, Stop, stoppable
 from tianshou_ext.kernels.jit import set_threads
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.runs.agent import Agent
-from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig, RunConfig
+from tianshou_ext.runs.config import EpisodicConfig, OfflineConfig, OffPolicyConfig, RunConfig
+from tianshou_ext.runs.episodes import EpisodicTraining
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.logger import RunLogger
 from tianshou_ext.runs.result import Result
 from tianshou_ext.runs.resume.generators import generator_states, set_generator_states
 from tianshou_ext.runs.resume.state import TrainingState
-from tianshou_ext.runs.robot import RobotTraining
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
 from tianshou_ext.runs.training import OfflineTraining, OffPolicyTraining, OnlineTraining, Training
@@ -117,8 +117,8 @@ def run(
 def training_for(setup: Setup, config: Any, task: Task) -> Training:
     if isinstance(config, OfflineConfig):
         return OfflineTraining(setup, config, task)
-    if task.robot:
-        return RobotTraining(setup, config, task)
+    if isinstance(config, EpisodicConfig):
+        return EpisodicTraining(setup, config, task)
     kind = OffPolicyTraining if isinstance(config, OffPolicyConfig) else OnlineTraining
     return kind(setup, config, task)
 

@@ -21,6 +21,7 @@ import yaml
 from tianshou_ext import registry
 from tianshou_ext.compat import by_path, old_options, renamed
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.migrations import migrated_options
 from tianshou_ext.needs import Context, describe_need, refuse_unmet, unmet_needs
 from tianshou_ext.options import as_flag, defaults_of
 from tianshou_ext.runs.config import input_runs
@@ -118,7 +119,7 @@ def default_options(recipe: Any) -> dict[str, Any]:
 
 def renamed_in_run(saved: dict[str, Any]) -> dict[str, Any]:
     """The options in a run's files, under today's names."""
-    recipe = saved.get("recipe")
+    saved, recipe = migrated_options(saved), saved.get("recipe")
     if recipe in list(registry.recipes()):
         saved = renamed(registry.config_class(recipe), saved)
         for run in input_runs(registry.config_class(recipe)).values():
@@ -206,7 +207,7 @@ def _read(file: Any) -> dict[str, Any]:
     require(isinstance(options, dict), f"{file} should hold options by name")
     repeated = [path for path, count in counts.items() if count > 1]
     require(not repeated, f"{file} gives {', '.join(repeated)} more than once")
-    return options
+    return migrated_options(options)
 
 
 def _paths(node: yaml.Node | None, above: str = "") -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from tianshou.data import Batch
 
@@ -11,6 +10,7 @@ from tianshou_ext.data.action_error import action_errors
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.validation import check_action_shape, policy_actions, select_observations
 from tianshou_ext.errors import require
+from tianshou_ext.host.action_spaces import CHOICES, column_bounds, flat_space, to_row
 from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.runs.agent import Agent
 
@@ -25,7 +25,7 @@ def score_on_recordings(policy: Learner, data: Episodes, deterministic: bool, se
         for episode, act in zip(data, recorded, strict=True):
             obs = Batch(episode.obs) if isinstance(episode.obs, dict) else episode.obs
             agent.reset()
-            predicted += [np.array([agent.act(_plain(obs[t]))]) for t in range(len(act))]
+            predicted += [to_row(space, agent.act(_plain(obs[t])))[None] for t in range(len(act))]
     return {"episodes": len(data), **action_errors(predicted, recorded, space)}
 
 
@@ -34,9 +34,9 @@ def _plain(obs: Any) -> Any:
 
 
 def _in_env_units(data: Episodes, space: Any) -> list[np.ndarray]:
-    if isinstance(space, gym.spaces.Discrete):
-        return [one.act + space.start for one in policy_actions(data, space)]
-    check_action_shape(data, space)
+    if isinstance(space, CHOICES):
+        return [one.act + column_bounds(space)[0] for one in policy_actions(data, space)]
+    check_action_shape(data, space := flat_space(space))
     if data.action_units == "env":  # as they are, even beyond the policy's bounds
         return [np.reshape(np.asarray(one.act), (-1, *space.shape)) for one in data]
     unit = [np.reshape(np.asarray(one.act), (-1, *space.shape)) for one in policy_actions(data, space)]

@@ -1,19 +1,31 @@
 """What a recipe's `build` hands to the loop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
+import numpy as np
 from tianshou.data import Collector, ReplayBuffer
 
 from tianshou_ext.core.policy import Learner
+from tianshou_ext.envs.monitor import Outcome
 from tianshou_ext.host.buffer import PrioritizedBuffer, UniformVectorReplayBuffer
 from tianshou_ext.host.collector import LeanCollector
 from tianshou_ext.runs.config import OffPolicyConfig
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import RunFolder
+
+
+class Schedule(Protocol):
+    """Decides who plays a run's training episodes, from the steps of the budget that are spent."""
+
+    def before_episodes(self, step: int) -> None: ...
+
+    def after_episodes(
+        self, episodes: Sequence[tuple[Outcome, np.ndarray]], began: int, step: int
+    ) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class Setup:
         wrap_training_env: wraps each training environment.
         wrap_evaluation_env: wraps each environment that an online run is evaluated in.
         initial_steps: environment steps of the budget that `build` has spent.
+        schedule: for a run of whole episodes, is told before and after each round of them.
         on_start: is called with the run folder, once that exists.
         evaluate: takes the place of `evaluator(episodes, seed)` at each evaluation of an online run, and
             returns the measures to log, with `return` among them. It may change the policy once it has
@@ -44,6 +57,7 @@ class Setup:
     wrap_training_env: Callable[[gym.Env], gym.Env] | None = None
     wrap_evaluation_env: Callable[[gym.Env], gym.Env] | None = None
     initial_steps: int = 0
+    schedule: Schedule | None = None
     on_start: Callable[[RunFolder], None] | None = None
     evaluate: Callable[[Evaluator, int, int], dict[str, float]] | None = None
     conclude: Callable[[Any], None] | None = None

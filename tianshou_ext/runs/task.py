@@ -84,7 +84,7 @@ class Task:
         if not config.steps:
             steps = registry.family_of(config.recipe).part("recipe").default_steps(config, self)
             config = replace(config, steps=max(steps, self.saved_options.get("steps", 0)))
-        eval_every = config.eval_every or max(config.steps // 10, 1)
+        eval_every = config.eval_every or config.default_eval_every()
         if self._chooses_cameras and self.data.cameras:
             config = replace(config, cameras=list(self.data.cameras.values()))  # type: ignore[call-arg]
         if self.robot and isinstance(config, OnlineConfig):

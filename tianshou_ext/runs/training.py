@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from tianshou.env import BaseVectorEnv
 from tianshou.utils.torch_utils import policy_within_training_step
 
 from tianshou_ext.envs.checked import CheckedEnv
@@ -86,7 +87,7 @@ class OfflineTraining(Training):
             self.policy.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
                 optim, lambda done: 1 - 0.98 * done / config.steps
             )
-        if task.env_name and self.policy.acts:
+        if task.env_name and self.policy.acts and config.final_episodes:
             evaluator = Evaluator(self.policy, task.make_env, config.final_episodes)
             self.evaluator = self.enter_context(closing(evaluator))
 
@@ -135,19 +136,21 @@ class OnlineTraining(Training):
 
     def _open_envs(self, task: Task, stack: ExitStack) -> None:
         """Make the `monitor`, and the collector as the `source`."""
-        setup, config, policy = self.setup, self.config, self.policy
-        make_env, wrap = task.make_env, setup.wrap_training_env
+        setup, policy = self.setup, self.policy
+        self.monitor = Monitor(Rewindable(self._vector_env(task, stack), self.config.train_seed))
+        self.monitor.env_steps = setup.initial_steps
+        self.source = setup.collector(policy, policy.wrap(self.monitor), setup.buffer)
+        self.source.reset(reset_buffer=False)
+
+    def _vector_env(self, task: Task, stack: ExitStack) -> BaseVectorEnv:
+        config, policy, make_env, wrap = self.config, self.policy, task.make_env, self.setup.wrap_training_env
         kept = policy.frame_preprocessor.keys, (*policy.info_keys, *config.info_keys)
 
         def make_training_env() -> gym.Env:
             env = CheckedEnv(make_env(), *kept)
             return wrap(env) if wrap else env
 
-        envs = stack.enter_context(vector_env(make_training_env, config.n_envs, config.env_workers))
-        self.monitor = Monitor(Rewindable(envs, config.train_seed))
-        self.monitor.env_steps = setup.initial_steps
-        self.source = setup.collector(policy, policy.wrap(self.monitor), setup.buffer)
-        self.source.reset(reset_buffer=False)
+        return stack.enter_context(vector_env(make_training_env, config.n_envs, config.env_workers))
 
     def _plan(self) -> None:
         self.transitions = self.steps_per_iteration = self.setup.buffer.maxsize
@@ -171,7 +174,7 @@ class OnlineTraining(Training):
     def evaluate(self) -> tuple[dict[str, float], float | None]:
         evaluate = self.setup.evaluate or Evaluator.__call__
         measures = evaluate(self.evaluator, self.config.eval_episodes, self.config.eval_seed)
-        return measures, measures["return"]
+        return measures, measures.get("return")
 
     def recent(self) -> dict[str, float]:
         return self.monitor.recent() | {"decisions": self.source.collect_step}

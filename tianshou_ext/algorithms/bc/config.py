@@ -6,29 +6,35 @@ from typing import ClassVar, Literal
 
 from tianshou_ext.errors import Names, check_options, require
 from tianshou_ext.needs import Context, Need
-from tianshou_ext.runs.config import OfflineConfig, Preset, RobotConfig
+from tianshou_ext.runs.config import OfflineConfig, RobotConfig
 
-DEFAULT_CHUNK_SIZE, DEFAULT_DEPTH, STEPS = 2, 2, 4_000
-BATCH, CAMERA_BATCH = 256, 64
-DEFAULT_KEYPOINTS, ENCODER_UPDATES = 16, 3_000
-KEYPOINT_CHUNK_SIZE, KEYPOINT_DEPTH, KEYPOINT_STEPS = 4, 4, 12_000
+STEPS, BATCH = 5_000, 256
+DEFAULT_KEYPOINTS = 16
+TWO_STAGE_STEPS, ENCODER_UPDATES, ENCODER_BATCH = 12_000, 3_000, 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class BCConfig:
-    """The clone."""
+    """The clone. What is left open follows from the data."""
 
-    main_options: ClassVar[Names] = ("chunk_size", "obs_keys", "input_noise", "validation", "width")
-    former_defaults: ClassVar[Preset] = {"depth": DEFAULT_DEPTH}
+    main_options: ClassVar[Names] = ("head", "chunk_size", "obs_keys", "validation", "width")
 
+    head: Literal["flow", "regression"] | None = None
+    """Sample chunks from a flow, or predict their mean. Default: a flow, unless the data leaves no choice."""
+    temperature: float | None = None
+    """Factor on the noise that a sample starts from. Default: 0.5 to 1, by how much people's ways differ."""
     chunk_size: int | None = None
-    """Actions predicted at once, played in turn. Default: 2; 4 from keypoints or objects; 1 if discrete."""
+    """Actions played before the clone looks again. Default: up to 4, or 2 for a regression."""
+    history: bool | None = None
+    """Also read how the numbers changed in the last step. Default: only if the observation lacks that."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation to use, in order. Default: all, or in a run those that the data has."""
     normalize_obs: bool = True
     """Standardise observations by the data's mean and standard deviation."""
     position_targets: list[int] | None = None
     """For each action, the index of the position that it commands, or -1. [] means none. Default: found."""
+    keep_failures: bool = False
+    """Also clone the episodes that missed a sparse reward which others earned."""
     input_noise: float = 1.0
     """Factor on the noise that is added to observations in training, whose size follows from the data."""
     keypoints: int | None = None
@@ -45,30 +51,36 @@ class BCConfig:
     """Share of the episodes held out. Default: 0.1 in a run without an environment, and otherwise none."""
     width: int = 256
     """Width of the hidden layers."""
-    depth: int | None = None
-    """Hidden layers. Default: 2, or 4 from keypoints or objects."""
-    lr: float = 1.5e-3
+    depth: int = 2
+    """Hidden layers of the regression, and residual blocks of the flow."""
+    lr: float = 2.5e-3
     """Learning rate."""
-    deterministic_eval: bool = True
-    """Act with the prediction itself instead of a sample around it."""
+    deterministic_eval: bool | None = None
+    """Act without noise. Default: a regression does, and a flow samples."""
 
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive=["chunk_size", "encoder_updates", "width", "depth", "lr"],
+            positive=["temperature", "chunk_size", "encoder_updates", "width", "depth", "lr"],
             non_negative=["input_noise", "keypoints", "reconstruction", "image_shift"],
             fraction=["validation"],
+        )
+        require(
+            self.head in ("flow", "regression", None), f"head must be flow or regression, not {self.head!r}"
         )
         require(self.validation != 1, "validation must leave some episodes to train on")
 
     def needs(self, context: Context) -> Iterator[Need]:
-        yield Need(["width", "depth"], "the default network", "network" not in context.networks)
+        default_network = "network" not in context.networks
+        yield Need(["width", "depth"], "the default network", default_network)
+        yield Need(["head"], "the default network", default_network or self.head != "flow")
+        yield Need(["history"], "the default network", default_network or not self.history)
+        yield Need(["history"], "numbers in the observation", context.numbers or not self.history)
         default_encoder = context.images and "encoder" not in context.networks
         yield Need(["keypoints"], "a camera and the default encoder", default_encoder)
         keypoints = default_encoder and self.keypoints != 0
         yield Need(["reconstruction"], "keypoints", keypoints)
-        noisy = context.numbers or keypoints
-        yield Need(["input_noise"], "numbers in the observation, or keypoints", noisy or not self.input_noise)
+        yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
         trained = context.images and not context.frozen_encoder
         yield Need(["image_shift"], "a camera whose encoder is trained", trained or not self.image_shift)
         yield Need(["encoder_updates"], "a camera whose encoder is trained", trained)
@@ -82,7 +94,7 @@ class BCRecipe(OfflineConfig, RobotConfig):
 
     recipe: Literal["bc"] = "bc"
     steps: int | None = None  # type: ignore[assignment]
-    """The budget, in updates. Default: 4,000, or 12,000 from keypoints or objects."""
-    batch_size: int | None = None  # type: ignore[assignment]
-    """Samples in an update. Default: 256, or 64 where a camera's encoder is trained."""
+    """The budget, in updates. Default: 5,000, or 12,000 from keypoints or objects."""
+    batch_size: int = BATCH
+    """Samples in an update. While a camera's encoder is trained, it is 64 at most."""
     policy: BCConfig = field(default_factory=BCConfig)

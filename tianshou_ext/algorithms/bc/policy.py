@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -11,98 +11,90 @@ import torch
 from tianshou.data import Batch, ReplayBuffer
 from tianshou.utils.torch_utils import torch_train_mode
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
-from tianshou_ext.algorithms.bc.config import (
-    DEFAULT_CHUNK_SIZE,
-    DEFAULT_DEPTH,
-    DEFAULT_KEYPOINTS,
-    ENCODER_UPDATES,
-    KEYPOINT_CHUNK_SIZE,
-    KEYPOINT_DEPTH,
-    BCConfig,
-)
-from tianshou_ext.algorithms.bc.kernel import VARIANCE_UPDATES, BCActing, BCUpdates
+from tianshou_ext.algorithms.bc.config import DEFAULT_KEYPOINTS, ENCODER_BATCH, ENCODER_UPDATES, BCConfig
+from tianshou_ext.algorithms.bc.findings import Evidence, Findings, before_data, with_actions, with_rotations
 from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner
-from tianshou_ext.core.policy import configure, require_box
+from tianshou_ext.core.policy import configure
 from tianshou_ext.core.summary import describe_action_errors, describe_result
 from tianshou_ext.data.action_error import action_errors
+from tianshou_ext.data.demonstrations import Demonstrations, failures, require_commands
 from tianshou_ext.data.episodes import Episode, Episodes
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.scaling import fit_standardizer
+from tianshou_ext.data.scaling import fit_scales, input_noise
 from tianshou_ext.data.validation import (
     bounds_of_data,
     check_action_shape,
     policy_actions,
     select_observations,
 )
-from tianshou_ext.data.windows import ChunkBuffer
 from tianshou_ext.errors import require
 from tianshou_ext.host import OfflineBase, TrainingStats
+from tianshou_ext.host.action_spaces import column_bounds
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.actions import NO_TARGET, ActionNormalizer
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import Features, build_encoder
+from tianshou_ext.nn.heads import VARIANCE_RATE, ChunkHeads, Flow, Sampling
+from tianshou_ext.nn.inputs import CloneInputs, previous_rows
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.normalizers import CLIP
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
 
-KEYPOINT_NOISE = 0.05  # standardised: about what video compression does to them
+LEAST_ROTATION_STD = 0.1  # or the products of an object that hardly turns would be magnified to spikes
 SHIFTS_IN_A_SIDE = 48  # larger shifts would blur where things are
 
 
 @dataclass(kw_only=True)
 class BCStats(TrainingStats):
-    loss: float
+    loss: float  # the regression's
+    flow_loss: float | None = None
 
 
-def resolve_encoder(config: BCConfig, has_cameras: bool, networks: Container[str]) -> BCConfig:
-    """`config` with its `keypoints`, if it has a default encoder. A user's network reads the plain one."""
-    if not has_cameras or "encoder" in networks or config.keypoints is not None:
-        return config
-    return replace(config, keypoints=0 if "network" in networks else DEFAULT_KEYPOINTS)
-
-
-def resolve_options(config: BCConfig, action_space: gym.Space, obs_keys: list[str] | None) -> BCConfig:
-    """`config` with the defaults that depend on the spaces filled in."""
+def resolve_options(
+    config: BCConfig, observations: ObservationPreprocessor, action_space: gym.Space, networks: Container[str]
+) -> BCConfig:
+    """`config` with the defaults that depend on the spaces. A user's network reads the plain encoder."""
+    config = replace(config, obs_keys=observations.keys)
+    if observations.images and "encoder" not in networks and config.keypoints is None:
+        config = replace(config, keypoints=0 if "network" in networks else DEFAULT_KEYPOINTS)
     if config.keypoints:
         config = replace(config, encoder_updates=config.encoder_updates or ENCODER_UPDATES)
-    config = replace(config, depth=config.depth or (KEYPOINT_DEPTH if config.keypoints else DEFAULT_DEPTH))
     if isinstance(action_space, gym.spaces.Box):
-        unbounded = config.bounds_from_data or not is_bounded(action_space)
-        chunk_size = config.chunk_size or (KEYPOINT_CHUNK_SIZE if config.keypoints else DEFAULT_CHUNK_SIZE)
-        return replace(config, obs_keys=obs_keys, chunk_size=chunk_size, bounds_from_data=unbounded)
+        return replace(config, bounds_from_data=config.bounds_from_data or not is_bounded(action_space))
+    low, high, is_choice = column_bounds(action_space)
+    require(np.isfinite([low, high]).all(), f"actions of several parts need bounds, unlike {action_space}")
     require(
-        not config.position_targets and not config.bounds_from_data,
+        not config.bounds_from_data and not (config.position_targets and is_choice.all()),
         "position_targets and bounds_from_data need continuous actions",
     )
-    return replace(config, obs_keys=obs_keys, chunk_size=config.chunk_size or 1)
+    return config
 
 
 class BCPolicy(ChunkedLearner, OfflineBase):
-    """Predicts the next H recorded actions from one observation, and plays them before it looks again.
+    """Predicts the next H recorded actions a from one observation s, and plays a few before it looks again.
 
-    It minimises
+    It trains a regression f and a flow v (Lipman et al. 2023) together, on
 
-        mean (network(s_t + d·ε) − a_{t:t+H})²,    ε ~ N(0, I),
+        mean (f(s̃) − a)²  +  mean (v(s̃, (1 − t)·z + t·a, t) − (a − z))²,    z ~ N(0, I),  t ~ U(0, 1),
 
-    or the cross-entropy for discrete actions. The noise d fills the gaps between the demonstrations, so
-    that the network is right near them too. Give Tianshou's offline trainer
-    `Episodes` or a buffer as its `buffer`.
+    with the cross-entropy in place of the first term for choices. The flow keeps each of the ways in which
+    people went on, and the regression is steadier where there was only one. The noise in s̃ fills the gaps
+    between the demonstrations. Give Tianshou's offline trainer `Episodes` or a buffer as its `buffer`.
 
     Args:
-        network: your own, from features [B, F] to chunks [B, H·A], or to logits [B, H·n] for n choices.
-            The features are the standardised numbers of the observation, after those of its images.
+        network: your own regression, in place of both heads: from features [B, F] to chunks [B, H·A], or to
+            logits [B, H·n] for n choices. H is `chunk_size`, by default 2, or 1 for choices. The features are
+            the standardised numbers of the observation, after those of its images.
         encoder: your own, from one camera's images [B, C, height, width] to features.
+        findings: those of a saved clone. Otherwise the first data decides them, and the networks' shapes.
         options: the fields of `BCConfig`.
     """
 
     config: BCConfig
-    update_kernel, acting_kernel, stats_class = BCUpdates, BCActing, BCStats
     input_noise: Tensor
-    action_variance: Tensor
 
     def __init__(
         self,
@@ -113,30 +105,21 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
         backend: Backend = "auto",
+        findings: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
         config = configure(BCConfig, options)
-        self.discrete = isinstance(action_space, gym.spaces.Discrete)
-        super().__init__(
-            {"network": network, "encoder": encoder},
-            observation_space=observation_space,
-            action_space=action_space if self.discrete else require_box(action_space),
-            action_scaling=not self.discrete,
-            action_bound_method=None if self.discrete else "clip",
-            backend=backend,
-        )
+        super().__init__({"network": network, "encoder": encoder}, observation_space, action_space, backend)
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
         self.observations.standardizer.clip_of_old_files = CLIP
-        config = resolve_encoder(config, bool(self.observations.images), self.custom_networks)
-        self.config = config = resolve_options(config, action_space, self.observations.keys)
-        self.chunk_size, self.bounds_from_data = config.chunk_size or 1, config.bounds_from_data
-        n_actions = math.prod(self.action_space.shape)
-        self._check_position_targets(n_actions)
+        self.config = config = resolve_options(config, self.observations, action_space, self.custom_networks)
+        self.bounds_from_data = config.bounds_from_data
+        self._n_numbers = self.observations.size - self.observations.n_pixels
+        self._check_position_targets()
         require(
             encoder is None or self.observations.images, "an encoder needs images: give a network instead"
         )
 
-        self.actions = ActionNormalizer(n_actions)
         default, arguments = (
             ("KeypointEncoder", [config.keypoints]) if config.keypoints else ("ConvEncoder", [])
         )
@@ -148,21 +131,49 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         self.shifts = [
             build_encoder("RandomShift", n, self.finds_keypoints) if n else nn.Identity() for n in pads
         ]
-        n_outputs = self.chunk_size * (int(action_space.n) if self.discrete else n_actions)  # type: ignore[attr-defined]
-        self.network = network or mlp(
-            self.features.size, [config.width] * (config.depth or 0), n_outputs, norm="layer"
+        self.to(usable_device(device))
+        self._has_findings = findings is not None
+        self.findings = (
+            Findings(**findings) if findings else before_data(config, bool(network), self.discrete)
         )
-        self.register_buffer("input_noise", torch.zeros(self.features.size))
-        self.register_buffer("action_variance", torch.ones(n_actions))
-        self.optim = adam(self.to(usable_device(device)).parameters(), config.lr)
-        self._check_network(n_outputs)
+        self._build_scaling()
+        self._build_heads(network)
+        self.optim = adam(self.parameters(), config.lr, betas=(0.9, 0.99))
         self._held_out: list[Episode] = []
+
+    def _build_scaling(self) -> None:
+        found, device = self.findings, self.n_updates.device
+        low, high, is_choice = column_bounds(self.env_action_space)
+        levels = dict(found.buttons)
+        for i in np.flatnonzero(is_choice).tolist():
+            count = int(high[i] - low[i] + 1)
+            levels[i] = np.linspace(*((0, count - 1) if self.discrete else (-1, 1)), count).tolist()
+        self.actions = ActionNormalizer(len(low), levels, found.action_angles, found.action_quaternions).to(
+            device
+        )
+        sizes = self.features.size, self._n_numbers
+        self.inputs = CloneInputs(*sizes, found.quaternions, found.angles, found.history).to(device)
+        self.register_buffer("input_noise", torch.zeros(self.inputs.size, device=device))
+
+    def _build_heads(self, network: nn.Module | None) -> None:
+        config, horizon, width = self.config, self.findings.horizon, self.actions.width
+        self.samplings = [Sampling(*one) for one in self.findings.samplings]
+        has_flow, sizes = (
+            any(one.head == "flow" for one in self.samplings),
+            (self.inputs.size, horizon * width),
+        )
+        network = network or mlp(sizes[0], [config.width] * config.depth, sizes[1], norm="layer")
+        flow = Flow(*sizes, config.width, config.depth) if has_flow else None
+        self.heads = ChunkHeads(network, flow, horizon, width, self.actions.choices).to(self.n_updates.device)
+        with torch.no_grad(), torch_train_mode(network, enabled=False):
+            given = network(self.input_noise[None]).numel()
+        require(
+            given == sizes[1], f"the network must give {sizes[1]} numbers, for {horizon} actions, not {given}"
+        )
 
     @property
     def position_targets(self) -> dict[int, int]:
-        """For each action that is learned relative to a number of the observation, that number's index."""
-        columns = self.actions.columns.tolist()
-        return {action: columns[action] for action in self.actions.gain.nonzero().flatten().tolist()}
+        return self.actions.position_targets
 
     @property
     def finds_keypoints(self) -> bool:
@@ -171,64 +182,114 @@ class BCPolicy(ChunkedLearner, OfflineBase):
 
     @property
     def encoder_is_fixed(self) -> bool:
-        return self.features.frozen or bool(self.n_updates >= (self.config.encoder_updates or math.inf))
+        trained = self.observations.images and not self.features.frozen
+        return not trained or bool(self.n_updates >= (self.config.encoder_updates or math.inf))
 
-    def predict(self, features: Tensor) -> Tensor:
-        """Normalised chunks [B, H, A], or logits [B, H, n]."""
-        return self.network(features).reshape(len(features), self.chunk_size, -1)
+    def read(self, obs: Tensor, previous: Tensor) -> Tensor:
+        """The networks' inputs [N, F], for the arguments of `plan`."""
+        features = self.features(self.observations.standardize(obs))
+        return self.inputs(features, obs[:, self.observations.n_pixels :], previous)
 
-    # Learning
+    # Reading the data
 
-    def process_buffer(self, buffer: Episodes | ReplayBuffer) -> ChunkBuffer:
-        """Check the data, hold out whole episodes, and on the first data fit the scaling to the rest."""
-        if isinstance(buffer, ChunkBuffer):
+    def process_buffer(self, buffer: Episodes | ReplayBuffer) -> Demonstrations:
+        """Check the data, leave out failures, hold out whole episodes, and fit to the first data it meets."""
+        if isinstance(buffer, Demonstrations):
             return buffer
         data = select_observations(load_episodes(buffer), self.observations)
-        if self.bounds_from_data and not self.n_updates:
+        if self.bounds_from_data and not (self._has_findings and is_bounded(self.action_space)):
             check_action_shape(data, self.action_space)
             self.action_space = bounds_of_data(self.action_space, data)
-        episodes = [one for one in policy_actions(data, self.action_space) if one.n_steps]
+        episodes = [one for one in policy_actions(data, self.env_action_space) if one.n_steps]
         require(episodes, "no episode has a step")
+        if self.config.position_targets is None and not self.discrete:
+            require_commands(data)
+        failed = [] if self.config.keep_failures else np.flatnonzero(failures(episodes)).tolist()
+        episodes = [one for i, one in enumerate(episodes) if i not in failed]
         n_held_out = min(math.ceil((self.config.validation or 0) * len(episodes)), len(episodes) - 1)
         held_out = set(np.random.permutation(len(episodes))[:n_held_out].tolist())
         self._held_out = [episodes[i] for i in sorted(held_out)]
         kept = [one for i, one in enumerate(episodes) if i not in held_out]
-        chunks = ChunkBuffer(kept, self.chunk_size, self.observations)
+        steps = Demonstrations(kept, self.findings.horizon, self.observations)
+        self.findings = replace(
+            self.findings, n_failed=len(failed), n_paused=steps.n_paused, n_wild=steps.n_wild
+        )
         if not self.n_updates:
-            self._fit_scaling(chunks)
-        return chunks
+            self._fit(steps)
+        return steps
 
-    def _fit_scaling(self, chunks: ChunkBuffer) -> None:
-        numbers, standardizer = chunks.numbers, self.observations.standardizer
-        if self.observations.vectors:
-            noise = fit_standardizer(numbers, chunks.lengths, standardizer, self.config.normalize_obs)
-            self.input_noise[-len(noise) :] = self.config.input_noise * noise
-        if self.finds_keypoints:
-            n_coordinates = self.features.size - numbers.shape[1]
-            self.input_noise[:n_coordinates] = self.config.input_noise * KEYPOINT_NOISE
+    def _fit(self, data: Demonstrations) -> None:
+        if self.observations.vectors and self.config.normalize_obs:
+            fit_scales(data.numbers, data.lengths, self.observations.standardizer)
+        if not self._has_findings:
+            self._examine(data)
+        inputs, actions = self._fit_scaling(data)
+        self.heads.flow_scale.copy_(actions.square().mean().sqrt().clamp(min=1e-3))
+        factor = self.config.input_noise * self.findings.noise
+        self.input_noise[self.inputs.n_visual :] = factor * self._noise(data, inputs)
+
+    def _examine(self, data: Demonstrations) -> None:
+        """Decide the `findings`, and build the networks for them. A user's network keeps its shapes."""
+        config, own_network = self.config, "network" in self.custom_networks
+        shapes = self.inputs.size, self.actions.width
         if not self.discrete:
-            act, targets = self.tensor(chunks.actions), self.config.position_targets
-            self.actions.fit(numbers[chunks.acted], act, self.action_space, targets)
+            free = [] if own_network else np.flatnonzero(~column_bounds(self.env_action_space)[2]).tolist()
+            self.findings = with_actions(self.findings, data, self.action_bounds(), free)
+        if not own_network:
+            self.findings = with_rotations(self.findings, data)
+        self._build_scaling()
+        evidence = Evidence(data, *self._fit_scaling(data))
+        # Beside a camera, the numbers always seem to lack something.
+        may_add_history = config.history is None and not own_network and not self.observations.images
+        if evidence.suffices and may_add_history and evidence.needs_history():
+            self.findings = replace(self.findings, history=True)
+            self._build_scaling()
+            evidence = Evidence(data, *self._fit_scaling(data))
+        if evidence.suffices:
+            noise = self._noise(data, evidence.inputs)
+            found = evidence.with_sampling(self.findings, config, self.actions.choices, noise)
+            self.findings = replace(found, samplings=self.findings.samplings) if own_network else found
+        self._build_scaling()
+        self.samplings = [Sampling(*one) for one in self.findings.samplings]
+        if shapes != (self.inputs.size, self.actions.width):
+            self._build_heads(None)
+            # The optimiser stays the same object, as a scheduler may hold it.
+            self.optim.param_groups[0]["params"] = [x for x in self.parameters() if x.requires_grad]
+            self.optim.state.clear()
+        self._has_findings = True
+
+    def _fit_scaling(self, data: Demonstrations) -> tuple[Tensor, Tensor]:
+        """Returns each step's inputs, without those of cameras, and its normalised action."""
+        numbers, previous = data.numbers, data.numbers[data.previous]
+        if self.inputs.standardizer is not None:
+            added, standardizer = self.inputs.added(numbers, previous), self.inputs.standardizer
+            fit_scales(added, data.lengths, standardizer)
+            standardizer.std[: self.inputs.n_rotations].clamp_(min=LEAST_ROTATION_STD)
+        features = nn.functional.pad(self.observations.standardizer(numbers), (self.inputs.n_visual, 0))
+        inputs = self.inputs(features, numbers, previous)[data.acted, self.inputs.n_visual :]
+        act = self.tensor(data.actions)
+        self.actions.fit(numbers[data.acted], act, self.action_bounds(), self.config.position_targets)
+        return inputs, self.actions.normalize(numbers[data.acted], act)
+
+    def _noise(self, data: Demonstrations, inputs: Tensor) -> Tensor:
+        return input_noise(inputs, np.bincount(data.episode_of_step)) if inputs.shape[1] else inputs[0]
+
+    # Learning
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        require(isinstance(buffer, ChunkBuffer), "update needs the buffer that process_buffer returns")
+        require(isinstance(buffer, Demonstrations), "update needs the buffer that process_buffer returns")
         if self.encoder_is_fixed:
             batch.features = buffer.encoded(self.observations, self._fixed_features)[buffer.acted[indices]]
-        return batch
+            return batch
+        return Batch(batch[:ENCODER_BATCH], obs=buffer.view(buffer.acted[indices[:ENCODER_BATCH]]))
 
     @torch.no_grad()
     def _fixed_features(self, rows: Tensor) -> Tensor:
         with torch_train_mode(self.features, enabled=False):
             return self.features(rows)
 
-    def _features(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
+    def _trained_features(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
         """With the encoders' own loss."""
-        if "features" in batch:
-            return batch.features, 0.0
-        if self.encoder_is_fixed:
-            return self._fixed_features(self.observations(batch.obs)), 0.0
-        if not self.observations.images:
-            return self.observations(batch.obs), 0.0
         images = self.features.cameras.stack(self.observations.tensors(batch.obs))
         shifted = [shift(x) for shift, x in zip(self.shifts, images, strict=True)]
         numbers = self.observations.standardizer(batch.numbers[:, 0])
@@ -240,55 +301,52 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         return torch.cat([*points, numbers], 1), self.config.reconstruction * torch.stack(losses).mean()
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> BCStats:
-        features, encoder_loss = self._features(batch)
-        predicted = self.predict(features + self.input_noise * torch.randn_like(features))
-        if self.discrete:
-            loss = cross_entropy(predicted.flatten(0, 1), self.tensor(batch.act).long().flatten())
-        else:
-            recorded = self.actions.normalize(batch.numbers, self.tensor(batch.act))
-            variance = (predicted - recorded).square().mean((0, 1))
-            self.action_variance.lerp_(variance.detach(), 1 / min(int(self.n_updates) + 1, VARIANCE_UPDATES))
-            loss = variance.mean()
-        gradient_step(self.optim, loss + encoder_loss)
+        features, loss = (batch.features, 0.0) if "features" in batch else self._trained_features(batch)
+        inputs = self.inputs(features, batch.numbers[:, 0], batch.previous)
+        inputs = inputs + self.input_noise * torch.randn_like(inputs)
+        chunks = self.actions.normalize(batch.numbers, self.tensor(batch.act))
+
+        errors, flow_loss = self.heads.regression_errors(inputs, chunks), None
+        loss = loss + errors.mean()
+        if self.heads.flow is not None:
+            noise, t = torch.randn_like(chunks), torch.rand(len(chunks), 1, device=chunks.device)
+            loss = loss + (flow_loss := self.heads.flow_loss(inputs, chunks, noise, t))
+        gradient_step(self.optim, loss)
         self.n_updates += 1
-        return BCStats(loss=loss.item())
+        self.heads.action_variance.lerp_(errors.detach(), (1 / self.n_updates).clamp(min=VARIANCE_RATE))
+        return BCStats(loss=errors.mean().item(), flow_loss=None if flow_loss is None else flow_loss.item())
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
         """The action error on held-out episodes, beside that of simple guesses; empty if there are none."""
         if not self._held_out:
             return {}
+        low, high = (0, 0) if self.discrete else column_bounds(self.action_space)[:2]
+        half_range = 1 if self.discrete else (high - low) / 2
         predicted, recorded = [], []
         for episode in self._held_out:
             obs = self.eval().observations.flatten(episode.obs)[: episode.n_steps]
-            planned = self.plan(obs[:: self.chunk_size], deterministic=True).flatten(0, 1)[: len(obs)]
-            act = np.asarray(episode.act).reshape(-1, *self.action_space.shape)
-            predicted.append(
-                self.map_action(self.chunk_action(obs, planned).cpu().numpy().reshape(act.shape))
-            )
-            recorded.append(self.map_action(act))
+            numbers, starts = obs[:, self.observations.n_pixels :], slice(None, None, self.chunk_size)
+            planned = self.plan(obs[starts], previous_rows(numbers)[starts], None, deterministic=True)
+            act = self.actions.denormalize(numbers, planned.flatten(0, 1)[: len(obs)])
+            predicted.append(half_range * act.numpy(force=True))
+            recorded.append(half_range * np.asarray(episode.act))
         return action_errors(predicted, recorded, self.action_space)
 
     # Acting
 
-    def plan(self, obs: Tensor, deterministic: bool) -> Tensor:
-        """Unless `deterministic`, a sample: the training error is the variance of a continuous action."""
-        predicted = self.predict(self.features(self.observations.standardize(obs)))
-        if self.discrete:
-            gumbel = 0 if deterministic else -torch.empty_like(predicted).exponential_().log()
-            return (predicted + gumbel).argmax(-1, keepdim=True).float()
-        if deterministic:
-            return predicted
-        return predicted + self.action_variance.sqrt() * torch.randn_like(predicted)
+    def acts_deterministically(self, requested: bool | None) -> bool:
+        if requested is None and self.config.deterministic_eval is None:
+            return self.sampling.head == "regression" and not self.is_within_training_step
+        return super().acts_deterministically(requested)
 
-    def chunk_action(self, obs: Tensor, planned: Tensor) -> Tensor:
-        if self.discrete:
-            return planned[:, 0].long()
-        return self.actions.denormalize(obs[:, self.observations.n_pixels :], planned)
+    def plan(self, obs: Tensor, previous: Tensor, last: Tensor | None, deterministic: bool) -> Tensor:
+        noise = (torch.zeros if deterministic else torch.randn)(
+            len(obs), *self.heads.shape, device=obs.device
+        )
+        return self.heads.sample(self.read(obs, previous), noise, self.sampling)[:, : self.chunk_size]
 
     def map_action(self, act: np.ndarray) -> np.ndarray:
-        if self.discrete:
-            return act + self.action_space.start  # type: ignore[attr-defined]
         if self.bounds_from_data and not self.n_updates:
             require(
                 is_bounded(self.action_space),
@@ -299,15 +357,31 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     # Reporting
 
     def notes(self) -> list[str]:
-        """What was found in the data that a user should know of."""
+        """What was found in the data that a user should know of, and how the clone acts."""
         pairs = ", ".join(f"action {i} to observation {j}" for i, j in self.position_targets.items())
-        return [f"Position targets are learned as offsets: {pairs}."] if pairs else []
+        head, temperature, chunk_size = self.sampling
+        source = (
+            f"samples its flow at a temperature of {temperature:g}" if head == "flow" else "is a regression"
+        )
+        return [
+            f"The clone {source}, and plays {chunk_size} action{'s' * (chunk_size > 1)} at a time.",
+            *([f"Position targets are learned as offsets: {pairs}."] if pairs else []),
+            *self.findings.notes(),
+        ]
 
     def summary(self, result: dict[str, Any]) -> list[str]:
         lines = [describe_result(result | {"validation": {}})] if "return" in result else []
         if result.get("validation"):
             lines.append(f"on held-out episodes, {describe_action_errors(result['validation'])}")
         return (lines or ["done"]) + self.notes()
+
+    # Saving
+
+    def _constructor_args(self) -> dict[str, Any]:
+        findings = asdict(replace(self.findings, samplings=list(map(tuple, self.samplings))))
+        return super()._constructor_args() | {
+            "arguments": {"findings": findings if self._has_findings else None}
+        }
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """The input noise is still that of this run's data and options."""
@@ -318,22 +392,12 @@ class BCPolicy(ChunkedLearner, OfflineBase):
             f"its position targets are {self.position_targets}, not {requested}",
         )
 
-    # Checks
-
-    def _check_position_targets(self, n_actions: int) -> None:
+    def _check_position_targets(self) -> None:
         if targets := self.config.position_targets:
-            size = self.observations.size - self.observations.n_pixels
+            n_actions = math.prod(self.action_space.shape)
             require(
-                len(targets) == n_actions and all(NO_TARGET <= column < size for column in targets),
+                len(targets) == n_actions
+                and all(NO_TARGET <= column < self._n_numbers for column in targets),
                 f"position_targets needs {n_actions} numbers, one for each action: an index of the "
-                f"observation below {size}, or {NO_TARGET} for none; not {targets}",
+                f"observation below {self._n_numbers}, or {NO_TARGET} for none; not {targets}",
             )
-
-    @torch.no_grad()
-    def _check_network(self, n_outputs: int) -> None:
-        given = self.eval().network(self.input_noise[None]).numel()
-        self.train()
-        require(
-            given == n_outputs,
-            f"the network must give {n_outputs} numbers, for {self.chunk_size} actions, not {given}",
-        )

@@ -1,4 +1,4 @@
-"""The refiner's formulas, as pure functions."""
+"""The refiner's formulas, as pure functions. K counts the critics, whose outputs are logits."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,16 @@ import numpy as np
 import torch
 from scipy.signal import lfilter
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+EXPECTILE = 0.75
 
 
 class ValueRange(NamedTuple):
     """The returns that the critics' outputs 0 and 1 stand for."""
 
-    low: float
-    high: float
+    low: Tensor
+    high: Tensor
 
     def scale(self, value: Tensor) -> Tensor:
         return (value - self.low) / (self.high - self.low)
@@ -27,20 +30,40 @@ def discounted_returns(rew: np.ndarray, gamma: float) -> np.ndarray:
 
 
 def critic_target(
-    rew: Tensor, discount: Tensor, next_logits: Tensor, floor: Tensor, values: ValueRange
+    rew: Tensor, discount: Tensor, next_logit: Tensor, floor: Tensor, values: ValueRange
 ) -> Tensor:
-    """max(r + discount·Q', floor) [B], scaled to [0, 1]. Q' is the mean over the critics' logits [K, B].
+    """max(r + discount·V', floor) [B], scaled to [0, 1], for the value network's `next_logit` [B].
 
     The floor is the return that the episode really got. It carries a rare reward back at once.
     """
-    bootstrapped = rew + discount * values.unscale(next_logits.sigmoid().mean(0))
+    bootstrapped = rew + discount * values.unscale(next_logit.sigmoid())
     return values.scale(torch.maximum(bootstrapped, floor)).clamp(0, 1)
 
 
-def editor_loss(edit: Tensor, gradient: Tensor, size: float = 1.0) -> Tensor:
-    """mean(−ĝ·e + e²/2), where ĝ is the critics' `gradient` in the edit, with a root mean square of `size`.
+def value_loss(logit: Tensor, critic_logits: Tensor) -> Tensor:
+    """The cross-entropy of V [B] to the mean of the critics [K, B], which pass no gradient.
 
-    The best edit is ĝ, so edits are about that large whatever the scale of the rewards.
+    It counts more where that is above V, as in IQL's expectile regression (Kostrikov et al. 2022).
     """
-    direction = size * gradient / (gradient.square().mean().sqrt() + 1e-12)
+    q = critic_logits.detach().sigmoid().mean(0)
+    weight = torch.where(q > logit.detach().sigmoid(), EXPECTILE, 1 - EXPECTILE)
+    return 2 * binary_cross_entropy_with_logits(logit, q, weight=weight)
+
+
+def agreed_choice(logits: Tensor) -> Tensor:
+    """[B] indices into candidates [K, B, N]: the first, unless every critic prefers another.
+
+    Of several such, it is the one whose least advantage is greatest.
+    """
+    return (logits - logits[..., :1]).amin(0).argmax(-1)
+
+
+def editor_loss(edit: Tensor, gradients: Tensor, size: float) -> Tensor:
+    """mean(−ĝ·e + e²/2), whose best edit is ĝ.
+
+    Of the critics' `gradients` [K, ...] in the edit, ĝ is the smallest where all have one sign, and otherwise
+    0. It is scaled so that their mean would have a root mean square of `size`, whatever the rewards' scale.
+    """
+    agreed = gradients.amin(0).clamp(min=0) + gradients.amax(0).clamp(max=0)
+    direction = size * agreed / (gradients.mean(0).square().mean().sqrt() + 1e-12)
     return (edit * (edit / 2 - direction.detach())).mean()

@@ -1,8 +1,9 @@
-"""Refining a clone: a small edit to its actions is learned by RL, and what works is cloned back."""
+"""Refining a clone: critics choose among its samples, an editor moves them, and what works is cloned back."""
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import gymnasium as gym
@@ -10,36 +11,47 @@ import numpy as np
 import torch
 from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer
 from tianshou.utils.torch_utils import policy_within_training_step
-from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tianshou_ext.algorithms.refine import losses
-from tianshou_ext.algorithms.refine.config import (
-    CLONE_BACK_BATCH,
-    DEFAULT_GAMMA,
-    EDIT_GAIN,
-    LEAST_UNIT,
-    RefineConfig,
-    default_noise,
-    default_schedule,
+from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineConfig
+from tianshou_ext.algorithms.refine.experience import Experience, Returns, Transitions
+from tianshou_ext.algorithms.refine.networks import (
+    N_CRITICS,
+    Actor,
+    Conduct,
+    build_critics,
+    build_editor,
+    default_edit_size,
+    edit_of,
+    edit_unit,
+    n_segments,
+    score,
 )
-from tianshou_ext.algorithms.refine.demonstrations import read_demonstrations, read_rows
-from tianshou_ext.algorithms.refine.experience import Experience, Trajectory
-from tianshou_ext.algorithms.refine.gate import Gate
-from tianshou_ext.algorithms.refine.kernel import RefineActing, RefineUpdates
-from tianshou_ext.algorithms.refine.networks import build_critics, build_editor, joined
-from tianshou_ext.algorithms.refine.success import DetectedSuccess, SuccessDetector
+from tianshou_ext.algorithms.refine.rewards import kind_of_rewards
+from tianshou_ext.algorithms.refine.success import SURE
+from tianshou_ext.algorithms.refine.trajectories import Trajectory, read_demonstrations, read_rows
+from tianshou_ext.algorithms.refine.trials import Played, Trials
 from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner, Clone
-from tianshou_ext.core.policy import configure, require_box
+from tianshou_ext.core.gate import LEAST_EPISODES, admits, is_weak, rules_out
+from tianshou_ext.core.policy import configure
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.monitor import summarize
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.frozen import shared_copy
+from tianshou_ext.nn.heads import Sampling
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step
 from tianshou_ext.runs.evaluation import Evaluator
+
+EDITOR_INTERVAL = 2  # updates of the critics for each one of the editor
+# Cloning back: the updates between two rounds, and in one; its batch and its learning rate.
+CLONE_INTERVAL, CLONE_UPDATES, CLONE_BATCH, CLONE_LR = 400, 200, 256, 5e-4
+BEST_SHARES = (0.2, 0.8)  # of its batch, for online episodes: as if they were pooled with people's
+CLONE_NOISE = 0.3  # the share of its input noise that remains there, as online episodes fill the gaps
 
 
 @dataclass(kw_only=True)
@@ -50,36 +62,29 @@ class RefineStats(TrainingStats):
     clone_loss: float | None = None
 
 
-def noise_for(config: RefineConfig, clone: Clone) -> float:
-    error = clone.action_variance.mean().sqrt().item()
-    return default_noise(error) if config.noise is None else config.noise
-
-
 class RefinePolicy(ChunkedLearner, OffPolicyBase):
-    """Improves a clone by playing  clip(b + u·e(s, b)),  where b is the clone's chunk and e a bounded edit.
+    """Improves a clone. It plays the first of its sampled chunks, unless all critics prefer another.
 
-    The unit u is the clone's own error on the demonstrations. Critics on chunks learn the return, scaled to
-    [0, 1], by cross-entropy towards
+    The critics learn the return, scaled to [0, 1], by cross-entropy towards
 
-        max(r_t + … + γⁿ·Q'(s_{t+n}, ·),  the return that the episode got from t),
+        max(r_t + … + γⁿ·V(s_{t+n}),  the return that the episode got from t),
 
-    the editor minimises  −ĝ·e + e²/2  for their normalised gradient ĝ, and every so often the clone is
-    trained on the best episodes. The parts are from residual RL (Johannink et al. 2019), EXPO (Dong et al.
-    2025), RLPD (Ball et al. 2023) and Q-chunking (Li et al. 2025).
+    where V is an upper expectile of their own outputs, so an update never samples from the clone. An editor
+    learns to move a chunk where all their gradients point, and every so often the clone is trained on the
+    best episodes. The parts are from IQL (Kostrikov et al. 2022), Q-chunking (Li et al. 2025), EXPO (Dong et
+    al. 2025) and RLPD (Ball et al. 2023).
 
-    Outside training it acts with an average of the editor. Once `gate` has been called, it acts as the
-    incumbent instead: the clone, until a candidate has proved better.
+    It acts as the `learner`. Once `gate` has been called, it acts outside training as the `incumbent`: the
+    clone, until a `candidate`, which is a frozen copy of the learner, has proved better.
 
     Args:
-        clone: a trained `BCPolicy` with continuous actions. It is copied.
+        clone: a trained `BCPolicy`. It is copied.
         demonstrations: anything that `load_episodes` reads. They are saved with the policy.
         options: the fields of `RefineConfig`.
     """
 
     always_eval = ("clone",)
-    update_kernel, acting_kernel, stats_class = RefineUpdates, RefineActing, RefineStats
     config: RefineConfig
-    incumbent_updates: Tensor  # `n_updates` when the incumbent was a candidate; 0 for the clone
 
     def __init__(
         self,
@@ -92,52 +97,44 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     ) -> None:
         config = configure(RefineConfig, options)
         require(isinstance(clone, Clone), f"clone must be a BCPolicy, not a {type(clone).__name__}")
-        super().__init__(
-            {},
-            observation_space=clone.observation_space,
-            action_space=require_box(clone.action_space),
-            action_scaling=True,
-            backend=backend,
-        )
+        super().__init__({}, clone.observation_space, clone.env_action_space, backend)
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
-        n_actions = self.action_space.low.size
-        self.noise, n_step = noise_for(config, clone), config.n_step or default_schedule(n_actions).n_step
-        deterministic = config.deterministic_eval in (None, True)
-        self.config = config = replace(
-            config, gamma=self.gamma, noise=self.noise, n_step=n_step, deterministic_eval=deterministic
-        )
+        self.config = config = replace(config, gamma=self.gamma)
+        size = default_edit_size(clone.samplings[0], clone.actions.width)
+        self.edit_size = size if config.edit_size is None else config.edit_size
         self.clone = shared_copy(clone)  # type: ignore[type-var]
         self.refuse_idle_options()
-        self.chunk_size, self.bounds_from_data = clone.chunk_size, clone.bounds_from_data
-        n_inputs = clone.features.size + clone.chunk_size * n_actions
-        self.editor, self.critics = build_editor(n_inputs, n_actions, config), build_critics(n_inputs, config)
-        self.average_editor, self.target_critics = frozen_copy(self.editor), frozen_copy(self.critics)
-        self.incumbent_network, self.incumbent_editor = frozen_copy(clone.network), frozen_copy(self.editor)
-        self.detector = SuccessDetector(clone.features.size) if config.learned_reward else None
-        self.register_buffer("incumbent_updates", torch.zeros_like(self.n_updates))
+        self.bounds_from_data, self.first_sampling = clone.bounds_from_data, clone.samplings[0]
+        n_inputs, width = clone.inputs.size, clone.actions.width
+        played = self.first_sampling.chunk_size
+        self.critics = build_critics(n_inputs + n_segments(played, width) * width, config)
+        self.value = build_critics(n_inputs, config, members=1)
+        self.editor = build_editor(n_inputs + played * width, width, config)
+        averages = frozen_copy(self.editor), frozen_copy(self.critics)
+        self.rewards, self.returns = kind_of_rewards(config)(self.gamma, n_inputs), Returns()
+        conduct = Conduct(self.first_sampling, holds=config.learned_reward and clone.actions.can_rest)
+        self.learner = Actor(self.clone.heads, *averages, conduct)
+        self.candidate, self.incumbent = frozen_copy(self.learner), frozen_copy(self.learner)
+        self.deterministic_incumbent: Actor | None = None  # a saved policy may have one apart
         for network in self.to(usable_device(device)).children():
             network.eval()
+        self.critic_optim = adam([*self.critics.parameters(), *self.value.parameters()], config.critic_lr)
         self.editor_optim = adam(self.editor.parameters(), config.actor_lr)
-        self.critic_optim = adam(self.critics.parameters(), config.critic_lr)
-        self.clone_optim = adam(self.clone.network.parameters(), config.clone_lr)
-        self._update_average = TargetUpdater(self.average_editor, self.editor)
-        self._update_target = TargetUpdater(self.target_critics, self.critics)
+        self._update_critics_average = TargetUpdater(self.learner.critics, self.critics)
+        self._update_editor_average = TargetUpdater(self.learner.editor, self.editor)
 
         self.demonstrations: list[Trajectory] = []
         if demonstrations is not None:
             require(clone.n_updates, "the clone has not been trained yet")
-            self.demonstrations = read_demonstrations(
-                load_episodes(demonstrations), self.clone, config.ends_in_success
-            )
-            if self.detector:
-                self.detector.fit(self.demonstrations)
+            self.rewards.check(data := load_episodes(demonstrations))
+            self.demonstrations = read_demonstrations(data, self.clone, self.rewards.reads_recorded)
+            self.rewards.fit(self.demonstrations)
+        self.trials: Trials | None = None  # until there is a gate
         self._experience: Experience | None = None
-        self._gate: Gate | None = None
-        self._on_trial = False
 
-    @property
-    def observations(self) -> Any:  # type: ignore[override]
-        return self.clone.observations
+    observations = property(lambda self: self.clone.observations)
+    inputs = property(lambda self: self.clone.inputs)
+    actions = property(lambda self: self.clone.actions)
 
     def train(self, mode: bool = True) -> Self:
         """Every network stays in evaluation mode. Ours have no other, and the clone keeps its statistics."""
@@ -158,15 +155,10 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             require(
                 not isinstance(buffer, PrioritizedReplayBuffer), "RefinePolicy takes no prioritised buffer"
             )
+            read, sizes = partial(read_rows, clone=self.clone), self.clone.heads.shape
+            lookahead = self.config.n_step * self.first_sampling.chunk_size
             self._experience = Experience(
-                self.demonstrations,
-                buffer,
-                self._read,
-                self._cloned,
-                self.chunk_size,
-                self.gamma,
-                self.config,
-                self.detector.rewarded if self.detector else None,
+                self.demonstrations, buffer, read, self.rewards, self.returns, sizes[0], lookahead
             )
         self._experience.sync()
         return self._experience
@@ -174,207 +166,223 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> RefineStats:
         config, experience, count = self.config, self._experience, int(self.n_updates) + 1
         assert experience is not None
-        sample, floor = experience.sample(experience.good_rows, experience.online_rows, len(batch))
-        features = sample.features
-
-        with torch.no_grad():
-            edit_next = self._edit(self.editor, sample.features_next, sample.cloned_next)
-            chunk_next = self._edited(sample.cloned_next, edit_next)
-            next_logits = self.target_critics(joined(sample.features_next, chunk_next))[..., 0]
-            target = losses.critic_target(
-                sample.rew, sample.discount, next_logits, self.tensor(floor), experience.values
-            )
-        logits = self.critics(joined(features, sample.chunk))[..., 0]
-        critic_loss = binary_cross_entropy_with_logits(logits, target.expand_as(logits))
-        gradient_step(self.critic_optim, critic_loss)
-        self._update_target(config.tau)
-        stats = RefineStats(
-            critic_loss=critic_loss.item(), value=experience.values.unscale(target.mean()).item()
+        sample, values = (
+            experience.transitions(experience.sample_for_critics(len(batch))),
+            self.returns.values(),
         )
-
-        if self.trains_editor(count, experience):
-            edit = self._edit(self.editor, features, sample.cloned)
-            probe = edit.detach().requires_grad_()
-            logits = self.critics(joined(features, self._edited(sample.cloned, probe)))
-            (gradient,) = torch.autograd.grad(logits.sigmoid().sum(), probe)
-            gradient_step(self.editor_optim, losses.editor_loss(edit, gradient, config.edit_size))
-            self._update_average(config.average_tau)
-            stats.edit_size = probe.square().mean().sqrt().item()
-
-        if self.clones_back(count, experience):
-            stats.clone_loss = self._clone_back(experience)
+        critic_loss, target = self._update_critics(sample, values)
+        stats = RefineStats(critic_loss=critic_loss.item(), value=values.unscale(target).item())
+        if count > config.critic_warmup and experience.episodes:
+            if self._trains_editor() and count % EDITOR_INTERVAL == 0:
+                stats.edit_size = self._update_editor(sample).item()
+            if count % CLONE_INTERVAL == 0 and (experience.n_earning or experience.takeovers):
+                stats.clone_loss = self._clone_back(experience, values).item()
         self.n_updates += 1
+        samples = config.samples if count >= config.critic_warmup and experience.episodes else 1
+        self.learner.conduct = replace(self.learner.conduct, samples=samples, updates=count)
         return stats
 
-    def trains_editor(self, count: int, experience: Experience) -> bool:
-        """Whether update number `count`, from 1, does."""
-        warmed_up = count > self.config.critic_warmup and len(experience.online_rows) > 0
-        return warmed_up and count % self.config.actor_interval == 0
+    def _trains_editor(self) -> bool:
+        """By default only where choosing is not enough: edits cost a strong clone more than they gain."""
+        is_needed = self.config.edit_size is not None or not self.trials or self.trials.clone_is_weak
+        return bool(self.edit_size and is_needed)
 
-    def clones_back(self, count: int, experience: Experience) -> bool:
-        due = self.config.clone_updates > 0 and count % self.config.clone_interval == 0
-        return due and len(experience.elite_rows) + len(experience.takeover_rows) > 0
+    def _update_critics(self, sample: Transitions, values: losses.ValueRange) -> tuple[Tensor, Tensor]:
+        """Returns their loss and their mean target."""
+        with torch.no_grad():
+            next_logit = self.value(sample.inputs_next)[0, :, 0]
+            target = losses.critic_target(sample.rew, sample.discount, next_logit, sample.floor, values)
+        # The noise keeps the critics from telling an episode by its exact states.
+        inputs = sample.inputs + self.clone.input_noise * torch.randn_like(sample.inputs)
+        logits = score(self.critics, inputs, sample.chunks[:, : self.learner.conduct.sampling.chunk_size])
+        critic_loss = binary_cross_entropy_with_logits(logits, target.expand_as(logits))
+        gradient_step(self.critic_optim, critic_loss + losses.value_loss(self.value(inputs)[0, :, 0], logits))
+        self._update_critics_average(self.config.tau)
+        return critic_loss.detach(), target.mean()
 
-    def _clone_back(self, experience: Experience) -> float:
-        """Train the clone on the demonstrations and the best online episodes, half and half."""
-        noise = self.config.clone_noise * self.clone.input_noise
-        for _ in range(self.config.clone_updates):
-            sample, _ = experience.sample(experience.human_rows, experience.elite_rows, CLONE_BACK_BATCH)
-            predicted = self.clone.network(sample.features + noise * torch.randn_like(sample.features))
-            loss = mse_loss(predicted.reshape(sample.chunk.shape), sample.chunk)
-            gradient_step(self.clone_optim, loss)
-        experience.relabel()
-        return loss.item()
+    def _update_editor(self, sample: Transitions) -> Tensor:
+        """Returns the root mean square of the edits."""
+        config, played = self.config, sample.chunks[:, : self.learner.conduct.sampling.chunk_size]
+        edit = edit_of(self.editor, sample.inputs, sample.chunks, config.max_edit)
+        for_each_critic = edit.detach().repeat(N_CRITICS, 1, 1, 1).requires_grad_()
+        edited = self.actions.clamp(played + edit_unit(self.clone.heads) * for_each_critic)
+        logits = score(self.critics, sample.inputs.expand(N_CRITICS, -1, -1), edited)
+        (gradients,) = torch.autograd.grad(logits.sigmoid().sum(), for_each_critic)
+        gradient_step(self.editor_optim, losses.editor_loss(edit, gradients, self.edit_size))
+        self._update_editor_average(config.tau)
+        return edit.detach().square().mean().sqrt()
+
+    def _clone_back(self, experience: Experience, values: losses.ValueRange) -> Tensor:
+        """Train the head in use on what people did and on the best online episodes."""
+        heads, (head, temperature, played) = self.clone.heads, self.learner.conduct.sampling
+        network = heads.flow if head == "flow" and heads.flow else heads.network
+        human = experience.human_rows
+        best = experience.exceeding(lambda inputs: values.unscale(self.value(inputs)[0, :, 0].sigmoid()))
+        n_best = (
+            int(CLONE_BATCH * np.clip(len(best) / (len(best) + len(human)), *BEST_SHARES)) if len(best) else 0
+        )
+        optim = adam(network.parameters(), CLONE_LR)
+        # From more noise than made its episodes, a flow narrows with every round. That makes an arm precise,
+        # but a hand with many joints needs its jitter.
+        spread = temperature if n_segments(played, self.actions.width) < played else 1.0
+        for done in range(CLONE_UPDATES):
+            optim.param_groups[0]["lr"] = CLONE_LR * min((done + 1) / 10, 1, 2 * (1 - done / CLONE_UPDATES))
+            rows = np.append(np.random.choice(human, CLONE_BATCH - n_best), np.random.choice(best, n_best))
+            inputs, chunks, *_ = experience.transitions(rows)
+            inputs = inputs + CLONE_NOISE * self.clone.input_noise * torch.randn_like(inputs)
+            if head == "flow":
+                noise, t = spread * torch.randn_like(chunks), torch.rand_like(chunks[:, 0, :1])
+                loss = heads.flow_loss(inputs, chunks, noise, t)
+            else:
+                loss = heads.regression_errors(inputs, chunks).mean()
+            gradient_step(optim, loss)
+        return loss.detach()
 
     def refit_detector(self, buffer: ReplayBuffer) -> None:
-        """With `learned_reward`, call it between epochs. The gate's scores lapse, as the old detector's."""
-        require(self.detector, "there is no detector to refit without learned_reward=True")
-        assert self.detector is not None
+        """With `learned_reward`, call it between epochs. The gate's episodes are judged or played again."""
         experience = self.experience_of(buffer)
-        self.detector.refit(self.demonstrations, experience.online_trajectories())
+        self.rewards.refit(self.demonstrations, experience.online_trajectories())
         experience.rescore()
-        self._gate = self._gate and Gate()
-
-    def judged(self, env: gym.Env, verdicts: list[Any] | None = None) -> gym.Env:
-        """A checked `env` with the reward that this policy learns from, for evaluation."""
-        if self.detector is None:
-            return env
-        return DetectedSuccess(
-            env, self.clone, self.detector, self.gamma, [] if verdicts is None else verdicts
-        )
-
-    def _read(self, buffer: ReplayBuffer, rows: np.ndarray) -> Trajectory:
-        return read_rows(buffer, rows, self.clone)
+        if self.trials:
+            self.trials.forget_unjudged()
 
     # Acting
 
-    def _cloned(self, features: Tensor, network: nn.Module | None = None) -> Tensor:
-        chunk = (network or self.clone.network)(features)
-        return self.clone.actions.clamp(chunk.reshape(len(features), self.chunk_size, -1))
+    @property
+    def is_on_trial(self) -> bool:
+        return bool(self.is_within_training_step and self.trials and self.trials.is_open)
 
-    def _edit(self, editor: nn.Module, features: Tensor, cloned: Tensor) -> Tensor:
-        """[B, 1, A], in units of the clone's error."""
-        return self.config.max_edit * (EDIT_GAIN * editor(joined(features, cloned))).tanh()[:, None]
+    @property
+    def actor(self) -> Actor:
+        if self.is_on_trial:
+            return self.candidate
+        return self.learner if self.is_within_training_step or not self.trials else self.incumbent
 
-    def _edited(self, cloned: Tensor, edit: Tensor) -> Tensor:
-        unit = self.clone.action_variance.sqrt().clamp(min=LEAST_UNIT)
-        return self.clone.actions.clamp(cloned.addcmul(unit, edit))
+    @property
+    def sampling(self) -> Sampling:
+        return self.actor.conduct.sampling
 
-    def acting_networks(self, deterministic: bool) -> tuple[nn.Module, nn.Module]:
-        """The clone's network and the editor: the learner's, the candidate's or the incumbent's."""
-        if self.is_within_training_step:
-            return self.clone.network, self.editor
-        if self._gate is None or self._on_trial:
-            return self.clone.network, self.average_editor
-        if self._gate.noisy_candidate and not deterministic:
-            return self.clone.network, self.average_editor
-        return self.incumbent_network, self.incumbent_editor
+    def acts_deterministically(self, requested: bool | None) -> bool:
+        """A candidate plays just as it would if it were handed back."""
+        on_trial = requested is None and self.is_on_trial
+        return self.config.deterministic_eval if on_trial else super().acts_deterministically(requested)
 
-    def plan(self, obs: Tensor, deterministic: bool) -> Tensor:
-        """The edit and its noise are held through a chunk, which gives the critics less to learn."""
-        network, editor = self.acting_networks(deterministic)
-        features = self.clone.features(self.observations.standardize(obs))
-        cloned = self._cloned(features, network)
-        edit = self._edit(editor, features, cloned)
-        if not deterministic:
-            edit = edit + self.noise * torch.randn_like(edit)
-        return self._edited(cloned, edit)
+    def plan(self, obs: Tensor, previous: Tensor, last: Tensor, deterministic: bool) -> Tensor:
+        actor = self.actor
+        if deterministic and actor is self.incumbent:
+            actor = self.deterministic_incumbent or actor
+        noise = (
+            self.config.noise
+            if self.is_within_training_step and actor is self.learner
+            else actor.conduct.noise
+        )
+        inputs = self.clone.read(obs, previous)
+        played = actor(inputs, self.actions, self.config.max_edit, noise, deterministic)
+        return self._holding(inputs, played, last) if actor.conduct.holds else played
 
-    def chunk_action(self, obs: Tensor, planned: Tensor) -> Tensor:
-        return self.clone.chunk_action(obs, planned)
+    def _holding(self, inputs: Tensor, played: Tensor, last: Tensor) -> Tensor:
+        """Keep still from a sure success until a sure failure. Recordings stop there, and do not show how."""
+        bounds, logits = self.action_bounds(), self.rewards.detector.first_logits(inputs)
+        resting = self.actions.resting(played, bounds)
+        was_resting = (last == self.actions.resting(last, bounds)).flatten(1).all(1)
+        return resting.where((logits > torch.where(was_resting, -SURE, SURE))[:, None, None], played)
 
     # The gate
 
     def gate(self, make_env: Callable[[], gym.Env], episodes: int = 100, seed: int = 0) -> dict[str, float]:
-        """Play the candidate, and let it replace the incumbent if it does better than chance would give.
+        """Play the learner, and let it replace the incumbent if it does better than chance would give.
 
-        Call it between epochs, always with the same `episodes` and `seed`. It returns the incumbent's
-        `return`, `length` and `success`, and the candidate's under `candidate_return` and so on.
+        Call it between epochs. Every call plays new starts from `seed` on, and the first plays the clone too.
+        It returns the incumbent's `return`, `length` and `success`, and the learner's as `candidate_return`
+        and so on.
         """
-        with closing(Evaluator(self, make_env, episodes, self.judged)) as evaluator:
-            return self.challenge(evaluator, episodes, seed)
+        trials = self.trials = self.trials or Trials()
+        judged = partial(self.rewards.judged, clone=self.clone)
+        with (
+            closing(Evaluator(self, make_env, episodes, judged)) as evaluator,
+            policy_within_training_step(self),
+        ):
+            for actor in [self.learner] if trials.incumbent else [self.incumbent, self.learner]:
+                first = seed + trials.count * episodes
+                self.open_trial(actor)
+                while (played := len(trials.candidate)) < episodes and not self.trial_is_lost():
+                    outcomes = evaluator.play(min(2 * LEAST_EPISODES, episodes - played), first + played)
+                    trials.candidate += map(Played, outcomes)
+                self.close_trial()
+        return self.standing()
 
-    def close_gate(self) -> None:
-        """From now on, act as the incumbent outside training."""
-        self._gate = self._gate or Gate()
+    def open_trial(self, actor: Actor, sampling: Sampling | None = None) -> None:
+        """Until `close_trial`, a frozen copy of `actor` plays in training, by `sampling` if that is given."""
+        assert self.trials
+        self.candidate.take_over(actor)
+        self.candidate.conduct = replace(actor.conduct, sampling=sampling or actor.conduct.sampling)
+        self.trials.candidate, self.trials.is_open = [], True
+        self.trials.count += 1
 
-    def challenge(
-        self, evaluator: Evaluator, episodes: int, seed: int, wrap_first: Any = None
-    ) -> dict[str, float]:
-        """`gate` in an evaluator's environments. On new starts the incumbent plays first, in `wrap_first`."""
-        with policy_within_training_step(self, enabled=False):
-            gate = self._gate_on_starts(evaluator, episodes, seed, wrap_first)
-            self._on_trial = True
-            try:
-                candidate, admitted = gate.trial(evaluator.play, self.gamma)
-            finally:
-                self._on_trial = False
-        if admitted:
-            gate = replace(gate, incumbent=candidate)
-            self.incumbent_network.load_state_dict(self.clone.network.state_dict())
-            self.incumbent_editor.load_state_dict(self.average_editor.state_dict())
-            self.incumbent_updates.copy_(self.n_updates)
-        self._gate = gate
-        of_candidate = {f"candidate_{name}": value for name, value in summarize(candidate).items()}
-        return summarize(gate.incumbent) | of_candidate
+    def trial_is_lost(self) -> bool:
+        assert self.trials
+        _, incumbent, candidate = self.trials.outcomes(self.rewards)
+        return rules_out(candidate, incumbent, self.gamma)
 
-    def keep_noise_if_better(self, evaluator: Evaluator, episodes: int, seed: int) -> None:
-        """When training is over: act as the candidate with its noise, if that beats the incumbent.
+    def close_trial(self) -> None:
+        """The first trial is the incumbent's own, and only sets the mark."""
+        trials = self.trials
+        assert trials
+        clone, incumbent, candidate = trials.outcomes(self.rewards)
+        if not incumbent:
+            trials.clone_is_weak = is_weak(candidate)
+            trials.clone, trials.incumbent, trials.candidate = list(trials.candidate), trials.candidate, []
+        elif admits(candidate, clone or incumbent, incumbent, self.gamma):
+            self.incumbent.take_over(self.candidate)
+            self.learner.conduct = replace(self.learner.conduct, sampling=self.candidate.conduct.sampling)
+            trials.incumbent, self.deterministic_incumbent = list(trials.candidate), None
+        trials.is_open = False
 
-        Without noise a policy can stall or circle for ever, in states that it always left in training.
-        With a camera or a learned reward that is common, so there any gain over a refined incumbent will do.
-        It is measured on new starts, as the incumbent was picked for doing well on the gate's.
-        """
-        if self.incumbent_updates and (self.detector or self.observations.images):
-            seed += episodes
-            duel = Gate(seed, incumbent=evaluator.play(episodes, seed))
-            self._act_with_noise(True)
-            admitted = duel.admits(evaluator.play(episodes, seed), self.gamma)
-        else:
-            self._gate = gate = self._gate_on_starts(evaluator, episodes, seed)
-            self._act_with_noise(True)
-            _, admitted = replace(gate, clone=gate.incumbent).trial(evaluator.play, self.gamma)
-        self._act_with_noise(admitted)
-
-    def _act_with_noise(self, noisy: bool) -> None:
-        self._gate = replace(self._gate or Gate(), noisy_candidate=noisy)
-        self.config = replace(self.config, deterministic_eval=not noisy)
-
-    def _gate_on_starts(self, evaluator: Evaluator, episodes: int, seed: int, wrap: Any = None) -> Gate:
-        self.close_gate()
-        if self._gate and (self._gate.seed, len(self._gate.incumbent)) == (seed, episodes):
-            return self._gate
-        outcomes = evaluator.play(episodes, seed, wrap=wrap)
-        # The clone's scores are an earlier detector's, and a refined incumbent has already beaten them.
-        return Gate(seed, () if self.detector and self.incumbent_updates else outcomes, outcomes)
+    def standing(self) -> dict[str, float]:
+        """The summary of the incumbent's episodes, and of the latest candidate's."""
+        assert self.trials
+        _, incumbent, candidate = map(summarize, self.trials.outcomes(self.rewards))
+        return (incumbent or candidate) | {f"candidate_{name}": value for name, value in candidate.items()}
 
     # Saving
 
     def _constructor_args(self) -> dict[str, Any]:
         return {"policies": {"clone": self.clone.constructor_spec()}}
 
+    def _actors(self) -> dict[str, Actor]:
+        return {name: child for name, child in self.named_children() if isinstance(child, Actor)}
+
     def checkpoint_state(self) -> dict[str, Any]:
-        demonstrations = [tuple(one) for one in self.demonstrations]
-        gate = self._gate and self._gate.state()
-        return super().checkpoint_state() | {"demonstrations": demonstrations, "gate": gate}
+        return super().checkpoint_state() | {
+            "demonstrations": self.demonstrations,
+            "actors": {name: asdict(actor.conduct) for name, actor in self._actors().items()},
+            "trials": self.trials and vars(self.trials),
+        }
 
     def restore(self, contents: dict[str, Any]) -> None:
+        apart = "deterministic_incumbent" in contents["actors"]
+        self.deterministic_incumbent = frozen_copy(self.incumbent) if apart else None
         super().restore(contents)
+        for name, actor in self._actors().items():
+            saved = contents["actors"][name]
+            actor.conduct = Conduct(**saved | {"sampling": Sampling(*saved["sampling"])})
         self.demonstrations = [
-            Trajectory(self.tensor(features), self.tensor(act), rew, terminated)
-            for features, act, rew, terminated in contents["demonstrations"]
+            Trajectory(self.tensor(inputs), self.tensor(act), rew, terminated)
+            for inputs, act, rew, terminated in contents["demonstrations"]
         ]
-        self._gate, self._experience = contents["gate"] and Gate.from_state(**contents["gate"]), None
+        self.trials = contents["trials"] and Trials.from_plain(contents["trials"], self.n_updates.device)
+        self._experience = None
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
-        """The other run's policy is only a candidate here: the incumbent is still this run's own clone."""
+        """The other run's policy is only the learner here: the incumbent is still this run's own clone."""
         ours = self.state_dict()
-        fixed = ("clone.observations", "clone.actions", "clone.features")
+        fixed = ("clone.observations", "clone.actions", "clone.features", "clone.inputs")
         require(
             all(torch.equal(weights[name], ours[name].cpu()) for name in ours if name.startswith(fixed)),
             "its clone scales observations and actions otherwise: pass that run's clone as --bc",
         )
-        super().start_from(weights | {name: x for name, x in ours.items() if name.startswith("incumbent")})
+        own = ("incumbent", "candidate", "returns")
+        super().start_from({name: x if name.startswith(own) else weights[name] for name, x in ours.items()})
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy leaves out the experience, which holds the replay buffer and is rebuilt from it."""

@@ -1,120 +1,118 @@
 """The recipe `refine`."""
 
+import math
 from dataclasses import asdict, fields, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineRecipe, default_schedule
-from tianshou_ext.algorithms.refine.demonstrations import encode, require_rewards
-from tianshou_ext.algorithms.refine.policy import RefinePolicy, noise_for
+from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineRecipe
+from tianshou_ext.algorithms.refine.networks import build_critics
+from tianshou_ext.algorithms.refine.policy import RefinePolicy
 from tianshou_ext.algorithms.refine.replay import EncodingBuffer
-from tianshou_ext.algorithms.refine.report import (
-    NotingRewards,
-    agreement,
-    comparison,
-    describe_demonstrations,
-    describe_detector,
-    warn_about_rewards,
-)
-from tianshou_ext.core.policy import require_box
+from tianshou_ext.algorithms.refine.report import comparison, describe_demonstrations
+from tianshou_ext.algorithms.refine.rewards import kind_of_rewards
+from tianshou_ext.algorithms.refine.schedule import TrialSchedule
+from tianshou_ext.algorithms.refine.trajectories import encode
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.envs.make import limited
+from tianshou_ext.envs.monitor import summarize
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.host.action_spaces import column_bounds
+from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.runs.config import DataConfig
-from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.folder import folder_of
-from tianshou_ext.runs.setup import Setup, replay_buffer
+from tianshou_ext.runs.folder import RunFolder, folder_of
+from tianshou_ext.runs.load import saved_blueprint
+from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task, read_data
 
-MEASURES = ("success", "success_last", "return", "return_std", "length")
+LEAST_ROUNDS, MOST_ENVS = 100, 4
 
 
 def check(config: RefineRecipe, task: Task) -> None:
-    """What `build` would refuse, before the clone is trained."""
-    require_box(task.env.action_space)
+    """What `build` or the loop would refuse, before the clone is trained."""
+    column_bounds(task.env.action_space)
     if config.data:
-        require_rewards(task.data, config.policy.ends_in_success)
+        kind_of_rewards(config.policy).check(task.data)
+    require(config.warmup() < config.steps, "warmup_steps must leave steps to learn in")
+    require(config.backend != "kernel", "backend cannot be kernel, because RefinePolicy has none")
+    least = _n_envs(config, task) * (2 * task.step_limit + 1) if task.step_limit else 0
+    require(
+        config.buffer_size >= min(least, config.steps),
+        f"buffer_size must be at least {least}, to hold two episodes of each environment",
+    )
+    if config.init:
+        held = saved_blueprint(config.init).get("policy")
+        require(
+            held == "RefinePolicy", f"cannot start from {config.init}: it holds a {held}, not a RefinePolicy"
+        )
+    build_critics(1, config.policy)  # they may not fit in memory
+
+
+def pretraining(config: RefineRecipe) -> dict[str, Any]:
+    """The clone's options. It plays no episode there, as its trial is the first thing that this run does."""
+    return {"final_episodes": 0} | ({"policy.keep_failures": True} if config.policy.ends_in_success else {})
+
+
+def _n_envs(config: RefineRecipe, task: Task) -> int:
+    """Several share the cost of acting, but the learner hears of their episodes only when all have ended."""
+    rounds = config.steps // (task.step_limit or config.steps)
+    fitting = 1 if task.robot else min(max(rounds // LEAST_ROUNDS, 1), MOST_ENVS)
+    return config.n_envs or task.saved_options.get("n_envs") or fitting
 
 
 def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
     options = config.policy
-    gamma = options.gamma or task.discount(lookaheads=3, low=0.9, high=0.999) or DEFAULT_GAMMA
-    n_step, updates = default_schedule(require_box(task.env.action_space).low.size)
-    noise = noise_for(options, task.load("bc"))
+    gamma = options.gamma or task.discount(lookaheads=3, low=0.98, high=0.999) or DEFAULT_GAMMA
     return replace(
         config,
-        updates_per_transition=config.updates_per_transition or updates,
+        n_envs=_n_envs(config, task),
         warmup_steps=config.warmup(),
         warmup_updates=options.critic_warmup if config.warmup_updates is None else config.warmup_updates,
-        policy=replace(options, gamma=gamma, noise=noise, n_step=options.n_step or n_step),
+        policy=replace(options, gamma=gamma),
     )
 
 
 def build(config: RefineRecipe, task: Task) -> Setup:
-    clone = task.load("bc")
+    clone, n_envs = task.load("bc"), _n_envs(config, task)
     data = task.data if config.data else _data_of_clone(task)
     options = asdict(config.policy) | task.networks
     policy = RefinePolicy(clone=clone, demonstrations=data, device=config.device, **options)
-    policy.close_gate()
-    buffer, verdicts = replay_buffer(config), list[Any]()
+    # One environment's episodes may be the longer ones, and a full sub-buffer loses its oldest.
+    size = min(config.buffer_size, config.steps + n_envs if n_envs == 1 else math.ceil(1.5 * config.steps))
+    buffer = UniformVectorReplayBuffer(size, n_envs)
     if policy.observations.images:
-        buffer = EncodingBuffer(buffer.maxsize, config.n_envs, partial(encode, policy.clone))
+        buffer = EncodingBuffer(size, n_envs, partial(encode, policy.clone))
+    schedule = TrialSchedule(policy, config, buffer)
 
-    def evaluate(evaluator: Evaluator, episodes: int, seed: int) -> dict[str, float]:
-        if not policy.detector:
-            return _challenge_and_warn(policy, evaluator, episodes, seed)
-        measures = policy.challenge(evaluator, episodes, seed) | agreement(verdicts)
-        verdicts.clear()
-        policy.refit_detector(buffer)
-        return measures
-
-    def conclude(evaluator: Evaluator) -> None:
-        if config.policy.deterministic_eval is None and policy.noise:
-            policy.keep_noise_if_better(evaluator, config.eval_episodes, config.eval_seed)
-        verdicts.clear()
-
-    def finish(result: dict[str, Any], evaluator: Evaluator, seed: int) -> dict[str, Any]:
-        of_detector = {"detector": describe_detector(policy.detector, verdicts)} if policy.detector else {}
-        noisy = not policy.config.deterministic_eval
-        if policy.incumbent_updates or noisy:
-            cloned = evaluator(config.final_episodes, seed, policy=clone)
-        else:
-            cloned = {name: result[name] for name in MEASURES if name in result}
-        demonstrated = describe_demonstrations(data, config.policy.ends_in_success)
+    def finish(result: dict[str, Any], *_: Any) -> dict[str, Any]:
         return {
-            "incumbent_updates": int(policy.incumbent_updates),
-            "noisy": noisy,
-            "clone": cloned,
-            "demonstrations": demonstrated,
-        } | of_detector
+            "incumbent_updates": policy.incumbent.conduct.updates,
+            "sampling": policy.incumbent.conduct.sampling._asdict(),
+            "clone": {"episodes": len(schedule.trials.clone)}
+            | summarize(schedule.trials.outcomes(policy.rewards)[0]),
+            "demonstrations": describe_demonstrations(data, config.policy.ends_in_success),
+        } | policy.rewards.report()
 
     def summary(result: dict[str, Any]) -> list[str]:
+        clone.samplings = [policy.incumbent.conduct.sampling]
         return comparison(result) + clone.notes()
 
     return Setup(
         policy,
         buffer,
-        evaluate=evaluate,
+        initial_steps=0 if config.bc else _steps_of(RunFolder(task.runs["bc"])),
+        schedule=schedule,
+        evaluate=lambda *_: policy.standing(),
         wrap_training_env=limited,
-        wrap_evaluation_env=partial(policy.judged, verdicts=verdicts),
-        conclude=conclude,
+        wrap_evaluation_env=partial(policy.rewards.judged, clone=policy.clone),
         finish=finish,
         summary=summary,
     )
 
 
-def _challenge_and_warn(
-    policy: RefinePolicy, evaluator: Evaluator, episodes: int, seed: int
-) -> dict[str, float]:
-    """The gate. The first time, the clone plays too, which shows what the environment pays."""
-    steps: list[tuple[float, bool]] = []
-    measures = policy.challenge(evaluator, episodes, seed, partial(NotingRewards, steps=steps))
-    if steps:
-        paid, terminated = map(np.array, zip(*steps, strict=True))
-        warn_about_rewards(paid, bool(terminated.any()), policy.demonstrations)
-    return measures
+def _steps_of(cloning: RunFolder) -> int:
+    """Those that the clone's own run was asked to play count too."""
+    return cloning.read(cloning.result, "eval_steps")["eval_steps"]
 
 
 def _data_of_clone(task: Task) -> Episodes:

@@ -3,28 +3,19 @@
 import warnings
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from tianshou_ext.algorithms.refine.experience import Trajectory
-from tianshou_ext.algorithms.refine.success import SuccessDetector
+from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.data.episodes import Episodes
 
-COLUMNS = {"success": "success", "success_last": "at the end", "return": "return", "length": "length"}
+COLUMNS = {
+    "episodes": "episodes",
+    "success": "success",
+    "success_last": "at the end",
+    "return": "return",
+    "length": "length",
+}
 TOLERANCE = 0.05  # of the recorded rewards' range: how far a paid reward may be from a recorded one
-
-
-class NotingRewards(gym.Wrapper):
-    """Appends each step's reward, and whether it terminated the episode, to `steps`."""
-
-    def __init__(self, env: gym.Env, steps: list[tuple[float, bool]]) -> None:
-        super().__init__(env)
-        self._steps = steps
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        self._steps.append((float(reward), terminated))
-        return obs, reward, terminated, truncated, info
 
 
 def warn_about_rewards(paid: np.ndarray, terminated: bool, demonstrations: list[Trajectory]) -> None:
@@ -71,28 +62,17 @@ def describe_demonstrations(data: Episodes, assume_success: bool) -> dict[str, f
     return measures | {"return": float(np.mean(returns)), "return_std": float(np.std(returns))}
 
 
-def agreement(verdicts: list[tuple[bool, bool, bool]]) -> dict[str, float]:
-    """From those of `DetectedSuccess`. It is empty unless the environment has reported a success."""
-    detected, true_last, true = np.array(verdicts, bool).reshape(-1, 3).T
-    if not true.any():
-        return {}
-    shares = {"agreement": detected == true, "true_success": true, "true_success_last": true_last}
-    return {name: float(episodes.mean()) for name, episodes in shares.items()}
-
-
-def describe_detector(detector: SuccessDetector, verdicts: list[tuple[bool, bool, bool]]) -> dict[str, float]:
-    return {"precision": detector.precision.item(), "recall": detector.recall.item(), **agreement(verdicts)}
-
-
 def comparison(result: dict[str, Any]) -> list[str]:
     """A line on the outcome, and a table of the demonstrations, the clone and the final policy."""
-    spent = f"{result['env_steps']:,} steps (and {result['eval_steps']:,} to evaluate)"
-    if result["incumbent_updates"] or result["noisy"]:
-        outcome = (
-            f"return {result['return']:.4g} after {spent}, from the clone's {result['clone']['return']:.4g}"
-        )
-    else:
-        outcome = f"the clone is kept, as nothing beat its return of {result['return']:.4g} in {spent}"
+    kept = (
+        "the refined policy"
+        if result["incumbent_updates"]
+        else "the clone is kept, as nothing proved better. It"
+    )
+    outcome = (
+        f"after {result['env_steps']:,} steps, {kept} has a return of {result['return']:.4g} "
+        f"in a final evaluation of {result['eval_steps']:,} more"
+    )
     shown = [name for name in COLUMNS if name in result]
     lines = [outcome, f"{'':16}" + "".join(f"{COLUMNS[name]:>12}" for name in shown)]
     for label, row in {
@@ -101,8 +81,6 @@ def comparison(result: dict[str, Any]) -> list[str]:
         "result": result,
     }.items():
         lines.append(f"{label:16}" + "".join(f"{_cell(name, row):>12}" for name in shown))
-    if result["noisy"]:
-        lines.append("The result acts with its exploration noise. An export is the best policy without it.")
     return lines + (_detector_lines(**result["detector"]) if "detector" in result else [])
 
 
@@ -122,4 +100,4 @@ def _detector_lines(precision: float, recall: float, **true: float) -> list[str]
 def _cell(name: str, row: dict[str, float]) -> str:
     if name not in row:
         return "-"
-    return format(row[name], {"return": ".4g", "length": ".0f"}.get(name, ".2f"))
+    return format(row[name], {"return": ".4g", "length": ".0f", "episodes": "d"}.get(name, ".2f"))

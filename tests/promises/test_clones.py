@@ -1,0 +1,71 @@
+"""Clones and refined policies of format 2 act as they did. `runs-3.zip` holds them with their answers."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import tianshou_ext as ext
+from tests.commands import run
+from tests.runs.test_export import assert_plays_as_its_agent
+from tests.tasks import Line
+from tianshou_ext.core.checkpoint import read_checkpoint
+
+ARCHIVE = zipfile.ZipFile(Path(__file__).with_name("runs-3.zip"))
+ANSWERS, COMMANDS = (json.loads(ARCHIVE.read(f"{name}.json")) for name in ("answers", "commands"))
+pytestmark = pytest.mark.filterwarnings("ignore:.*began with other versions")
+
+
+@pytest.fixture(autouse=True)
+def _among_old_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ARCHIVE.extractall()
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_it_acts_as_it_did_also_when_it_is_saved_again(name):
+    ext.load(name).save("again.pt")
+    observations = np.asarray(ext.load_episodes(ANSWERS[name]["data"])[1].obs)[:7]
+    ways = {"default": None, "deterministic": True, "sampled": False}
+    if name == "pole":  # its choices have the same odds, from other random numbers
+        del ways["sampled"]
+    for path in (name, "again.pt"):
+        for way, deterministic in ways.items():
+            agent = ext.Agent.load(path, deterministic=deterministic)
+            torch.manual_seed(0)
+            np.testing.assert_allclose(
+                [agent.act(obs) for obs in observations], ANSWERS[name][way], 1e-5, 1e-5
+            )
+
+
+def test_one_that_was_evaluated_with_its_noise_is_exported_with_it():
+    ext.export("detector", "policy.onnx")
+    assert_plays_as_its_agent("policy.onnx", ext.Agent.load("detector"), Line())
+    assert not ext.load("detector").graph().deterministic
+
+
+@pytest.mark.parametrize("name", ["bc", "servo", "pole", "camera"])
+def test_a_clones_run_goes_on_and_starts_another(name):
+    assert run(f"train {COMMANDS[name]} --steps 70 --out {name}") == 0
+    assert run(f"train {COMMANDS[name]} --steps 2 --init {name} --out new") == 0
+    assert ext.load("new").n_updates == 72
+
+
+def test_an_old_clone_is_refined():
+    options = "--steps 60 --warmup-updates 2 --final-episodes 1 --progress false"
+    assert run(f"train refine --bc bc --env tests.tasks:Line {options} --out new") == 0
+
+
+def test_a_run_with_a_retired_option_keeps_its_replay_and_is_refused_by_that_name(capsys):
+    command = " ".join(
+        word
+        for word in COMMANDS["refine"].split("--")
+        if not word.startswith(("policy.clone", "policy.aver"))
+    )
+    assert run(f"train {command.replace('  ', ' --')} --steps 800 --out refine") == 2
+    assert "policy.average_tau 0.1" in capsys.readouterr().err
+    assert len(ext.load("refine").demonstrations) == 20
+    assert all(read_checkpoint(file)["rows"] for file in Path("refine/replay").iterdir())

@@ -1,0 +1,181 @@
+"""What a clone finds in its demonstrations: the shapes of its networks, and how it should act."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tianshou_ext.algorithms.bc.config import BCConfig
+from tianshou_ext.data.demonstrations import Demonstrations
+from tianshou_ext.data.probe import errors_of_networks, held_out, held_out_errors
+from tianshou_ext.nn.heads import Head, Sampling
+from tianshou_ext.nn.rotations import find_angles, find_quaternions
+
+HORIZON = 8  # actions that the default networks predict
+MOST_PLAYED: dict[Head, int] = {"flow": 4, "regression": 2}
+MOST_LEVELS = 3  # of a button
+LEAST_ROWS = 40  # fewer show nothing
+# For a regression, the shares of the actions' variance that may last unexplained: into the next step, and
+# through a chunk. The second is larger, as the next observation gives away which way a fork was taken.
+NO_CHOICE, NO_FORK = 0.03, 0.1
+NO_TREMOR = 0.04  # the share that may be white noise, in data that is clean
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """Plain data, saved with the policy. Rotations are by their first column, and angles have their turn."""
+
+    horizon: int
+    samplings: list[Any]  # the fields of each `Sampling`
+    noise: float = 1.0  # the factor on `data.scaling.input_noise`
+    history: bool = False
+    quaternions: list[int] = field(default_factory=list)
+    angles: dict[int, float] = field(default_factory=dict)
+    buttons: dict[int, list[float]] = field(default_factory=dict)  # their levels, in [-1, 1]
+    action_quaternions: list[int] = field(default_factory=list)
+    action_angles: dict[int, float] = field(default_factory=dict)
+    n_failed: int = 0  # episodes
+    n_paused: int = 0  # steps
+    n_wild: int = 0  # readings
+
+    def notes(self) -> list[str]:
+        found = {
+            "Episodes left out, as they missed the reward that others earned": self.n_failed,
+            "Steps left out, as nothing moved in them": self.n_paused,
+            "Wild readings passed over": self.n_wild,
+            "Quaternions in the observation, by first number": _listed(self.quaternions),
+            "Numbers of the observation that are angles": _listed(self.angles),
+            "Quaternions in the action, by first number": _listed(self.action_quaternions),
+            "Actions that are angles": _listed(self.action_angles),
+            "Actions that are buttons": _listed(self.buttons),
+            "The clone also reads": self.history and "each number's last change",
+        }
+        return [f"{what}: {which}." for what, which in found.items() if which]
+
+
+def _listed(columns: Any) -> str:
+    return ", ".join(map(str, columns))
+
+
+def before_data(config: BCConfig, own_network: bool, discrete: bool) -> Findings:
+    """A network of the user's own is a regression of the actions that it plays."""
+    if own_network:
+        chunk_size = config.chunk_size or (1 if discrete else MOST_PLAYED["regression"])
+        return Findings(horizon=chunk_size, samplings=[("regression", config.temperature or 1.0, chunk_size)])
+    samplings = _samplings(config, "flow", 1.0, MOST_PLAYED["flow"])
+    horizon = max(HORIZON, config.chunk_size or 0)
+    return Findings(horizon=horizon, samplings=samplings, history=bool(config.history))
+
+
+def with_rotations(findings: Findings, data: Demonstrations) -> Findings:
+    """Of the observation."""
+    numbers = data.numbers[data.acted]
+    quaternions, angles = _rotations(numbers, data.changes(numbers))
+    return replace(findings, quaternions=quaternions, angles=angles)
+
+
+def with_actions(findings: Findings, data: Demonstrations, bounds: Tensor, free: list[int]) -> Findings:
+    """The buttons among the columns `free`, and the rotations. -1 and 1 stand for `bounds` [2, A]."""
+    act, (low, high) = bounds.new_tensor(data.actions), bounds
+    sent = low + (high - low) * (act + 1) / 2
+    quaternions, angles = _rotations(sent, data.changes(sent))
+    levels = {i: np.unique(data.actions[:, i]).tolist() for i in free if len(act) >= LEAST_ROWS}
+    buttons = {i: values for i, values in levels.items() if 1 < len(values) <= MOST_LEVELS}
+    quaternions = [first for first in quaternions if not buttons.keys() & set(range(first, first + 4))]
+    return replace(findings, buttons=buttons, action_quaternions=quaternions, action_angles=angles)
+
+
+def _rotations(rows: Tensor, changes: Tensor) -> tuple[list[int], dict[int, float]]:
+    if len(rows) < LEAST_ROWS:
+        return [], {}
+    return find_quaternions(rows, changes), find_angles(rows, changes)
+
+
+class Evidence:
+    """What held-out episodes say of the steps' `inputs` [N, F] and normalised `actions` [N, width]."""
+
+    def __init__(self, data: Demonstrations, inputs: Tensor, actions: Tensor) -> None:
+        self.data, self.inputs, self.actions = data, inputs.cpu(), actions.cpu()
+        self.variance = float(self.actions.var(0, correction=0).mean()) or 1.0
+        self.tested = held_out(torch.as_tensor(data.episode_of_step))
+        self.suffices = len(inputs) >= LEAST_ROWS and min(self.tested.sum(), (~self.tested).sum()) > 1
+
+    def error(self, *more_inputs: Tensor) -> float:
+        """The share of the actions' variance that the inputs leave unexplained."""
+        errors = held_out_errors(torch.cat([self.inputs, *more_inputs], 1), self.actions, self.tested)
+        return float(errors.square().mean()) / self.variance
+
+    def _is_blurred_by(self, noise: Tensor) -> bool:
+        if not noise.any():
+            return False
+        sharp, blurred = errors_of_networks(
+            self.inputs, self.actions, self.tested, torch.stack([0 * noise, noise])
+        )
+        return bool(blurred > sharp)
+
+    def needs_history(self) -> bool:
+        """Whether the last change explains much of the action, and more than the last action does.
+
+        People move smoothly, so any history gives away their last action. A clone that leans on it only
+        repeats itself.
+        """
+        before = np.arange(len(self.inputs)) - (np.diff(self.data.episode_of_step, prepend=-1) == 0)
+        change = self.inputs - self.inputs[before]
+        change /= change.std(0).clamp(min=1e-3)
+        last = self.actions[before] * torch.as_tensor(before != np.arange(len(before)))[:, None]
+        last /= self.variance**0.5
+        plain = self.error()
+        helps = plain > NO_CHOICE and self.error(change) < 0.5 * plain
+        return helps and self.error(last, change) < 0.75 * self.error(last)
+
+    def with_sampling(
+        self, findings: Findings, config: BCConfig, choices: list[slice], noise: Tensor
+    ) -> Findings:
+        """The ways of acting, and the factor on `noise` [F].
+
+        An error that lasts into the next step, or through a chunk, is a choice that people made, and a flow
+        has to keep it. One that does not is their tremor, which a regression takes out.
+        """
+        chunks = self.actions[self.data.chunks_of(MOST_PLAYED["flow"])]
+        errors = held_out_errors(self.inputs, chunks.flatten(1), self.tested).unflatten(1, chunks.shape[1:])
+        in_time, in_chunk = (
+            float((first * second).mean()) / self.variance
+            for first, second in [(errors[:-1, 0], errors[1:, 0]), (errors[:, 0], errors[:, 1])]
+        )
+        lasting = max(in_time, in_chunk, 0)
+        by_lead = errors.square().mean((0, 2)) / self.variance
+        foreseen = int((by_lead <= 1.5 * by_lead[0] + NO_CHOICE).cumprod(0).sum())
+        drops_a_choice = any(
+            _is_outvoted(errors[:, 0, one], chunks[self.tested][:, 0, one]) for one in choices
+        )
+        head: Head = "flow" if in_time > NO_CHOICE or in_chunk > NO_FORK or drops_a_choice else "regression"
+        played = 1 if head == "regression" and choices else foreseen
+        temperature = 1.0 if drops_a_choice else round(min(max(0.25 + lasting, 0.5), 1.0), 1)
+        # Demonstrations that differ widely show the way back already.
+        factor = max(1 - 2 * lasting, 0.0)
+        if by_lead[0] - in_time < NO_TREMOR and self._is_blurred_by(factor * noise.cpu()):
+            factor = 0.0
+        return replace(findings, samplings=_samplings(config, head, temperature, played), noise=factor)
+
+
+def _is_outvoted(errors: Tensor, one_hot: Tensor) -> bool:
+    """Whether the likeliest choice misses most uses of one, as of a button that is tapped at no set time."""
+    hits = one_hot * ((errors + one_hot).argmax(1, True) == torch.arange(one_hot.shape[1]))
+    return bool((2 * hits.sum(0) < one_hot.sum(0)).any())
+
+
+def _samplings(config: BCConfig, head: Head, temperature: float, played: int) -> list[Any]:
+    """The data's way first, and then the others that the options leave open."""
+    longest, other_temperature = MOST_PLAYED["flow"], 0.5 if temperature > 0.75 else 1.0
+    regression = Sampling("regression", 1.0, min(played, MOST_PLAYED["regression"]))
+    flow = Sampling("flow", temperature, min(played, longest))
+    other_flow = Sampling("flow", other_temperature, HORIZON if played == longest else longest)
+    ways = [flow, other_flow, regression] if head == "flow" else [regression, flow]
+    allowed = (
+        (way.head, config.temperature or way.temperature, config.chunk_size or way.chunk_size)
+        for way in ways
+        if config.head in (None, way.head)
+    )
+    return list(dict.fromkeys(allowed))
