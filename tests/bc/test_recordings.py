@@ -50,7 +50,7 @@ def test_an_export_draws_its_own_noise(tmp_path):
 
 
 def test_an_environment_overrules_a_way_of_acting_that_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr("tianshou_ext.algorithms.bc.findings.NO_FORK", 9)
+    monkeypatch.setattr("tianshou_ext.algorithms.bc.findings.NO_CHOICE", 9)
     options = {"steps": 300, "batch_size": 64, "policy": {"width": 32, "chunk_size": 4}, "progress": False}
     result = ext.train("bc", data=both_ways(), env=Fork, out=tmp_path, final_episodes=20, **options)
     assert result["success"] > 0.8

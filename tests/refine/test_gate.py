@@ -156,7 +156,7 @@ def test_a_run_that_goes_wrong_hands_back_its_clone(tmp_path):
 
 
 def test_a_weak_clones_other_ways_of_acting_are_the_first_candidates(tmp_path, monkeypatch):
-    monkeypatch.setattr("tianshou_ext.algorithms.bc.findings.NO_FORK", 9)
+    monkeypatch.setattr("tianshou_ext.algorithms.bc.findings.NO_CHOICE", 9)
     data = ext.Episodes(replace(one, rew=np.eye(4)[3], terminated=True) for one in both_ways())
     clone = {"steps": 300, "batch_size": 64, "policy": {"width": 32, "chunk_size": 4}}
     with pytest.warns(UserWarning, match="never earned"):

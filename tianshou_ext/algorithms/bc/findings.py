@@ -17,9 +17,10 @@ HORIZON = 8  # actions that the default networks predict
 MOST_PLAYED: dict[Head, int] = {"flow": 4, "regression": 2}
 MOST_LEVELS = 3  # of a button
 LEAST_ROWS = 40  # fewer show nothing
-# For a regression, the shares of the actions' variance that may last unexplained: into the next step, and
-# through a chunk. The second is larger, as the next observation gives away which way a fork was taken.
-NO_CHOICE, NO_FORK = 0.03, 0.1
+NO_CHOICE = 0.03  # the share of the actions' variance that may last unexplained, for a regression
+# Demonstrations whose input noise is under this many steps are nearly alike. They may leave more: into the
+# next step, and through a chunk.
+ALIKE, ALIKE_IN_TIME, ALIKE_IN_CHUNK = 0.74, 0.05, 0.1
 NO_TREMOR = 0.04  # the share that may be white noise, in data that is clean
 
 
@@ -150,7 +151,12 @@ class Evidence:
         drops_a_choice = any(
             _is_outvoted(errors[:, 0, one], chunks[self.tested][:, 0, one]) for one in choices
         )
-        head: Head = "flow" if in_time > NO_CHOICE or in_chunk > NO_FORK or drops_a_choice else "regression"
+        step = self.data.changes(self.inputs).numpy().std(0)
+        are_alike = float(noise.norm()) < ALIKE * np.linalg.norm(step)
+        has_one_way = lasting < NO_CHOICE or (
+            are_alike and in_time < ALIKE_IN_TIME and in_chunk < ALIKE_IN_CHUNK
+        )
+        head: Head = "regression" if has_one_way and not drops_a_choice else "flow"
         played = 1 if head == "regression" and choices else foreseen
         temperature = 1.0 if drops_a_choice else round(min(max(0.25 + lasting, 0.5), 1.0), 1)
         # Demonstrations that differ widely show the way back already.
