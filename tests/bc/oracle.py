@@ -27,22 +27,30 @@ def hidden(x):
     return F.relu(layer_norm(x))
 
 
-class Scaling:
+class ObservationScaling:
+    """What is fitted to each episode's `observations`. The noise is measured on the `rows` of each."""
+
+    def __init__(self, observations, rows=slice(None)):
+        obs = np.concatenate(observations)
+        std, step = obs.std(0), np.concatenate([np.diff(one, axis=0) for one in observations]).std(0)
+        self.mean, self.std = obs.mean(0), np.where(step > 1.2 * std, np.maximum(std, np.median(std)), std)
+        scaled = [one[rows] / self.std for one in observations]
+        gaps = [
+            min(np.linalg.norm(row - other) for two in scaled if two is not one for other in two)
+            for one in scaled
+            for row in one
+        ]
+        step = np.concatenate([np.diff(one, axis=0) for one in scaled]).std(0)
+        gap = np.median(gaps) / np.linalg.norm(step)
+        self.noise = tensor(step * min(2 * gap, np.sqrt(gap), 2))
+
+
+class Scaling(ObservationScaling):
     """What is fitted to `episodes`, whose actions are in the environment's units, or are 5, 6 or 7."""
 
     def __init__(self, episodes, targets, discrete=False):
-        obs, self.discrete = np.concatenate([one.obs for one in episodes]), discrete
-        std, step = obs.std(0), np.concatenate([np.diff(one.obs, axis=0) for one in episodes]).std(0)
-        self.mean, self.std = obs.mean(0), np.where(step > 1.2 * std, np.maximum(std, np.median(std)), std)
-        acted = [one.obs[:-1] / self.std for one in episodes]
-        gaps = [
-            min(np.linalg.norm(row - other) for two in acted if two is not one for other in two)
-            for one in acted
-            for row in one
-        ]
-        step = np.concatenate([np.diff(one, axis=0) for one in acted]).std(0)
-        gap = np.median(gaps) / np.linalg.norm(step)
-        self.noise = tensor(step * min(2 * gap, np.sqrt(gap), 2))
+        super().__init__([one.obs for one in episodes], rows=slice(-1))
+        self.discrete = discrete
         obs, act = (
             np.concatenate([one.obs[:-1] for one in episodes]),
             np.concatenate([one.act for one in episodes]),

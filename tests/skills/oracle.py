@@ -1,12 +1,10 @@
 """The skill model, and SAC over its skills, from their formulas."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from tests.bc.oracle import Scaling
+from tests.bc.oracle import ObservationScaling
 from tests.oracles import (
     ACTIONS,
     Oracle,
@@ -154,7 +152,7 @@ class SkillVAE(SkillNetworks):
     def noisy(self, obs, act):
         """Numbers [B, H, O] with input noise, and the actions that take back a share of it."""
         o, seen = self.options, [with_previous(one.obs, self.options.frames) for one in self.episodes]
-        scaling = Scaling([SimpleNamespace(obs=one) for one in seen], None, discrete=True)
+        scaling = ObservationScaling(seen)
         clones, std = scaling.noise.numpy() * scaling.std, np.concatenate(seen).std(0)
         changes = np.concatenate([np.diff(one, axis=0) for one in seen])
         widened = np.minimum(clones * (1 + o.velocity_noise * changes.std(0) / std), std / 2)

@@ -9,7 +9,7 @@ from tianshou.data import Batch
 
 import tianshou_ext as ext
 from tests import oracles
-from tests.bc.oracle import Scaling
+from tests.bc.oracle import ObservationScaling
 from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case, scrambled, tensor
 from tests.skills.oracle import (
     VAE_DEFAULTS,
@@ -140,7 +140,7 @@ def compare_windows(options, known):
     oracles.assert_drawn_from(counts, probabilities)
 
     rows, state = np.concatenate(list(seen.values())), skills.state_dict()
-    scaling = Scaling([ext.Episode(one) for one in seen.values()], None, discrete=True)
+    scaling = ObservationScaling(list(seen.values()))
     mean, std = (scaling.mean, scaling.std) if known["normalize_obs"] else (0 * rows[0], 0 * rows[0] + 1)
     assert_close(state["observations.standardizer.mean"], mean, "mean")
     assert_close(state["observations.standardizer.std"], std, "standard deviation")
