@@ -126,9 +126,7 @@ class ChunkedLearner(Learner):
         chunk = np.zeros((1, self.chunk_size, self.actions.width), np.float32)
         state: dict[str, np.ndarray] = {"step": np.zeros(1, np.int64), "chunk": chunk}
         if self.inputs.history:
-            state["previous"] = np.zeros(
-                (1, self.observations.size - self.observations.n_pixels + 1), np.float32
-            )
+            state["previous"] = np.zeros((1, self.observations.n_numbers + 1), np.float32)
         return state
 
     def _remembered(self, numbers: Tensor) -> dict[str, Tensor]:

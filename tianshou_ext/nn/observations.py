@@ -121,7 +121,11 @@ class ObservationPreprocessor(nn.Module):
         self.n_pixels = self.cameras.n_pixels
         self.frozen_encoder: Callable[[Tensor], Tensor] | None = None
         self.size = sum(math.prod(part.shape) for part in self.spaces.values())
-        self.standardizer = RunningNormalizer(self.size - self.n_pixels)
+        self.standardizer = RunningNormalizer(self.n_numbers)
+
+    @property
+    def n_numbers(self) -> int:
+        return self.size - self.n_pixels
 
     @property
     def image_shape(self) -> Shape:

@@ -38,8 +38,9 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks:
     model.doc_string = " ".join([f"{type(policy).__name__} of tianshou-ext.", *graph.notes])
     content = model.SerializeToString()
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    noise = feed_the_noise(model)
-    checked = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    checked = session
+    if noise := feed_the_noise(model):
+        checked = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     answers = _answers(checked, graph, noise)
     gap = max(np.abs(theirs - ours).max() / max(np.abs(ours).max(), 1) for theirs, ours in answers)
     require(

@@ -114,7 +114,6 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         self.observations.standardizer.clip_of_old_files = CLIP
         self.config = config = resolve_options(config, self.observations, action_space, self.custom_networks)
         self.bounds_from_data = config.bounds_from_data
-        self._n_numbers = self.observations.size - self.observations.n_pixels
         self._check_position_targets()
         require(
             encoder is None or self.observations.images, "an encoder needs images: give a network instead"
@@ -151,7 +150,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         self.actions = ActionNormalizer(len(low), levels, found.action_angles, found.action_quaternions).to(
             device
         )
-        sizes = self.features.size, self._n_numbers
+        sizes = self.features.size, self.observations.n_numbers
         self.inputs = CloneInputs(*sizes, found.quaternions, found.angles, found.history).to(device)
         self.register_buffer("input_noise", torch.zeros(self.inputs.size, device=device))
 
@@ -394,10 +393,9 @@ class BCPolicy(ChunkedLearner, OfflineBase):
 
     def _check_position_targets(self) -> None:
         if targets := self.config.position_targets:
-            n_actions = math.prod(self.action_space.shape)
+            n_actions, n_numbers = math.prod(self.action_space.shape), self.observations.n_numbers
             require(
-                len(targets) == n_actions
-                and all(NO_TARGET <= column < self._n_numbers for column in targets),
+                len(targets) == n_actions and all(NO_TARGET <= column < n_numbers for column in targets),
                 f"position_targets needs {n_actions} numbers, one for each action: an index of the "
-                f"observation below {self._n_numbers}, or {NO_TARGET} for none; not {targets}",
+                f"observation below {n_numbers}, or {NO_TARGET} for none; not {targets}",
             )

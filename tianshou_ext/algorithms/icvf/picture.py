@@ -35,7 +35,7 @@ def plot_value(
 
 
 def check_dims(icvf: ICVFPolicy, dims: tuple[int, int]) -> None:
-    size = icvf.observations.size - icvf.observations.n_pixels
+    size = icvf.observations.n_numbers
     sound = len(set(dims)) == 2 and all(0 <= dim < size for dim in dims)
     require(sound, f"the picture needs two different dimensions below {size}, not {dims}")
 

@@ -19,7 +19,7 @@ def resolve(config: ICVFRecipe, task: Task) -> ICVFRecipe:
     options, space = config.policy, task.observation_space
     observations = ObservationPreprocessor(space, options.obs_keys or matching_keys(task.data, space))
     options = replace(options, obs_keys=observations.keys, stride=options.stride or default_stride(task.data))
-    drawable = observations.size - observations.n_pixels >= 2
+    drawable = observations.n_numbers >= 2
     return replace(config, policy=options, picture_dims=config.picture_dims or ((0, 1) if drawable else None))
 
 

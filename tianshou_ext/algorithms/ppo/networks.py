@@ -55,7 +55,7 @@ class FlatEncoder(nn.Module):
                 len(space.shape) < 2 or min(space.shape) < 32,
                 f"{space} looks like a grey image: images must be uint8. If it is not one, flatten it",
             )
-        size = observations.size - observations.n_pixels
+        size = observations.n_numbers
         self.standardizer = observations.standardizer
         self.tile = config.tile if config.trunk == "tile" else 1
         shapes = [(c, h + -h % self.tile, w + -w % self.tile) for c, h, w in self.cameras.shapes]

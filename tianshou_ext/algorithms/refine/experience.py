@@ -12,10 +12,9 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.refine.losses import ValueRange, discounted_returns
 from tianshou_ext.algorithms.refine.rewards import Rewards
-from tianshou_ext.algorithms.refine.trajectories import Trajectory
+from tianshou_ext.algorithms.refine.trajectories import Trajectory, taken_over
 from tianshou_ext.data.demonstrations import failures
 from tianshou_ext.data.episodes import Episode
-from tianshou_ext.envs.robot import TAKEOVER
 from tianshou_ext.host.subbuffers import EpisodeTracker
 
 HEADROOM = 1.1  # a sigmoid needs room above the best return
@@ -170,8 +169,8 @@ class Experience:
     def human_rows(self) -> np.ndarray:
         """Those of the demonstrations that did not fail, and those in which a person took over."""
         if self._human_rows is None:
-            taken_over = [self.takeovers[first] for first in sorted(self.takeovers)]
-            self._human_rows = np.concatenate([self.good_demo_rows, *taken_over])
+            steered = [self.takeovers[first] for first in sorted(self.takeovers)]
+            self._human_rows = np.concatenate([self.good_demo_rows, *steered])
         return self._human_rows
 
     def sample_earning(self, count: int) -> np.ndarray:
@@ -227,9 +226,8 @@ class Experience:
         first, rank = int(rows[0]), -self._write(rows, trajectory)
         self.is_online[buffer_rows], self.episodes[first] = True, (rows, rank)
         insort(self.ranking, (rank, first))
-        taken_over = self.buffer._meta.get("info", {}).get(TAKEOVER)
-        if taken_over is not None and taken_over[buffer_rows].any():
-            self.takeovers[first], self._human_rows = rows[taken_over[buffer_rows]], None
+        if (steered := taken_over(self.buffer, buffer_rows)).any():
+            self.takeovers[first], self._human_rows = rows[steered], None
 
     def _drop(self, buffer_rows: np.ndarray) -> None:
         first = self.n_demo_rows + int(buffer_rows[0])

@@ -9,10 +9,9 @@ from tianshou.data import ReplayBuffer
 from tianshou_ext.algorithms.refine.config import RefineRecipe
 from tianshou_ext.algorithms.refine.policy import RefinePolicy
 from tianshou_ext.algorithms.refine.report import warn_about_rewards
-from tianshou_ext.algorithms.refine.trajectories import read_rows
+from tianshou_ext.algorithms.refine.trajectories import read_rows, taken_over
 from tianshou_ext.algorithms.refine.trials import Played, Trials
 from tianshou_ext.envs.monitor import Outcome
-from tianshou_ext.envs.robot import TAKEOVER
 
 TRIAL_SHARE = 0.6  # of the steps between two evaluations, at most
 REFIT_EVERY = 5_000  # steps, for a reward that is learned
@@ -77,9 +76,8 @@ class TrialSchedule:
             policy.close_trial()
 
     def _played(self, outcome: Outcome, rows: np.ndarray) -> Played:
-        taken_over = self.buffer._meta.get("info", {}).get(TAKEOVER)
         trajectory = read_rows(self.buffer, rows, self.policy.clone) if self.policy.rewards.detector else None
-        return Played(outcome, trajectory, taken_over is not None and bool(taken_over[rows].any()))
+        return Played(outcome, trajectory, bool(taken_over(self.buffer, rows).any()))
 
     def _check_rewards(self) -> None:
         if not self.policy.rewards.detector:

@@ -12,6 +12,7 @@ from tianshou_ext.core.chunks import Clone
 from tianshou_ext.data.demonstrations import Demonstrations
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.validation import policy_actions, select_observations
+from tianshou_ext.envs.robot import TAKEOVER
 from tianshou_ext.errors import require
 from tianshou_ext.nn.inputs import previous_rows
 
@@ -54,6 +55,12 @@ def read_rows(buffer: ReplayBuffer, rows: np.ndarray, clone: Clone) -> Trajector
     return _trajectory(
         clone, inputs, numbers, buffer.act[rows], buffer.rew[rows], bool(buffer.terminated[rows[-1]])
     )
+
+
+def taken_over(buffer: ReplayBuffer, rows: np.ndarray) -> np.ndarray:
+    """For each of the `rows`, whether a person steered. Only a robot's buffer records that."""
+    flags = buffer._meta.get("info", {}).get(TAKEOVER)
+    return np.zeros(len(rows), bool) if flags is None else flags[rows]
 
 
 @torch.no_grad()
