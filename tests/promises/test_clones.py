@@ -1,44 +1,26 @@
-"""Clones and refined policies of format 2 act as they did. `runs-3.zip` holds them with their answers."""
+"""Clones and refined policies of format 2 are exported, trained on and refined."""
 
-import json
-import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
 
 import tianshou_ext as ext
 from tests.commands import run
+from tests.promises import archives
 from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import Line
 from tianshou_ext.core.checkpoint import read_checkpoint
 
-ARCHIVE = zipfile.ZipFile(Path(__file__).with_name("runs-3.zip"))
-ANSWERS, COMMANDS = (json.loads(ARCHIVE.read(f"{name}.json")) for name in ("answers", "commands"))
-pytestmark = pytest.mark.filterwarnings("ignore:.*began with other versions")
+COMMANDS = archives.COMMANDS["format-2-dcb7705-clones"]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*began with other versions"),
+    pytest.mark.usefixtures("among_old_runs"),
+]
 
 
-@pytest.fixture(autouse=True)
-def _among_old_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    ARCHIVE.extractall()
-
-
-@pytest.mark.parametrize("name", ANSWERS)
-def test_it_acts_as_it_did_also_when_it_is_saved_again(name):
-    ext.load(name).save("again.pt")
-    observations = np.asarray(ext.load_episodes(ANSWERS[name]["data"])[1].obs)[:7]
-    ways = {"default": None, "deterministic": True, "sampled": False}
-    if name == "pole":  # its choices have the same odds, from other random numbers
-        del ways["sampled"]
-    for path in (name, "again.pt"):
-        for way, deterministic in ways.items():
-            agent = ext.Agent.load(path, deterministic=deterministic)
-            torch.manual_seed(0)
-            np.testing.assert_allclose(
-                [agent.act(obs) for obs in observations], ANSWERS[name][way], 1e-5, 1e-5
-            )
+@pytest.fixture
+def archive():
+    return "format-2-dcb7705-clones"
 
 
 def test_one_that_was_evaluated_with_its_noise_is_exported_with_it():
