@@ -67,9 +67,9 @@ def test_columns_are_matched_by_name_across_files():
     load_episodes("b.csv").save("b.npz")
     for both in (load_episodes(["a.csv", "b.csv"]), load_episodes("a.csv") + load_episodes("b.npz")):
         assert [(one.obs.tolist(), one.act.tolist()) for one in both] == [([[1, 2]], [[3, 4]])] * 2
-    with pytest.raises(InputError, match=r"c\.csv: the columns of obs are x, z, not x, y"):
+    with pytest.raises(InputError, match=r"columns of obs, c\.csv lacks y and has z, unlike a\.csv"):
         load_episodes("*.csv")
-    with pytest.warns(UserWarning, match="x, z, not x, y"):
+    with pytest.raises(InputError, match="lacks y and has z"):
         load_episodes("a.csv") + load_episodes("c.csv")
 
 

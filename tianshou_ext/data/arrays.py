@@ -48,6 +48,9 @@ class Recording:
     action_units: ActionUnits | None = "env"
     env: RecordedEnv | None = None
     column_names: ColumnNames = field(default_factory=dict)
+    fps: float | None = None
+    file: str = ""
+    """Which of several files or data sets it is from."""
     row_word: str = "row"
     episodes: list[Episode] | None = None
     """In place of `columns`, episodes that have been cut before."""

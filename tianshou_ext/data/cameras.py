@@ -13,6 +13,7 @@ from tianshou_ext.data.arrays import ImageSize
 from tianshou_ext.data.columns import is_within, listed
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.reading import Reading
+from tianshou_ext.data.schema import part_key
 from tianshou_ext.errors import require
 from tianshou_ext.nn.observations import leaves
 
@@ -107,6 +108,8 @@ def with_names_of(space: Any, episodes: Episodes) -> Episodes:
 
     named = episodes.with_episodes(replace(one, obs=renamed(one.obs)) for one in episodes)
     named.cameras = {paths[path]: name for path, name in episodes.cameras.items()}
+    keys = {part_key(path): part_key(other) for path, other in paths.items()}
+    named.column_names = {keys.get(key, key): names for key, names in episodes.column_names.items()}
     return named
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
@@ -17,6 +16,7 @@ from numpy.lib import format as npy
 from tianshou.data import Batch, ReplayBuffer
 
 from tianshou_ext.data.actions import OutOfBounds, check_shape, scale_to_unit
+from tianshou_ext.data.schema import Orders, Schema, reordered
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.files import replacing
 from tianshou_ext.host.spaces import is_bounded
@@ -54,6 +54,12 @@ class Episode:
         act, rew = (None if column is None else column[:steps] for column in (self.act, self.rew))
         return replace(self, act=act, rew=rew)
 
+    def reordered(self, orders: Orders) -> "Episode":
+        if not orders:
+            return self
+        act = self.act if self.act is None else reordered(self.act, orders, "act")
+        return replace(self, obs=reordered(self.obs, orders, "obs"), act=act)
+
     def columns(self) -> dict[str, np.ndarray]:
         columns = leaves(self.obs, "obs") | {"act": self.act, "rew": self.rew}
         return {name: column for name, column in columns.items() if column is not None}
@@ -70,9 +76,10 @@ class Episodes:
     """A sequence of `Episode`s of one layout, free of NaN.
 
     `action_units` is "env" for the environment's own, "unit" for [-1, 1], or None if unknown.
-    `env` is the environment that they were recorded in, if the source says. `column_names` are those of
-    "obs" and "act" in a table, `out_of_bounds` is as for `load_episodes`, and `notes` are what `inspect`
-    says of the source. `cameras` are the parts of the observations that were decoded as such, each with its
+    `env` is the environment that they were recorded in, if the source says. So are `fps`, the steps in a
+    second, and `column_names`, by such keys as "act", "obs" or "obs/state".
+    `out_of_bounds` is as for `load_episodes`, and `notes` are what `inspect` says of the source.
+    `cameras` are the parts of the observations that were decoded as such, each with its
     name in the source. `names` say where each episode came from, for an error about it.
     """
 
@@ -85,6 +92,7 @@ class Episodes:
         names: Sequence[str] = (),
     ) -> None:
         self.column_names: ColumnNames = {}
+        self.fps: float | None = None
         self.out_of_bounds: OutOfBounds | None = None
         self.notes: list[str] = []
         self.cameras: dict[str, str] = {}
@@ -117,12 +125,9 @@ class Episodes:
             f"actions in the units {self.action_units!r} and {other.action_units!r} cannot be joined: "
             "if they are the same, load both with one action_units",
         )
-        try:
-            more = match_columns(list(other), other.column_names, self.column_names)
-        except InputError as error:
-            warnings.warn(f"{error}: they are joined in the order in which they stand", stacklevel=2)
-            more = list(other)
+        more = Schema.of(self, "the left side of +").match(other, "the right side")
         joined = self.with_episodes([*self, *more])
+        joined.column_names, joined.fps = more.column_names | self.column_names, self.fps or other.fps
         joined.env = self.env if self.env == other.env else None
         joined.out_of_bounds = self.out_of_bounds or other.out_of_bounds
         return joined
@@ -132,6 +137,13 @@ class Episodes:
         other = copy(self)
         other._episodes = list(episodes)
         _check_all(other._episodes, ())
+        return other
+
+    def reordered(self, orders: Orders) -> "Episodes":
+        if not orders:
+            return self
+        other, names = self.with_episodes(one.reordered(orders) for one in self), self.column_names
+        other.column_names = names | {key: [names[key][i] for i in orders[key]] for key in orders}
         return other
 
     def filter(self, keep: Callable[[Episode], object]) -> "Episodes":
@@ -159,6 +171,8 @@ class Episodes:
             notes["recorded_env"] = json.dumps(self.env)
         if self.column_names:
             notes["column_names"] = json.dumps(self.column_names)
+        if self.fps:
+            notes["fps"] = self.fps
         arrays |= {name: [np.asarray(note)] for name, note in notes.items()}
         with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
             for name, parts in arrays.items():
@@ -201,19 +215,6 @@ class Episodes:
         )
         buffer.last_index[0] = len(rows) - 1  # `from_data` leaves row 0 looking like an episode's end
         return buffer
-
-
-def match_columns(episodes: list[Episode], names: ColumnNames, wanted: ColumnNames) -> list[Episode]:
-    """The episodes with their named columns in the order of `wanted`."""
-    for role in names.keys() & wanted.keys():
-        if names[role] != wanted[role]:
-            require(
-                sorted(names[role]) == sorted(wanted[role]),
-                f"the columns of {role} are {', '.join(names[role])}, not {', '.join(wanted[role])}",
-            )
-            order = [names[role].index(name) for name in wanted[role]]
-            episodes = [replace(one, **{role: getattr(one, role)[:, order]}) for one in episodes]
-    return episodes
 
 
 def _joined(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -1,27 +1,36 @@
 """From all the recordings of a source to `Episodes`, with the checks that need to see them together."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from tianshou_ext.data.arrays import Recording
 from tianshou_ext.data.cutting import cut
-from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes, match_columns
+from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes
 from tianshou_ext.data.frames import with_frames
+from tianshou_ext.data.ranges import FAR
 from tianshou_ext.data.reading import Reading
+from tianshou_ext.data.schema import Orders, Schema, column_order, has_ranges
+from tianshou_ext.data.views import View, is_image, swapped
 from tianshou_ext.errors import require
 
 
 def join(recordings: list[Recording], reading: Reading, units: ActionUnits | None) -> Episodes:
     """`units` are the user's, and replace those of the recordings."""
     require(recordings, "the data holds no episodes")
-    first = recordings[0]
+    first, timed = recordings[0], next((one for one in recordings if one.fps), recordings[0])
+    named = {key: one for one in reversed(recordings) for key in one.column_names}
     episodes: list[Episode] = []
     names: list[str] = []
     owners: list[Recording] = []
     for recording in recordings:
         with reading.within(recording.name):
-            found = match_columns(cut(recording, reading), recording.column_names, first.column_names)
+            found = cut(recording, reading)
+        Schema({}, timed.fps, source=timed.file).check_rate(recording.fps, recording.file)
+        if recording.column_names != first.column_names:
+            orders = _orders(recording, named)
+            found = [episode.reordered(orders) for episode in found]
         if recording.name and len(found) == 1:
             names.append(recording.name)
         else:
@@ -48,10 +57,47 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
                 replace(one, terminated=True) if number in paid else one
                 for number, one in enumerate(episodes)
             )
-    joined.column_names = first.column_names
+    joined.column_names, joined.fps = {key: one.column_names[key] for key, one in named.items()}, timed.fps
     if any(recording.cameras for recording in recordings):
-        return with_frames(joined, owners, names, reading)
+        joined = with_frames(joined, owners, names, reading)
+    if first.file != recordings[-1].file:
+        _check_files_agree(joined, [owner.file for owner in owners])
     return joined
+
+
+def _orders(recording: Recording, named: dict[str, Recording]) -> Orders:
+    """`named` has for each part the first recording that names its columns."""
+    orders = {
+        key: column_order(key, named[key].column_names[key], names, named[key].file, recording.file)
+        for key, names in recording.column_names.items()
+    }
+    return {key: order for key, order in orders.items() if order}
+
+
+def _check_files_agree(episodes: Episodes, files: list[str]) -> None:
+    """Refuse other units and swapped cameras in some of the files, which are given for each episode.
+
+    One file may be one unusual episode, so the files are compared as two groups: those on either side of a
+    wide gap in a column's size, or those whose cameras are more like one another's in the first file.
+    """
+    names, firsts, file_of = np.unique(files, return_index=True, return_inverse=True)
+    tables, splits = [episode.columns() for episode in episodes], []
+    for key, column in tables[0].items():
+        if key != "rew" and has_ranges(key, column):
+            sizes = np.zeros((len(names), column[0].size))
+            np.maximum.at(sizes, file_of, [abs(table[key]).max(0, initial=0).ravel() for table in tables])
+            ranked = np.sort(sizes, 0)
+            gaps = np.argwhere((ranked[1:] > FAR * ranked[:-1]) & (ranked[:-1] > 0))
+            splits += [sizes[:, i] > ranked[rank, i] for rank, i in gaps]
+    cameras = [key for key, column in tables[0].items() if is_image(column.shape[1:], column.dtype)]
+    if len(cameras) > 1:
+        views = [{key: View.of([tables[first][key][:1]]) for key in cameras} for first in firsts]
+        splits.append(np.array([bool(swapped(one, views[file_of[0]])) for one in views]))
+    for split in np.unique(splits, axis=0):
+        odd = split[file_of] != split[file_of[0]]
+        if odd.any():
+            usual, others = (episodes.with_episodes(compress(episodes, side)) for side in (~odd, odd))
+            Schema.of(usual, files[0]).match(others, files[odd.argmax()])
 
 
 def _units(recordings: list[Recording]) -> ActionUnits | None:

@@ -106,7 +106,11 @@ def select_observations(episodes: Episodes, observations: ObservationPreprocesso
                 f"{part.shape[1:]}, not {space.dtype} of shape {space.shape}",
             )
         selected.append(replace(episode, obs=parts.get("", parts)))
-    return episodes.with_episodes(selected)
+    chosen, names = episodes.with_episodes(selected), episodes.column_names
+    if "obs" in names:  # a bare array has become a dict's lone part
+        lone_key = next(iter(selected[0].columns()))
+        chosen.column_names = {lone_key if key == "obs" else key: names[key] for key in names}
+    return chosen
 
 
 def check_action_shape(episodes: Episodes, space: gym.spaces.Box) -> None:

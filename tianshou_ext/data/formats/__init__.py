@@ -49,6 +49,7 @@ def read_paths(source: Paths, reading: Reading) -> list[Recording]:
         with reading.within(name):
             for recording in _read_path(file, reading, "either"):
                 recording.name = f"{recording.name} of {name}" if recording.name else name
+                recording.file = name
                 recordings.append(recording)
     return recordings
 

@@ -8,11 +8,14 @@ import numpy as np
 
 from tianshou_ext.data.arrays import Camera, Columns, Recording, take
 from tianshou_ext.data.cameras import choose_cameras
-from tianshou_ext.data.columns import Keys, listed
+from tianshou_ext.data.columns import Keys, listed, part_paths
+from tianshou_ext.data.episodes import ColumnNames
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
 from tianshou_ext.data.formats.lerobot_cameras import Cameras, first_rows
+from tianshou_ext.data.formats.lerobot_metadata import Metadata
 from tianshou_ext.data.frames import observation_names, with_row_numbers
 from tianshou_ext.data.reading import Reading, Source
+from tianshou_ext.data.schema import part_key
 from tianshou_ext.errors import require
 from tianshou_ext.nn.observations import leaves
 
@@ -43,7 +46,10 @@ def read_tables(sources: Mapping[str, Source], file: Path, reading: Reading) -> 
     names = list(sources)
     usual = {"obs": "observation.state", "rew": "next.reward"}
     keys = NAMES | {role: name for role, name in usual.items() if name in sources[names[0]]}
-    sources, all_keys, cameras = _with_cameras(sources, file, {**keys, "env": None, **reading.keys}, reading)
+    metadata = Metadata(file)
+    sources, all_keys, cameras = _with_cameras(
+        sources, metadata, {**keys, "env": None, **reading.keys}, reading
+    )
     found = reading.read_all(sources, all_keys)
     layouts = [{path: part.shape[1:] for path, part in leaves(columns).items()} for columns in found]
     for name, table, layout in zip(names, found, layouts, strict=True):
@@ -57,23 +63,45 @@ def read_tables(sources: Mapping[str, Source], file: Path, reading: Reading) -> 
         columns[role] = parts.get("", parts)
     order = np.lexsort([columns[role].ravel() for role in ("step", "episode") if role in columns])
     columns = {role: take(column, order) for role, column in columns.items()}
-    if "step" not in columns:
-        return [Recording(columns | {"row": order}, autoreset="disabled", cameras=cameras)]
-    columns["row"] = columns["step"]
-    return [Recording(columns, row_word="frame", autoreset="disabled", cameras=cameras)]
+    recording = Recording(columns, autoreset="disabled", cameras=cameras)
+    recording.column_names = _column_names(columns, all_keys, metadata)
+    recording.fps = metadata.fps(_intervals(sources, order))
+    columns["row"], recording.row_word = (columns["step"], "frame") if "step" in columns else (order, "row")
+    return [recording]
+
+
+def _column_names(columns: Columns, keys: Keys, metadata: Metadata) -> ColumnNames:
+    obs = keys.get("obs") or "observation"
+    paths = {obs: ""} if isinstance(obs, str) else part_paths(obs)
+    features = {part_key(path): [name] for name, path in paths.items()}
+    features["act"] = list(listed(keys.get("act", "action")))
+    names = {
+        key: metadata.column_names(features.get(key, []), part.shape[1:])
+        for key, part in leaves({role: columns[role] for role in ("obs", "act") if role in columns}).items()
+    }
+    return {key: found for key, found in names.items() if found}
+
+
+def _intervals(sources: Mapping[str, Source], order: np.ndarray) -> np.ndarray:
+    """The seconds from row to row. The first table shows the rate well enough."""
+    first = next(iter(sources.values()))
+    if "timestamp" not in first or first["timestamp"].dtype.kind != "f":
+        return np.empty(0)
+    times = np.asarray(first["timestamp"], float).ravel()
+    return np.diff(times[order[order < len(times)]])
 
 
 def _with_cameras(
-    sources: Mapping[str, Source], file: Path, keys: Keys, reading: Reading
+    sources: Mapping[str, Source], metadata: Metadata, keys: Keys, reading: Reading
 ) -> tuple[Mapping[str, Source], Keys, dict[str, Camera]]:
     """The tables and keys with the cameras that are to be read, and those by path."""
-    found, given = Cameras(list(sources.values()), file), keys.get("obs")
+    found, given = Cameras(list(sources.values()), metadata), keys.get("obs")
     named = [name for name in listed(given) if name in found.names]
     if named and reading.cameras is None:
         reading = replace(reading, cameras=named)
-    if found.damage:
-        require(not reading.cameras, found.damage)
-        reading.notes.append(f"{found.damage}, so no video is read")
+    if metadata.damage:
+        require(not reading.cameras, metadata.damage)
+        reading.notes.append(f"{metadata.damage}, so no video is read")
     sizes = choose_cameras(found.names, reading, found.unreadable())
     require(set(named) <= sizes.keys(), f"keys lists the cameras {named}, and cameras leaves some out")
     if not sizes:

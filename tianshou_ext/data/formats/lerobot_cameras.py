@@ -1,45 +1,32 @@
 """LeRobot's cameras: videos beside the tables in versions 2 and 3, and pictures within them in any."""
 
-import json
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tianshou_ext.data.arrays import Decode, ImageSize
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
+from tianshou_ext.data.formats.lerobot_metadata import INFO, Metadata
 from tianshou_ext.data.formats.video import frames_at
 from tianshou_ext.data.frames import decode_picture
 from tianshou_ext.data.reading import Source, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, import_extra, missing_extra, require
 
-INFO = "meta/info.json"
-
 
 class Cameras:
-    """Those of some tables, whose rows are numbered in one sequence. `table` is the path of any of them."""
+    """Those of some tables, whose rows are numbered in one sequence."""
 
-    def __init__(self, tables: Sequence[Source], table: Path) -> None:
-        self.tables = tables
-        self.root = next((up for up in table.absolute().parents[:3] if (up / INFO).is_file()), None)
-        self.info: dict[str, Any] = {}
-        self.damage = ""
-        self.videos: list[str] = []
-        depths: list[str] = []
-        try:
-            self.info = json.loads((self.root / INFO).read_bytes()) if self.root else {"features": {}}
-            features = self.info["features"]
-            depths = [name for name, feature in features.items() if _is_depth(feature)]
-            self.videos = [name for name in features if features[name]["dtype"] == "video"]
-        except (ValueError, KeyError, TypeError, AttributeError) as error:  # the numbers need no metadata
-            self.damage = f"{INFO} is damaged ({error!r})"
+    def __init__(self, tables: Sequence[Source], metadata: Metadata) -> None:
+        self.tables, self.root, self.info, self.videos = tables, metadata.root, metadata.info, metadata.videos
         pictures = [name.removesuffix("/bytes") for name in tables[0] if name.endswith("/bytes")]
-        self.names = [name for name in dict.fromkeys([*pictures, *self.videos]) if name not in depths]
+        self.names = [
+            name for name in dict.fromkeys([*pictures, *self.videos]) if name not in metadata.depths
+        ]
 
     def unreadable(self) -> dict[str, str]:
         """Why no video can be read, if that is so. The numbers alone must load without importing PyAV."""
@@ -154,11 +141,6 @@ class Cameras:
 def first_rows(tables: Sequence[Source]) -> np.ndarray:
     """The number of each table's first row, and then that of all rows."""
     return np.cumsum([0, *(next(iter(table.values())).shape[0] for table in tables)])
-
-
-def _is_depth(feature: dict[str, Any]) -> bool:
-    info = feature.get("info") or feature.get("video_info") or {}
-    return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
 
 
 def _runs(rows: np.ndarray, owners: np.ndarray) -> list[np.ndarray]:

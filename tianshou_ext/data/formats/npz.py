@@ -97,7 +97,7 @@ def _read_saved(arrays: Source, reading: Reading) -> list[Recording]:
         all(count == columns["ends" if role == "obs" else "splits"][-1] for role, count in rows.items()),
         f"the rows of these saved episodes, {rows}, are not those that were saved",
     )
-    notes = ("action_units", "recorded_env", "column_names")
+    notes = ("action_units", "recorded_env", "column_names", "fps")
     text = {name: np.asarray(arrays[name]).item() for name in notes if name in arrays}
     try:
         env = RecordedEnv(*json.loads(text["recorded_env"])) if "recorded_env" in text else None
@@ -110,4 +110,5 @@ def _read_saved(arrays: Source, reading: Reading) -> list[Recording]:
         act, rew = (columns[role][slice(*stepped)] if role in columns else None for role in ("act", "rew"))
         episodes.append(Episode(take(columns["obs"], slice(*observed)), act, rew, bool(terminated)))
     units = text["action_units"] or None
-    return [Recording({}, action_units=units, env=env, column_names=column_names, episodes=episodes)]
+    fps = text.get("fps")
+    return [Recording({}, action_units=units, env=env, column_names=column_names, fps=fps, episodes=episodes)]
