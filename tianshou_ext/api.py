@@ -1,8 +1,9 @@
 """`train` and `evaluate`: the one way in, for Python, the command line, the demo and sweeps."""
 
 import os
+import threading
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import asdict, fields, replace
 from functools import partial
 from inspect import signature
@@ -17,7 +18,6 @@ from tianshou_ext.core.summary import describe_action_errors, summary_of
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.envs.robot import one_robot
 from tianshou_ext.errors import require
 from tianshou_ext.kernels.jit import set_threads
 from tianshou_ext.needs import Context, options_checked
@@ -28,17 +28,18 @@ from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import DataConfig, input_runs
-from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.folder import RunFolder, checkpoint_of, environment_for, folder_of
+from tianshou_ext.runs.folder import RunFolder, checkpoint_of
 from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, saved_encoder, start_from
 from tianshou_ext.runs.options import merge, refuse_idle_options
+from tianshou_ext.runs.play import play
 from tianshou_ext.runs.record import describe, label
 from tianshou_ext.runs.recordings import score_on_recordings
 from tianshou_ext.runs.result import Result
-from tianshou_ext.runs.task import Task, env_factory
-from tianshou_ext.runs.video import film
+from tianshou_ext.runs.task import Task
 
 OBJECTS = "objects"  # as an encoder
+
+_one_at_a_time = threading.RLock()  # runs seed the process's generators, so threads must take turns
 
 
 def train(
@@ -81,13 +82,15 @@ def train(
         if not folder.record.exists():  # a run that has begun goes on with the options that it has
             refuse_idle_options(requested, options, context)
 
-    with folder.opened(asdict(requested) | labels, describe) as finished, allocation_errors():
+    with _one_at_a_time, folder.opened(asdict(requested) | labels, describe) as finished, allocation_errors():
         if not finished:
             loop.check_machine(requested)
             finds_objects = requested.encoder == OBJECTS and "encoder" not in objects
             if requested.encoder and "encoder" not in objects and not finds_objects:
                 objects["encoder"] = pretrained_encoder(requested.encoder)
             with closing(Task(requested, objects, folder)) as task:
+                if not (task.robot or "robot" in options or task.saved_options):
+                    task.require_no_robot()
                 refuse_idle(task.option_context())
                 if hasattr(family, "check"):
                     family.check(requested, task)
@@ -102,6 +105,7 @@ def train(
                 with options_checked(), joining_cameras(joined):
                     setup = family.build(config, task)
                 refuse_idle(setup.policy.option_context())
+                setup.policy.deploy(task.deployment())
                 if config.init:
                     start_from(setup.policy, config.init)
                 folder.finish(loop.run(setup, config, task, folder, callback))
@@ -144,8 +148,7 @@ def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolde
         shared += ["backend"] if config.backend == "torch" else []
         shared += [field.name for field in fields(DataConfig)]
         options = {name: objects.get(name, getattr(config, name)) for name in shared}
-        if task.robot:
-            options |= {"robot": True, "max_action_change": config.max_action_change}
+        options |= task.deployment().to_data()
         if hasattr(family, "pretraining"):
             options |= family.pretraining(config)
         kind = registry.policy_class(str(input_runs(type(config))[option].policy))
@@ -178,10 +181,9 @@ def evaluate(
         video: an .mp4 or .gif file, for a film of one more episode.
         data: recordings to score the policy on, in place of playing. The result is its `action_error`,
             beside that of two simple guesses. It then acts without noise by default.
-        robot: make the environment only once, and keep to the run's `max_action_change`. Default: as the run.
+        robot: make the environment only once, and let a person take over. Default: as the run.
         networks: your own, as for `load`.
     """
-    require(episodes is None or episodes > 0, f"episodes must be positive, not {episodes}")
     require(seed >= 0, f"seed must be 0 or more, not {seed}")
     require(isinstance(env_kwargs or {}, dict), f"env_kwargs must be a JSON object, not {env_kwargs}")
     set_threads(1)
@@ -195,19 +197,8 @@ def evaluate(
         recordings = load_episodes(data, observation_space=lambda: policy.frame_preprocessor.spaces)
         errors = score_on_recordings(policy, recordings, deterministic is not False, seed)
         return Result(errors, lambda: Agent(policy), [describe_action_errors(errors)])
-    episodes = episodes or 50
     if deterministic is not None:
         policy.config = replace(policy.config, deterministic_eval=deterministic)
-    name, saved_kwargs = environment_for(run, label(env) if callable(env) else env)
-    require(name, f"{run} names no environment: pass --env")
-    make_env = env_factory(env or name, saved_kwargs | (env_kwargs or {}))
-    saved = folder_of(run).saved_config()
-    with ExitStack() as stack:
-        if saved.get("robot") if robot is None else robot:
-            require(not video, "--video needs an environment of its own, so it cannot film a robot")
-            make_env = stack.enter_context(one_robot(make_env, saved.get("max_action_change")))
-        if video:
-            film(policy, make_env, Path(video), seed)
-        evaluator = stack.enter_context(closing(Evaluator(policy, make_env, episodes)))
-        result = {"episodes": episodes, **policy.report(evaluator, episodes, seed)}
+    with _one_at_a_time:
+        result = play(policy, run, env, env_kwargs, episodes=episodes, seed=seed, robot=robot, video=video)
     return Result(result, lambda: Agent(policy), policy.summary(result))

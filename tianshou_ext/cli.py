@@ -88,6 +88,14 @@ def _parser() -> argparse.ArgumentParser:
     export = commands.add_parser("export", help="write a trained policy as ONNX", allow_abbrev=False)
     export.add_argument("run", help="a run folder or a checkpoint")
     export.add_argument("--out", required=True, metavar="FILE.onnx")
+    export.add_argument(
+        "--deterministic", action=argparse.BooleanOptionalAction, help="default: as the run's evaluation"
+    )
+    export.add_argument(
+        "--actor-only", action="store_true", help="for TD-MPC: its actor, without the planner"
+    )
+    export.add_argument("--env", help="where to evaluate another policy than the run's (default: the run's)")
+    export.add_argument("--episodes", type=int, help="of that evaluation (default: 50)")
 
     evaluate = commands.add_parser("eval", help="play episodes with a trained policy", allow_abbrev=False)
     evaluate.add_argument("run", help="a run folder or a checkpoint")
@@ -193,7 +201,8 @@ def _plot(args: argparse.Namespace) -> str:
 
 
 def _export(args: argparse.Namespace) -> str:
-    return resolve_name("tianshou_ext.runs.export:export")(args.run, args.out)
+    options = {name: value for name, value in vars(args).items() if name != "command"}
+    return resolve_name("tianshou_ext.runs.export:export")(**options)
 
 
 def _inspect(args: argparse.Namespace) -> str:

@@ -1,4 +1,4 @@
-"""SIGTERM, SIGUSR1 and Ctrl-C, as one exception that may wait a moment for a checkpoint."""
+"""SIGTERM, SIGHUP, SIGUSR1 and Ctrl-C, as one exception that may wait a moment for a checkpoint."""
 
 import signal
 import sys
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")]
 GRACE = 5.0  # seconds that a signal waits for the end of a cycle, where a checkpoint can be made
 RETRY = 0.02  # seconds until a signal that came at a bad moment is tried again
 
@@ -27,6 +27,10 @@ def _signal_main_thread(number: int) -> None:
     if hasattr(signal, "pthread_kill"):
         return signal.pthread_kill(threading.main_thread().ident or 0, number)
     return signal.raise_signal(number)
+
+
+def _is_under_nohup(number: signal.Signals) -> bool:
+    return number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
 
 
 def _import_depth(frame: FrameType | None) -> int:
@@ -83,7 +87,7 @@ class Stop:
 def stoppable(grace: float = 0.0) -> Iterator[Stop]:
     """A block that ends in `Interrupted` if a signal came. Only the main thread hears signals."""
     stop, heard = Stop(grace), SIGNALS if threading.current_thread() is threading.main_thread() else []
-    before = {number: signal.signal(number, stop.handle) for number in heard}
+    before = {number: signal.signal(number, stop.handle) for number in heard if not _is_under_nohup(number)}
     _stops.append(stop)
     try:
         yield stop

@@ -6,13 +6,15 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pandas as pd
 import pytest
 
 from tests.commands import SHORT, run
+from tests.tasks import Line
 from tianshou_ext import InputError
 from tianshou_ext.envs import packages
-from tianshou_ext.envs.make import import_named, make_env
+from tianshou_ext.envs.make import import_named, limited, make_env
 
 BRIEF = f"{SHORT} --n-envs 2 --steps 40 --batch-size 8 --eval-every 40 --eval-episodes 1"
 SOURCE = """
@@ -122,3 +124,19 @@ def test_kitchen_trains_past_a_completed_task():
     assert run(f"train sac --env {__name__}:kitchen {BRIEF} --final-episodes 1 --out run") == 0
     assert json.loads(Path("run/result.json").read_text())["env_steps"] == 40
     assert max(pd.read_csv("run/progress.csv")["train/return"].dropna()) > 0
+
+
+def test_an_edited_file_is_read_again(tmp_path):
+    for goal in (1, 2):
+        (file := tmp_path / "mine.py").write_text(
+            f"from tests.tasks import Line\nmake = lambda: Line(goal={goal})"
+        )
+        assert make_env(f"{file}:make").goal == goal
+
+
+def test_an_episode_without_an_end_is_refused_and_not_cut(monkeypatch):
+    monkeypatch.setattr("tianshou_ext.envs.make.LONGEST_EPISODE", 3)
+    (env := limited(Line())).reset()
+    assert not any(env.step(np.float32([2]))[3] for _ in range(3))
+    with pytest.raises(InputError, match="not ended after 3 steps: give the environment a limit"):
+        env.step(np.float32([2]))

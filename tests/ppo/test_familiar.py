@@ -63,12 +63,19 @@ def test_a_mixed_world_is_played_as_its_better_part_but_never_in_training():
         assert not np.allclose(policy.values(observed(grids)), np.maximum(*parts), atol=1e-5)
 
 
-def test_the_counts_are_saved_and_an_export_says_that_it_leaves_them_out(tmp_path):
+def test_the_counts_are_saved(tmp_path):
     (policy := well_trained()).save(tmp_path / "policy.pt")
     loaded, obs = ext.load(tmp_path / "policy.pt").eval(), observed(mixed_grids())
     np.testing.assert_array_equal(loaded.values(obs), policy.values(obs))
-    assert "familiar_scenes off" in loaded.graph().notes[0]
-    assert not np.allclose(loaded.values(obs), policy.values(obs), atol=1e-5)
+
+
+def test_the_form_that_is_exported_chooses_the_same_parts(monkeypatch):
+    policy, grids = well_trained(), mixed_grids()
+    grids[0] = np.where(grids[0] == COW, EMPTY, grids[0])  # a familiar one
+    expected = policy.values(observed(grids))
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    traced = [policy.values(observed(grid[None]))[0] for grid in grids]
+    np.testing.assert_allclose(traced, expected, atol=1e-5)
 
 
 def test_turned_off_it_reads_the_whole_scene_as_in_training():

@@ -26,7 +26,7 @@ def archive():
 def test_one_that_was_evaluated_with_its_noise_is_exported_with_it():
     ext.export("detector", "policy.onnx")
     assert_plays_as_its_agent("policy.onnx", ext.Agent.load("detector"), Line())
-    assert not ext.load("detector").graph().deterministic
+    assert not ext.load("detector").acts_deterministically(None)
 
 
 @pytest.mark.parametrize("name", ["bc", "servo", "pole", "camera"])

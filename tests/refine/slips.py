@@ -26,9 +26,9 @@ SLIPS = [
     Slip("lets a tie replace the incumbent", "on_incumbent.sum() > 0", "on_incumbent.sum() >= 0", GATE, RUN),
     Slip(
         "plays a stale chunk after a take-over",
-        "state.step[:] *= not infos[0][TAKEOVER]",
-        "pass",
-        "tianshou_ext/runs",
+        "np.where(taken_over, 0, state.step)",
+        "state.step",
+        "tianshou_ext/core",
         "refine/test_robot.py::test_the_policy_plans_anew_after_a_takeover",
     ),
     Slip(

@@ -149,7 +149,9 @@ def test_the_gates_episodes_are_judged_anew_when_the_detector_changes():
     learned, logits = LearnedRewards(0.5, 1), torch.tensor([[0.0], [-1], [3]])
     learned.detector.network = torch.nn.Identity()
     trials = Trials(clone=[Played(Outcome(), Trajectory(logits, logits[1:], None, True)), Played(Outcome(7))])
-    assert trials.outcomes(learned)[0][0] == pytest.approx((0.5 / (1 + np.exp(1.6)) + 0.25, 2, True, True))
+    assert trials.outcomes(learned)[0][0] == pytest.approx(
+        (0.5 / (1 + np.exp(1.6)) + 0.25, 2, True, True, False)
+    )
     learned.detector.network = torch.nn.Threshold(9, -9)
     trials.forget_unjudged()
     assert [one.success for one in trials.outcomes(learned)[0]] == [False]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import tianshou_ext as ext
 from tests.commands import exit_status, forked, run
@@ -15,8 +16,9 @@ from tests.refine.cases import FLAGS, rewarded_demonstrations
 from tests.refine.test_refine import REWARDS, refine, slow_demonstrations
 from tests.tasks import Line
 from tianshou_ext.algorithms.refine.policy import RefinePolicy
+from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.core.chunks import ChunkedLearner
-from tianshou_ext.envs.robot import TAKEOVER
+from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.runs.episodes import EpisodeCollector
 
 COMMAND = (
@@ -101,7 +103,7 @@ def buffers(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize(("fault", "status"), [("SIGKILL", -9), ("SIGINT", 130), ("error", 2)])
+@pytest.mark.parametrize(("fault", "status"), [("SIGKILL", -9), ("SIGHUP", 129), ("error", 2)])
 def test_one_instance_and_no_foreign_action_through_a_stop_and_a_resume(fault, status):
     assert exit_status(forked(COMMAND, lambda: os.environ.update(FAULT=fault))) == status
     assert len(events("sent")) == 70
@@ -145,8 +147,41 @@ def test_actions_change_no_faster_than_the_limit_and_are_stored_as_sent(buffers)
     free = abs(stored.obs_next[:, 0]) < 1
     np.testing.assert_allclose((stored.obs_next - stored.obs)[free, 0], 0.15 * stored.act[free, 0], atol=1e-5)
 
-    assert run("eval run --env tests.refine.test_robot:Arm --episodes 3 --no-robot") == 0
-    assert largest_change() > 0.02
+    assert run("eval run --env tests.refine.test_robot:Arm --episodes 1 --no-robot") == 0
+    assert largest_change() == pytest.approx(0.01, abs=1e-6)
+
+
+def test_a_run_that_builds_on_another_inherits_its_limit_also_in_a_simulator(buffers):
+    options = {"env": Line, "final_episodes": 1, "progress": False, "policy": {"width": 8}}
+    ext.train("bc", data="demos.npz", steps=10, max_action_change=0.01, out="clone", **options)
+    ext.train("bc", data="demos.npz", steps=2, init="clone", out="again", **options)
+    ext.train("refine", bc="clone", steps=40, n_envs=2, warmup_updates=0, out="run", **options)
+    assert ext.load("again").action_limit == ext.load("run").action_limit == pytest.approx(0.01)
+    rows = buffers[0].sample_indices(0)
+    changes = buffers[0].act[buffers[0].next(rows)] - buffers[0].act[rows]
+    assert abs(changes).max() == pytest.approx(0.01, abs=1e-6)
+
+
+def test_an_agent_keeps_to_the_limit_from_the_resting_action_and_from_a_persons():
+    options = {"steps": 10, "max_action_change": 0.1, "progress": False, "policy": {"width": 8}}
+    ext.train("bc", data="demos.npz", out="clone", **options)
+    ext.load("clone").save("shipped.pt")
+    agent, obs = ext.Agent.load("shipped.pt"), np.float32([0, 1])
+    actions = [
+        agent.act(obs, info={"resting_action": 0.0}),
+        agent.act(obs),
+        agent.act(obs, info={"intervene_action": 9}),
+    ]
+    np.testing.assert_allclose(np.ravel(actions), [0.1, 0.2, 8.9], rtol=1e-6)
+
+
+def test_the_limit_of_a_run_that_kept_it_only_in_its_folder_holds():
+    options = {"steps": 2, "max_action_change": 0.1, "progress": False, "policy": {"width": 8}}
+    ext.train("bc", data="demos.npz", out="old", **options)
+    contents = read_checkpoint(file := Path("old/policy.pt"))
+    del contents["blueprint"]["deployment"]
+    write_checkpoint(file, contents)
+    assert ext.load("old").action_limit == pytest.approx(0.1)
 
 
 def test_the_first_action_starts_from_the_resting_one():
@@ -182,26 +217,54 @@ def test_a_takeover_is_stored_and_cloned(helped, buffers):
 
 
 def test_the_policy_plans_anew_after_a_takeover(monkeypatch):
+    """In training, in the evaluation and as an agent. Each chunk counts up, so a stale one would show."""
+
     class Nudged(Arm):
         def step(self, action):
             *result, info = super().step(action)
             return *result, info | ({"intervene_action": [2.0]} if self.t == 2 else {})
 
-    plan = RefinePolicy.plan
-    monkeypatch.setattr(RefinePolicy, "plan", lambda *args: note("planned") or plan(*args))
-    clone = {"steps": 2, "policy": {"width": 8, "chunk_size": 4}}
-    refine(
-        "run",
-        Nudged,
-        rewarded_demonstrations(),
-        8,
-        robot=True,
-        pretrain=clone,
-        warmup_updates=0,
-        final_episodes=1,
-    )
-    log = [event for event, _ in events("reset", "planned", "sent")]
-    assert log[log.index("reset") + 1 :][:6] == ["planned", "sent", "sent", "planned", "sent", "sent"]
+    monkeypatch.setattr(RefinePolicy, "plan", lambda *_: torch.linspace(-0.3, 0, 4)[None, :, None])
+    clone = {"steps": 2, "policy": {"width": 8, "chunk_size": 4, "position_targets": []}}
+    options = {"robot": True, "pretrain": clone, "warmup_updates": 0, "final_episodes": 1}
+    agent, env = refine("run", Nudged, rewarded_demonstrations(), 8, **options).agent, Nudged()
+    obs, info = env.reset()
+    for _ in range(6):
+        obs, *_, info = env.step(agent.act(obs, info=info))
+    log = [action for _, action in events("reset", "sent")]
+    episodes = [np.array(log[i + 1 : i + 7]) for i, action in enumerate(log) if action is None]
+    assert len(episodes) == 3
+    for sent in episodes:
+        assert np.sign(np.diff(sent)).tolist() == [1, -1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("robot", [True, False])
+def test_the_final_evaluation_has_starts_of_its_own(robot):
+    seeds = []
+
+    class Seeded(Line):
+        def reset(self, *, seed=None, options=None):
+            seeds.append(seed)
+            return super().reset(seed=seed)
+
+    clone = {"steps": 2, "policy": {"width": 8}}
+    options = {"robot": robot, "pretrain": clone, "warmup_updates": 0, "final_episodes": 5}
+    refine("run", Seeded, rewarded_demonstrations(), 200, **options)
+    assert len(set(seeds[-5:]) - set(seeds[:-5])) == 5
+
+
+@pytest.mark.parametrize("fault", ["SIGTERM", "SIGHUP"])
+def test_a_signal_closes_the_robot_also_in_a_script_and_outside_training(fault):
+    class Signalled(Arm):
+        def step(self, action):
+            os.kill(os.getpid(), getattr(signal, fault))
+
+    options = {"steps": 2, "robot": True, "progress": False, "policy": {"width": 8}}
+    with pytest.raises(KeyboardInterrupt, match=fault):
+        ext.train("bc", env=Signalled, data="demos.npz", final_episodes=1, out="run", **options)
+    with pytest.raises(KeyboardInterrupt, match=fault):
+        ext.evaluate("run", env=Signalled)
+    assert [event for event, _ in events("made", "closed")] == ["made", "closed"] * 2
 
 
 def test_a_robot_learns_what_a_simulator_does():
@@ -213,11 +276,18 @@ def test_a_robot_learns_what_a_simulator_does():
 def test_nothing_else_makes_several_of_a_robot(capsys):
     env = "--env tests.refine.test_robot:Arm"
     assert run(f"train bc {env} --robot --data demos.npz --steps 2 --final-episodes 1 --out clone") == 0
-    assert run(f"train refine {env} --bc clone --out run") == 2
-    assert "as a robot, of which this run would make several: pass --robot" in capsys.readouterr().err
+    Path("shipped.pt").write_bytes(Path("clone/policy.pt").read_bytes())
+    for command in (
+        f"refine {env} --bc clone",
+        f"bc --env {__file__}:Arm --init shipped.pt --data demos.npz",
+    ):
+        assert run(f"train {command} --out run") == 2
+        assert "as a robot, of which this run would make several: pass --robot" in capsys.readouterr().err
     assert run(f"sweep refine {env} --robot --bc clone --seeds 0-1 --out runs") == 2
     assert "train them in turn" in capsys.readouterr().err
     assert len(events("made")) == 1
+    simulator = "--env tests.tasks:Line --robot false --data demos.npz --steps 2 --final-episodes 1"
+    assert run(f"train bc --init clone {simulator} --out run") == 0
 
 
 @pytest.mark.parametrize(
@@ -225,7 +295,7 @@ def test_nothing_else_makes_several_of_a_robot(capsys):
     [
         ("--n-envs 4", "--n-envs needs a run without --robot"),
         ("--env-workers subprocess", "--env-workers needs a run without --robot"),
-        ("--robot false --max-action-change 1", "--max-action-change needs --robot"),
+        ("--env-keys.done x", "env_keys takes success, takeover and human_action"),
         ("--max-action-change [1,2]", "needs one number, or 1"),
         ("--max-action-change 0", "must be positive"),
     ],

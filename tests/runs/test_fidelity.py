@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
@@ -16,10 +17,12 @@ import torch
 import yaml
 
 import tianshou_ext as ext
+from tests.cases import same, weights
 from tests.commands import ONLINE, run
 from tests.tasks import Line, PixelLine, save_line_demonstrations
 from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.interrupts import Interrupted, stoppable
+from tianshou_ext.runs.folder import environment_for
 
 SAC = f"train sac {ONLINE} --steps 20"
 SKILLS = "train skills --steps 2 --batch-size 8 --policy.skill_length 3 --progress false"
@@ -202,3 +205,43 @@ def test_an_agent_takes_any_form_of_an_observation_and_refuses_the_rest():
             agent.act(obs)
     with pytest.raises(ext.InputError, match=r"Agent\.load"):
         ext.Agent("policy.pt")
+
+
+@pytest.mark.parametrize(
+    ("given", "is_same"),
+    [
+        ("./tasks/reach.py:make", True),
+        ("tasks.reach:make", True),
+        ("link.py:make", True),
+        ("<make>", True),
+        ("reach.py:make", False),
+        ("tasks/reach.py:other", False),
+        ("Pendulum-v1", False),
+    ],
+)
+def test_an_environment_keeps_its_arguments_however_it_is_spelt(given, is_same):
+    Path("tasks").mkdir()
+    for file in ("tasks/reach.py", "reach.py"):
+        Path(file).touch()
+    Path("link.py").symlink_to("tasks/reach.py")
+    Path("config.yaml").write_text(yaml.safe_dump({"env": "tasks/reach.py:make", "env_kwargs": {"limit": 7}}))
+    assert environment_for(".", given) == (given, {"limit": 7} if is_same else {})
+
+
+def test_runs_in_threads_give_what_each_gives_alone():
+    def weights_of(out):
+        options = {"steps": 30, "n_envs": 2, "eval_every": 30, "eval_episodes": 1, "final_episodes": 1}
+        return weights(ext.train("sac", env=Line, out=out, progress=False, **options).agent.policy)
+
+    with ThreadPoolExecutor() as pool:
+        assert same(*pool.map(weights_of, "ab"))
+
+
+def test_a_closed_terminal_does_not_stop_a_run_under_nohup():
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with stoppable() as stop:
+            signal.raise_signal(signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert not stop.number

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.checkpoint import space_to_data
-from tianshou_ext.core.graph import Graph
+from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner, require_finite
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import require
@@ -29,6 +29,7 @@ class Clone(Protocol):
     observation_space: gym.Space
     action_space: gym.spaces.Box
     bounds_from_data: bool
+    deployment: Deployment
     observations: ObservationPreprocessor
     features: Any
     inputs: CloneInputs
@@ -122,6 +123,9 @@ class ChunkedLearner(Learner):
         state = batch_of(step=(step + 1) % self.chunk_size, chunk=chunk, **remembered)
         return act.long() if self.discrete else act, state
 
+    def interrupted(self, state: Batch, taken_over: np.ndarray) -> Batch:
+        return batch_of(**vars(state) | {"step": np.where(taken_over, 0, state.step)})
+
     def initial_state(self) -> dict[str, np.ndarray]:
         chunk = np.zeros((1, self.chunk_size, self.actions.width), np.float32)
         state: dict[str, np.ndarray] = {"step": np.zeros(1, np.int64), "chunk": chunk}
@@ -166,13 +170,9 @@ class ChunkedLearner(Learner):
 
     # Exporting and saving
 
-    def graph(self) -> Graph:
-        return Graph(self, deterministic=self.acts_deterministically(None))
-
     def traced_step(
         self, obs: dict[str, Tensor], state: dict[str, Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """As `select_action`, with its noise."""
         flat, step = self.observations.flatten(obs), state["step"]
         numbers = flat[:, self.observations.n_pixels :]
         previous = self._previous(numbers, state.get("previous"))

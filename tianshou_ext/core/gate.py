@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri, stdtr
 
-from tianshou_ext.envs.monitor import Outcome
+from tianshou_ext.envs.monitor import Outcome, with_rescues_last
 
 # In standard deviations of a normal distribution: a one-sided test at 5%, and a fall that may be chance.
 EVIDENCE, DOUBT = 1.645, 1.0
@@ -21,6 +21,7 @@ def measures(outcomes: Outcomes, gamma: float) -> np.ndarray:
     These are success at the last step, or without that flag the return; and the return, which where it is a
     gain is discounted by the episode's length.
     """
+    outcomes = with_rescues_last(outcomes)
     returns, lengths = np.array([(one.total_reward, one.length) for one in outcomes], float).T
     flags = [one.success_last for one in outcomes]
     first = returns if all(flag is None for flag in flags) else np.array(list(map(bool, flags)), float)
@@ -57,4 +58,4 @@ def rules_out(candidate: Outcomes, incumbent: Outcomes, gamma: float) -> bool:
 
 def is_weak(clone: Outcomes) -> bool:
     """A task without a success flag does not show that its clone is strong."""
-    return sum(bool(one.success_last) for one in clone) < WEAK * len(clone)
+    return sum(bool(one.success_last) and not one.helped for one in clone) < WEAK * len(clone)

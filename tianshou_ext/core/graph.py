@@ -6,22 +6,29 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from tianshou_ext.envs.limit import within_reach
+
+LAST_ACTION = "last_action"
+
 
 class Graph(nn.Module):
     """From one observation and the state, with a batch axis of 1, to the action and the next state.
 
-    `inputs` holds zeros for each argument in order; zeros are the state at the start of an episode.
-    `notes` say how the graph differs from the policy that was saved. One that is not `deterministic` draws
-    standard normal numbers, in the order in which the policy does.
+    `inputs` holds zeros for each argument in order; zeros are the state at the start of an episode. The graph
+    draws the random numbers that the policy does, in the same order.
+
+    With a limit on each step, the state holds the last action and then a 1, which says that there is one.
     """
 
     observed: Sequence[str] = ("obs",)  # the inputs that are observations
     output = "action"
 
-    def __init__(self, policy: Any, notes: Sequence[str] = (), deterministic: bool = True) -> None:
+    def __init__(self, policy: Any) -> None:
         super().__init__()
-        self.policy, self.notes, self.deterministic = policy.eval(), list(notes), deterministic
+        self.policy, self.limit = policy.eval(), policy.action_limit
         self.paths, self.initial_state = list(policy.frame_preprocessor.spaces), policy.initial_state()
+        if self.limit is not None:
+            self.initial_state[LAST_ACTION] = np.zeros((1, self.limit.size + 1), np.float32)
         self.inputs: dict[str, np.ndarray] = {}
         for name in self.observed:
             self.inputs |= blank_inputs(policy.frame_preprocessor, name)
@@ -30,8 +37,12 @@ class Graph(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         obs = dict(zip(self.paths, inputs[: len(self.paths)], strict=True))
-        state = dict(zip(self.initial_state, inputs[len(self.paths) :], strict=True))
-        act, state = self.policy.traced_step(obs, state)
+        before = dict(zip(self.initial_state, inputs[len(self.paths) :], strict=True))
+        act, state = self.policy.traced_step(obs, before)
+        if self.limit is not None:
+            last, is_known = before[LAST_ACTION][0, :-1].view_as(act), before[LAST_ACTION][0, -1] > 0
+            act = within_reach(act, last, act.new_tensor(self.limit.tolist())).where(is_known, act)
+            state[LAST_ACTION] = nn.functional.pad(act.reshape(1, -1), (0, 1), value=1.0)
         return act, *(state[name] for name in self.initial_state)
 
     def expected(self, agent: Any, *observations: Any) -> np.ndarray:

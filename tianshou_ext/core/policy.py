@@ -18,9 +18,12 @@ from tianshou_ext import registry
 from tianshou_ext.compat import keep_old_names, renamed
 from tianshou_ext.core.backend import KernelSwitch
 from tianshou_ext.core.checkpoint import space_to_data, write_checkpoint
+from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.summary import describe_result
 from tianshou_ext.envs.checked import CheckedEnv
+from tianshou_ext.envs.info import RESTING_ACTION, TAKEN_ACTION, TAKEOVER
+from tianshou_ext.envs.limit import LimitedVectorEnv, largest_changes
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require, typed_option
 from tianshou_ext.host.batches import batch_of
@@ -61,7 +64,8 @@ def require_box(action_space: gym.Space) -> gym.spaces.Box:
 
 
 def require_finite(numbers: Tensor | np.ndarray) -> None:
-    if not math.isfinite(numbers.sum()):
+    """An exported model cannot raise, so tracing skips this."""
+    if not torch.compiler.is_compiling() and not math.isfinite(numbers.sum()):
         raise FloatingPointError("the policy met NaN or infinity while acting: check the observations")
 
 
@@ -75,6 +79,7 @@ class Learner(KernelSwitch):
     evaluation_envs: ClassVar[int] = 20  # they share the cost of acting, and each takes its memory
 
     bounds_from_data = False
+    deployment = Deployment()
     config: Any
     observations: ObservationPreprocessor
     observation_space: gym.Space
@@ -153,10 +158,21 @@ class Learner(KernelSwitch):
         self.frame_preprocessor.check_space(env.observation_space)
         check_action_space(self.action_space, env.action_space, self.bounds_from_data)
 
+    def deploy(self, deployment: Deployment) -> None:
+        if deployment.max_action_change is not None:
+            largest_changes(deployment.max_action_change, self.env_action_space)  # it may not fit
+        self.deployment = deployment
+
+    @property
+    def action_limit(self) -> np.ndarray | None:
+        """How far each number of an action may be from the one before, in the environment's units."""
+        limit = self.deployment.max_action_change
+        return None if limit is None else largest_changes(limit, self.env_action_space)
+
     @property
     def info_keys(self) -> tuple[str, ...]:
         """The entries of an environment's `info` that this policy reads."""
-        return ()
+        return () if self.action_limit is None else (RESTING_ACTION, TAKEN_ACTION)
 
     def checked(self, env: gym.Env, *info_keys: str) -> CheckedEnv:
         """`env` inside a `CheckedEnv` that keeps what this policy reads, and any further `info_keys`."""
@@ -164,7 +180,7 @@ class Learner(KernelSwitch):
 
     def wrap(self, envs: BaseVectorEnv) -> BaseVectorEnv:
         """`envs` inside any wrapper that this policy needs."""
-        return envs
+        return envs if self.action_limit is None else LimitedVectorEnv(envs, self.action_limit)
 
     # Acting
 
@@ -178,6 +194,10 @@ class Learner(KernelSwitch):
         """The actions [N, A] of the actor alone, without noise. It uses only tensors, for export."""
         raise NotImplementedError
 
+    def interrupted(self, state: Any, taken_over: np.ndarray) -> Any:
+        """`state` without the plans of those environments [N] in which a person has just taken over."""
+        return state
+
     def acts_deterministically(self, requested: bool | None) -> bool:
         by_default = not self.is_within_training_step and self.config.deterministic_eval
         return by_default if requested is None else requested
@@ -186,6 +206,8 @@ class Learner(KernelSwitch):
         self, batch: Batch, state: Batch | None = None, deterministic: bool | None = None, **kwargs: Any
     ) -> Batch:
         deterministic = self.acts_deterministically(deterministic)
+        if state is not None and TAKEOVER in (info := batch.get("info", ())):
+            state = self.interrupted(state, info[TAKEOVER])
         if kernel := self.current_acting_kernel():
             act, state = kernel(batch.obs, state, deterministic)
         else:
@@ -237,6 +259,10 @@ class Learner(KernelSwitch):
         """What `export` traces. The policy is a copy, and may be changed to make it fit."""
         return Graph(self)
 
+    def drop_planner(self) -> bool:
+        """Act from now on without a planner, which cannot be exported. Returns whether there was one."""
+        return False
+
     def initial_state(self) -> dict[str, np.ndarray]:
         """What an exported model carries from step to step, by name: zeros, with a first axis of 1."""
         return {}
@@ -244,8 +270,14 @@ class Learner(KernelSwitch):
     def traced_step(
         self, obs: dict[str, Tensor], state: dict[str, Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """A deterministic `next_action` for one observation, by path. It may not branch on a tensor."""
-        return self.traced_map_action(self.deterministic_action(obs)), {}
+        """`next_action` for one observation, by path. It may not branch on a tensor."""
+        return self.traced_map_action(self.traced_action(obs)), {}
+
+    def traced_action(self, obs: Any) -> Tensor:
+        """The action before `map_action`, with the noise of an evaluation."""
+        if self.acts_deterministically(None):
+            return self.deterministic_action(obs)
+        return self.select_action(obs, None, deterministic=False)[0]
 
     def traced_map_action(self, act: Tensor) -> Tensor:
         """`map_action` for one action, on tensors."""
@@ -269,6 +301,7 @@ class Learner(KernelSwitch):
             "options": asdict(self.config),
             "own_networks": self.custom_networks,
             "joined_cameras": self.joined_cameras,
+            **({"deployment": deployment} if (deployment := self.deployment.to_data()) else {}),
             **{kind: described for kind, described in self._described.items() if described},
             **self._constructor_args(),
         }

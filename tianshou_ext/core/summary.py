@@ -12,6 +12,8 @@ def describe_result(result: Mapping[str, Any]) -> str:
     if "return" in result:
         parts.append(f"return {result['return']:.4g} ± {result['return_std']:.2g}")
         parts.append(f"length {result['length']:.0f}")
+    if "takeovers" in result:
+        parts.append(f"a person took over in {result['takeovers']:.0%} of the episodes")
     parts += [f"{name.replace('_', ' ')} {x:.4g}" for name, x in result.items() if name.endswith("_return")]
     parts += [f"validation {name} {value:.3g}" for name, value in result.get("validation", {}).items()]
     return ", ".join(parts) or "done"

@@ -9,9 +9,8 @@ import gymnasium as gym
 import numpy as np
 from torch import Tensor
 
+from tianshou_ext.envs.info import CONFIRMED_SUCCESS, HUMAN_ACTIONS, INTERVENING, SUCCESS_KEYS, is_taken_over
 from tianshou_ext.errors import InputError, describe_error, require
-
-SUCCESS_KEYS = ("success", "is_success")  # the first that `info` holds is used
 
 
 class CheckedEnv(gym.Wrapper):
@@ -23,7 +22,8 @@ class CheckedEnv(gym.Wrapper):
     Args:
         obs_keys: the parts of a dict observation that are read (default: all). The others are only copied.
         info_keys: the entries of `info` to keep beside the success flag. The others are dropped, as a buffer
-            cannot store an entry that changes its shape.
+            cannot store an entry that changes its shape. A step in which a person took over is refused,
+            unless an entry that says so is kept.
     """
 
     def __init__(
@@ -31,6 +31,7 @@ class CheckedEnv(gym.Wrapper):
     ) -> None:
         super().__init__(env)
         self._info_keys = tuple(info_keys)
+        self._keeps_takeovers = not {INTERVENING, *HUMAN_ACTIONS}.isdisjoint(self._info_keys)
         self._layout = _layout(env.observation_space, "", obs_keys)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
@@ -65,7 +66,15 @@ class CheckedEnv(gym.Wrapper):
         if not isinstance(info, Mapping):
             raise InputError(f"the environment's info must be a dict, not {type(info).__name__}")
         kept = {key: copied(info[key]) for key in self._info_keys if key in info}
-        return kept | {key: is_success(info, key) for key in SUCCESS_KEYS if info.get(key) is not None}
+        kept |= {key: is_success(info, key) for key in SUCCESS_KEYS if info.get(key) is not None}
+        if info.get(CONFIRMED_SUCCESS) is not None:
+            kept[SUCCESS_KEYS[-1]] = kept.get(SUCCESS_KEYS[-1]) or is_success(info, CONFIRMED_SUCCESS)
+        if not self._keeps_takeovers and is_taken_over(info):
+            raise InputError(
+                "the environment reports that a person took over, and their work would count as the "
+                "policy's: pass --robot, which bc and refine take"
+            )
+        return kept
 
 
 def is_success(info: Mapping[str, Any], key: str) -> bool:

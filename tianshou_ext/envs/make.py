@@ -4,7 +4,6 @@ import sys
 import zlib
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,7 +13,7 @@ import gymnasium as gym
 from tianshou_ext.envs.packages import register_id
 from tianshou_ext.errors import InputError, describe_error, require
 
-UNDECLARED_STEP_LIMIT = 10_000
+LONGEST_EPISODE = 120_000  # without a TimeLimit; Atari ends its own after 108,000 frames
 
 
 def make_env(source: str | Callable[..., gym.Env], options: dict[str, Any] | None = None) -> gym.Env:
@@ -65,16 +64,17 @@ def _import(module: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under a name of its own, so that it is never confused with another module of the same name."""
-    name = f"{path.stem}_{zlib.crc32(bytes(path)):08x}"
+    """Under a name of its own, so that it is never confused with another module, or an earlier version."""
+    if not path.is_file():
+        raise ImportError(f"there is no file {path}")
+    source = path.read_bytes()
+    name = f"{path.stem}_{zlib.crc32(bytes(path) + source):08x}"
     if name not in sys.modules:
-        spec = spec_from_file_location(name, path)
-        if not (path.is_file() and spec and spec.loader):
-            raise ImportError(f"there is no file {path}")
         _search(path.parent)  # for the files beside it, which it may import
-        sys.modules[name] = module_from_spec(spec)
+        sys.modules[name] = ModuleType(name)
+        sys.modules[name].__file__ = str(path)
         try:
-            spec.loader.exec_module(sys.modules[name])
+            exec(compile(source, path, "exec"), vars(sys.modules[name]))  # cached bytecode may be stale
         except BaseException:
             del sys.modules[name]
             raise
@@ -96,5 +96,22 @@ def step_limit(env: gym.Env) -> int | None:
 
 
 def limited(env: gym.Env) -> gym.Env:
-    """With a step limit, so that an episode without an end cannot hang an evaluation."""
-    return env if step_limit(env) else gym.wrappers.TimeLimit(env, UNDECLARED_STEP_LIMIT)
+    """So that an episode without an end cannot hang an evaluation."""
+    return env if step_limit(env) else _MustEnd(env)
+
+
+class _MustEnd(gym.Wrapper):
+    """Cutting the episode short would report the score of another task."""
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._steps = 0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        self._steps += 1
+        if self._steps > LONGEST_EPISODE:
+            raise InputError(
+                f"an episode has not ended after {LONGEST_EPISODE:,} steps: give the environment a limit, "
+                """with a TimeLimit wrapper, or for an id with --env-kwargs '{"max_episode_steps": 1000}'"""
+            )
+        return self.env.step(action)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 
-from tianshou_ext.envs.checked import SUCCESS_KEYS, is_success
+from tianshou_ext.envs.checked import is_success
+from tianshou_ext.envs.info import SUCCESS_KEYS, TAKEOVER
 from tianshou_ext.host.spaces import env_ids
 
 
@@ -17,14 +18,18 @@ class Outcome(NamedTuple):
     length: int = 0
     success: bool | None = None  # at any step
     success_last: bool | None = None  # at the last step; None also in checkpoints from before it was kept
+    helped: bool = False  # whether a person took over
 
 
 class Monitor(VectorEnvWrapper):
-    """Counts `env_steps` and appends each finished episode to `outcomes`."""
+    """Counts `env_steps` and appends each finished episode to `outcomes`.
 
-    def __init__(self, envs: BaseVectorEnv) -> None:
+    An episode in which a person took over gains nothing, and its costs run on until `step_limit`.
+    """
+
+    def __init__(self, envs: BaseVectorEnv, step_limit: int | None = None) -> None:
         super().__init__(envs)
-        self.env_steps = 0
+        self.env_steps, self._step_limit = 0, step_limit or 0
         self.success_key: str | None = None  # the entry of `info` that reported success
         self.outcomes: list[Outcome] = []
         self._open = [Outcome()] * len(envs)
@@ -38,12 +43,16 @@ class Monitor(VectorEnvWrapper):
         obs, rew, terminated, truncated, info = self.venv.step(action, id)
         self.env_steps += len(rew)
         for reward, done, one in zip(rew.tolist(), terminated | truncated, info, strict=True):
-            total, length, success, *_ = self._open[one["env_id"]]
+            total, length, success, _, helped = Outcome(*self._open[one["env_id"]])
             now = False
             if key := next((key for key in SUCCESS_KEYS if one.get(key) is not None), None):
                 self.success_key, now = key, is_success(one, key)
                 success = success or now
-            outcome = Outcome(total + reward, length + 1, success, None if success is None else now)
+            helped = helped or bool(one.get(TAKEOVER))
+            total += min(reward, 0.0) if helped else reward
+            if done and helped:
+                total = min(total, 0.0) * max(self._step_limit / (length + 1), 1)
+            outcome = Outcome(total, length + 1, success, None if success is None else now, helped)
             self._open[one["env_id"]] = outcome
             if done:
                 self.outcomes.append(outcome)
@@ -55,13 +64,32 @@ class Monitor(VectorEnvWrapper):
         return summarize(self.outcomes)
 
 
+def with_rescues_last(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """Each episode in which a person took over becomes a failure, with the worst return of them all."""
+    worst = min([0.0, *(one.total_reward for one in outcomes)])
+
+    def failed(one: Outcome) -> Outcome:
+        flag = None if one.success is None else False
+        return one._replace(total_reward=worst, success=flag, success_last=flag)
+
+    return [failed(one) if one.helped else one for one in outcomes]
+
+
 def summarize(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    """The means `return` (with `return_std`) and `length`, and `success` and `success_last` if reported."""
+    """The means `return` (with `return_std`) and `length`, and `success` and `success_last` if reported.
+
+    `takeovers` is the share of episodes in which a person took over, if any. If that is all of them and the
+    task has costs, nothing bounds what the policy would have run up alone, and there is no `return`.
+    """
     if not outcomes:
         return {}
-    outcomes = [Outcome(*one) for one in outcomes]  # a checkpoint holds plain tuples
-    returns, lengths, successes, _ = zip(*outcomes, strict=True)
+    outcomes = with_rescues_last([Outcome(*one) for one in outcomes])  # a checkpoint holds plain tuples
+    returns, lengths, successes, _, helped = zip(*outcomes, strict=True)
     summary = {"return": np.mean(returns), "return_std": np.std(returns), "length": np.mean(lengths)}
+    if all(helped) and min(returns) < 0:
+        del summary["return"], summary["return_std"]
+    if any(helped):
+        summary["takeovers"] = np.mean(helped)
     if any(success is not None for success in successes):
         summary["success"] = np.mean([bool(success) for success in successes])
         known = [one for one in outcomes if one.success_last is not None or not one.success]

@@ -2,13 +2,17 @@
 
 import math
 import os
+from collections.abc import Mapping
 from typing import Any, Self
 
+import gymnasium as gym
 import numpy as np
 import torch
 
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.checked import copied
+from tianshou_ext.envs.info import RESTING_ACTION, human_action, reported_action, with_our_keys
+from tianshou_ext.envs.limit import within_reach
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.batches import stacked
 from tianshou_ext.runs.load import load_to_act
@@ -17,7 +21,8 @@ from tianshou_ext.runs.load import load_to_act
 class Agent:
     """Acts in one environment, with no wrapper. It carries the policy's state, such as a running skill.
 
-    By default it acts as the run's own evaluation does; `deterministic` overrides that.
+    It acts as the run's own evaluation does, within the same `max_action_change`, and with the same noise
+    unless `deterministic` says otherwise.
     """
 
     def __init__(self, policy: Learner, deterministic: bool | None = None) -> None:
@@ -28,6 +33,7 @@ class Agent:
         self.policy, self.deterministic = policy, deterministic
         first, *others = policy.frame_preprocessor.spaces.values()
         self._vector_shape = first.shape if len(first.shape) == 1 and not others else None
+        self._limit = policy.action_limit
         self.reset()
 
     @classmethod
@@ -45,12 +51,33 @@ class Agent:
     def reset(self) -> None:
         """Call at the start of every episode."""
         self._state: Any = None
+        self._previous: Any = None  # the action before the next
 
-    def act(self, obs: Any, *, deterministic: bool | None = None) -> np.ndarray:
-        """One observation as the environment gives it, to one action in the environment's units."""
+    def act(
+        self, obs: Any, *, info: Mapping[str, Any] | None = None, deterministic: bool | None = None
+    ) -> np.ndarray:
+        """One observation as the environment gives it, to one action in the environment's units.
+
+        `info` is what came with `obs`. On a robot, it tells of the resting action and of a person's.
+        """
         deterministic = self.deterministic if deterministic is None else deterministic
+        if info is not None:
+            self._read_info(info)
         act, self._state = self.policy.next_action(self._batch_of_one(obs), self._state, deterministic)
-        return act[0]
+        if self._limit is None:
+            return act[0]
+        self._previous = within_reach(act[0], self._previous, self._limit).astype(act.dtype)
+        return self._previous.copy()
+
+    def _read_info(self, info: Mapping[str, Any]) -> None:
+        require(isinstance(info, Mapping), f"info must be the environment's dict, not {type(info).__name__}")
+        info, space = with_our_keys(info, self.policy.deployment.env_keys), self.policy.env_action_space
+        if self.policy.bounds_from_data:  # the robot itself may be outside them
+            space = gym.spaces.Box(-np.inf, np.inf, space.shape)
+        if self._state is None:
+            self._previous = reported_action(info, RESTING_ACTION, space)
+        elif (human := human_action(info, space)) is not None:
+            self._previous, self._state = human, self.policy.interrupted(self._state, np.ones(1, bool))
 
     def _batch_of_one(self, obs: Any) -> Any:
         is_vector = type(obs) is np.ndarray and obs.shape == self._vector_shape and obs.dtype.kind == "f"

@@ -49,6 +49,8 @@ class RunConfig:
     """A Gymnasium id, or module:factory for your own environment."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     """Arguments for the environment, such as '{"g": 9.81}'."""
+    env_keys: dict[str, str] = field(default_factory=dict)
+    """Your own entries of `info` for success, takeover and human_action, such as '{"success": "solved"}'."""
     steps: int = 100_000
     """The budget: environment steps, warm-up included, or updates for an offline recipe."""
     seed: int = 0
@@ -85,6 +87,10 @@ class RunConfig:
             non_negative=["final_episodes"],
         )
         require(0 <= self.seed < 2**32, f"seed must be between 0 and 2**32 - 1, not {self.seed}")
+        require(
+            self.env_keys.keys() <= {"success", "takeover", "human_action"},
+            f"env_keys takes success, takeover and human_action, not {', '.join(self.env_keys)}",
+        )
 
     def default_env_kwargs(self, env: str | None) -> dict[str, Any]:
         """Arguments that this recipe gives the environment `env`, unless `env_kwargs` has others."""
@@ -106,7 +112,7 @@ class RunConfig:
         return self.train_seed + FINAL_SEEDS
 
     def needs(self, context: Context) -> Iterator[Need]:
-        yield Need(["env_kwargs", "final_episodes"], "--env", context.env)
+        yield Need(["env_kwargs", "env_keys", "final_episodes"], "--env", context.env)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +152,7 @@ class RobotConfig(RunConfig):
     robot: bool = False
     """Make the environment only once, send it no action but the policy's, and update between episodes."""
     max_action_change: float | list[float] | None = None
-    """On a robot, how far an action may be from the one before, in its own units: one number, or one each."""
+    """How far an action may be from the one before, in its own units: one number, or one for each."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -154,7 +160,6 @@ class RobotConfig(RunConfig):
 
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["robot"], "--env", context.env)
-        yield Need(["max_action_change"], "--robot", self.robot)
         if isinstance(self, OnlineConfig):
             yield Need(["env_workers"], "a run without --robot", not self.robot)
             yield Need(["n_envs"], "a run without --robot", not self.robot or self.n_envs in (1, None))

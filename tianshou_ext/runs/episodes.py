@@ -9,9 +9,9 @@ from tianshou.data import Batch, Collector
 from tianshou.env import BaseVectorEnv, DummyVectorEnv
 from tianshou.utils.torch_utils import policy_within_training_step
 
+from tianshou_ext.envs.info import TAKEN_ACTION, TAKEOVER
 from tianshou_ext.envs.monitor import Monitor, Outcome
 from tianshou_ext.envs.rewind import Rewindable
-from tianshou_ext.envs.robot import TAKEN_ACTION, TAKEOVER
 from tianshou_ext.errors import require
 from tianshou_ext.host.batches import batch_of, stacked
 from tianshou_ext.runs.config import EpisodicConfig
@@ -41,7 +41,9 @@ class EpisodicTraining(OnlineTraining):
         else:
             envs = self._vector_env(task, stack)
         self.saves_on_failure = bool(task.robot)
-        self.monitor = Monitor(_NeverReplayed(envs, self.config.train_seed))
+        self.monitor = Monitor(
+            _NeverReplayed(self.policy.wrap(envs), self.config.train_seed), task.step_limit
+        )
         self.monitor.env_steps = self.setup.initial_steps
         self.source = EpisodeCollector(self.policy, self.monitor, self.setup.buffer)
 
@@ -91,22 +93,20 @@ class EpisodeCollector(Collector):
     def _steps(self, most_steps: int) -> Iterator[tuple[np.ndarray, Batch]]:
         """The environments that are still running, and their transitions, with the actions really taken."""
         policy, ids, state = self.policy, np.arange(min(self.env_num, most_steps)), None
-        obs = stacked(self.env.reset(ids)[0])
+        obs, info = stacked(self.env.reset(ids)[0]), batch_of()
         while len(ids):
-            result = policy(batch_of(obs=obs), state)
+            result = policy(batch_of(obs=obs, info=info), state)
             obs_next, rew, terminated, truncated, infos = self.env.step(policy.map_action(result.act), ids)
             act, state = result.act, result.state
-            if TAKEN_ACTION in infos[0]:  # on a robot
-                act = policy.map_action_inverse([infos[0].pop(TAKEN_ACTION)])
-                # What the policy planned before a person took over is out of date.
-                state.step[:] *= not infos[0][TAKEOVER]
-            outcome = {"rew": rew, "terminated": terminated, "truncated": truncated}
-            step = batch_of(obs=obs, act=act, obs_next=stacked(obs_next), info=stacked(infos), **outcome)
+            if TAKEN_ACTION in infos[0]:  # a limit or a person may have changed it
+                act = policy.map_action_inverse([one.pop(TAKEN_ACTION) for one in infos])
+            info, outcome = stacked(infos), {"rew": rew, "terminated": terminated, "truncated": truncated}
+            step = batch_of(obs=obs, act=act, obs_next=stacked(obs_next), info=info, **outcome)
             running, obs = np.flatnonzero(~(terminated | truncated)), step.obs_next
             yield ids, step
             most_steps -= len(ids)
             if len(running := running[:most_steps]) < len(ids):
-                ids, obs, state = ids[running], obs[running], state[running]
+                ids, obs, info, state = ids[running], obs[running], info[running], state[running]
 
     def _store(self, steps: list[tuple[np.ndarray, Batch]]) -> dict[int, np.ndarray]:
         """Returns the rows of each environment's episode."""

@@ -10,9 +10,10 @@ from tianshou.env import DummyVectorEnv
 from tianshou.utils.torch_utils import torch_train_mode
 
 from tianshou_ext.core.policy import Learner
-from tianshou_ext.envs.make import limited
+from tianshou_ext.envs.info import TAKEOVER
+from tianshou_ext.envs.make import limited, step_limit
 from tianshou_ext.envs.monitor import Monitor, Outcome, summarize
-from tianshou_ext.envs.robot import TAKEOVER, Robot
+from tianshou_ext.envs.robot import Robot
 from tianshou_ext.errors import InputError
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.host.collector import play_one_episode_each
@@ -99,7 +100,7 @@ class _OneEpisodeEach(Monitor):
     """Environment i starts from `first_seed` + i."""
 
     def __init__(self, envs: list[gym.Env], first_seed: int) -> None:
-        super().__init__(DummyVectorEnv([lambda env=env: env for env in envs]))
+        super().__init__(DummyVectorEnv([lambda env=env: env for env in envs]), step_limit(envs[0]))
         self._first_seed, self._finished = first_seed, list[int]()
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -1,48 +1,78 @@
 """`tianshou-ext export`: a policy as an ONNX file that has been checked against its agent."""
 
+import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 
-from tianshou_ext.core.graph import Graph
+from tianshou_ext.core.graph import Graph, input_name
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, import_extra, require
 from tianshou_ext.files import replacing
-from tianshou_ext.host.action_spaces import to_row
-from tianshou_ext.nn.observations import ObservationPreprocessor
-from tianshou_ext.nn.seeding import seeded
-from tianshou_ext.runs.agent import Agent
+from tianshou_ext.host.action_spaces import column_bounds
+from tianshou_ext.host.spaces import LARGEST_BOUND
+from tianshou_ext.runs.export_check import CHECKED_STEPS, largest_gap
+from tianshou_ext.runs.folder import folder_of
 from tianshou_ext.runs.load import load_to_act
+from tianshou_ext.runs.play import play
+from tianshou_ext.version import __version__
 
-CHECKED_STEPS, TOLERANCE = 64, 1e-3
+TOLERANCE = 1e-3
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks: Any) -> str:
+def export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    deterministic: bool | None = None,
+    actor_only: bool = False,
+    env: str | Callable[..., gym.Env] | None = None,
+    episodes: int | None = None,
+    **networks: Any,
+) -> str:
     """Write the policy saved at `run` to the ONNX file `out`, and describe its inputs and outputs.
 
-    A clone or a refined policy acts as `Agent` does, with its noise drawn inside the model. Any other acts as
-    with `deterministic=True`. `networks` are your own, as for `load`.
+    The model acts as the run's evaluation did, with its noise, its memory and its limit on each step.
+
+    Args:
+        deterministic: whether to act without noise. Default: as the run's evaluation.
+        actor_only: leave out a planner, which cannot be exported.
+        env, episodes: as for `evaluate`. If those two options make another policy, it is evaluated there.
+        networks: your own, as for `load`.
     """
     require(Path(out).suffix.lower() == ".onnx", f"{out} should end in .onnx")
     runtime = import_extra("onnxruntime", "export")
     import_extra("onnxscript", "export")
     policy = load_to_act(run, device="cpu", **networks)
     require(policy.n_updates, f"{run} has made no update yet")
-    graph = policy.graph()
-    model = _traced(graph)
-    model.doc_string = " ".join([f"{type(policy).__name__} of tianshou-ext.", *graph.notes])
+    changes, evaluation, notes = _change(policy, deterministic, actor_only), None, []
+    require(changes or not (env or episodes), "env and episodes are for another policy than the run's own")
+    if changes:
+        if env or actor_only or _names_a_simulator(run, policy):
+            require(env or not policy.deployment.robot, "to evaluate it on the robot, name that with --env")
+            evaluation = play(policy, run, env, episodes=episodes)
+        score = (
+            f"In {evaluation['episodes']} episodes of its own: {'; '.join(policy.summary(evaluation)[:1])}."
+            if evaluation
+            else "It has no score of its own: pass --env to evaluate it."
+        )
+        notes = [f"This is not the policy that the run evaluated: it acts {' and '.join(changes)}.", score]
+
+    model = traced(graph := policy.graph())
+    model.doc_string = " ".join([f"{type(policy).__name__} of tianshou-ext.", *notes])
+    for key, value in (_metadata(policy) | {"evaluation": evaluation}).items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
     content = model.SerializeToString()
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    checked = session
-    if noise := feed_the_noise(model):
-        checked = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    answers = _answers(checked, graph, noise)
-    gap = max(np.abs(theirs - ours).max() / max(np.abs(ours).max(), 1) for theirs, ours in answers)
+    gap = largest_gap(model, graph)
     require(
         gap <= TOLERANCE, f"the exported model differs from the agent by {gap:.2g}, so it was not written"
     )
@@ -50,12 +80,33 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], **networks:
         file.write(content)
     sides = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
     lines = [f"{side}: " + ", ".join(f"{x.name} {x.shape}" for x in ports) for side, ports in sides.items()]
-    return "\n".join(
-        [f"{out} is within {gap:.1g} of the agent over {CHECKED_STEPS} steps.", *lines, *graph.notes]
+    return "\n".join([f"{out} is within {gap:.1g} of the agent over {CHECKED_STEPS} steps.", *lines, *notes])
+
+
+def _change(policy: Learner, deterministic: bool | None, actor_only: bool) -> list[str]:
+    """Make the policy the one that was asked for, and say how it then differs."""
+    name, plans = type(policy).__name__, policy.drop_planner()
+    require(
+        actor_only or not plans,
+        f"{name} was evaluated with its planner, which cannot be exported. Use Agent, or pass --actor-only "
+        "(in Python, actor_only=True) for its actor alone, which is then evaluated on its own",
     )
+    require(plans or not actor_only, f"this {name} has no planner for --actor-only to leave out")
+    require(policy.acts or deterministic is None, f"{name} takes no action, with noise or without")
+    changes = ["without its planner"] * plans
+    if deterministic is not None and deterministic != policy.acts_deterministically(None):
+        policy.config = replace(policy.config, deterministic_eval=deterministic)
+        changes.append("without noise" if deterministic else "with noise")
+    return changes
 
 
-def _traced(graph: Graph) -> Any:
+def _names_a_simulator(run: str | os.PathLike[str], policy: Learner) -> bool:
+    """Whether the run's environment may be made and driven unasked: an id, and no robot's."""
+    name, _ = folder_of(run).environment()
+    return bool(name and not set(name) & set(":<") and not policy.deployment.robot)
+
+
+def traced(graph: Graph) -> Any:
     arguments = tuple(map(torch.from_numpy, graph.inputs.values()))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -68,47 +119,26 @@ def _traced(graph: Graph) -> Any:
     return program.model_proto
 
 
-def feed_the_noise(model: Any) -> dict[str, list[int]]:
-    """Make the model's random numbers inputs, so that it can be given the agent's. Returns their shapes."""
-    shapes, known = {}, {one.name: one for one in model.graph.value_info}
-    for node in [node for node in model.graph.node if node.op_type.startswith("RandomNormal")]:
-        model.graph.input.append(port := known[node.output[0]])
-        model.graph.node.remove(node)
-        shapes[port.name] = [axis.dim_value for axis in port.type.tensor_type.shape.dim]
-    return shapes
+def _metadata(policy: Learner) -> dict[str, Any]:
+    """What a program needs to know of the model's numbers. Whatever is not known is None."""
+    reader, limit = policy.frame_preprocessor, policy.action_limit
+    observations = {
+        input_name("obs", path): {} if path in reader.images else _bounds(space.low, space.high)
+        for path, space in reader.spaces.items()
+    }
+    described: dict[str, Any] = {"version": __version__, "observations": observations}
+    if policy.acts:
+        described |= {
+            "action": _bounds(*column_bounds(policy.env_action_space)[:2]),
+            "max_action_change": None if limit is None else limit.ravel().tolist(),
+            "deterministic": policy.acts_deterministically(None),
+        }
+    return described
 
 
-def _answers(
-    session: Any, graph: Graph, noise: dict[str, list[int]]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The model's and the agent's, over one episode of made-up observations."""
-    policy, feed, agent = graph.policy, dict(graph.inputs), Agent(graph.policy, graph.deterministic)
-    rng, names = np.random.default_rng(0), list(feed)
-    for step in range(CHECKED_STEPS):
-        with seeded(step, policy.n_updates.device):
-            feed |= {name: torch.randn(shape).numpy() for name, shape in noise.items()}
-        samples = [_plausible(policy.frame_preprocessor, rng) for _ in graph.observed]
-        for name, part in zip(names, [part for one in samples for part in one.values()], strict=False):
-            feed[name] = part[None].astype(feed[name].dtype)
-        answer, *state = session.run(None, {port.name: feed[port.name] for port in session.get_inputs()})
-        feed |= {name.removeprefix("next_"): x for name, x in zip(graph.outputs[1:], state, strict=True)}
-        observed = [one.get("", one) for one in samples]
-        with seeded(step, policy.n_updates.device):
-            expected = graph.expected(agent, *observed)
-        yield (
-            answer[0],
-            to_row(policy.env_action_space, expected) if isinstance(expected, dict | tuple) else expected,
-        )
-
-
-def _plausible(observations: ObservationPreprocessor, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """One observation within the spaces' bounds."""
-    parts = {}
-    for path, space in observations.spaces.items():
-        space.seed(int(rng.integers(2**31)))
-        parts[path] = (
-            space.sample()
-            if space.dtype.kind != "f"
-            else rng.normal(size=space.shape).clip(space.low, space.high).astype(np.float32)
-        )
-    return parts
+def _bounds(low: np.ndarray, high: np.ndarray) -> dict[str, list[float | None]]:
+    """JSON has no infinity."""
+    return {
+        name: [x if abs(x) < LARGEST_BOUND else None for x in bound.ravel().tolist()]
+        for name, bound in {"low": low, "high": high}.items()
+    }

@@ -242,6 +242,23 @@ def _same_env_file(*names: Any) -> bool:
     return len({Path(str(name)).expanduser().resolve() for name in names}) == 1
 
 
+def _may_be_same_env(given: str, saved: str) -> bool:
+    """Whether both may name one function, as a file, in a module or as the label of the function itself.
+
+    `saved` may be a path from another working folder, so only where that file is found can it be told apart.
+    """
+    (module, _, function), (saved_module, _, saved_function) = given.rpartition(":"), saved.rpartition(":")
+    if function.strip("<>") != saved_function.strip("<>"):
+        return False
+    if not (module and saved_module):
+        return True
+    file, saved_file = (
+        Path(name if name.endswith(".py") else f"{name.replace('.', '/')}.py").expanduser().resolve()
+        for name in (module, saved_module)
+    )
+    return file == saved_file if file.exists() and saved_file.exists() else file.name == saved_file.name
+
+
 def checkpoint_of(run: str | os.PathLike[str]) -> Path:
     folder = RunFolder(run)
     return folder.checkpoint if folder.path.is_dir() else folder.path
@@ -264,4 +281,4 @@ def environment_for(run: str | os.PathLike[str], given: str | None) -> tuple[str
         given or ":" not in (saved or ""),
         f"{run} was trained on {saved}, and a file may not name code to import: pass --env {saved}",
     )
-    return given or saved, options if given in (None, saved) else {}
+    return given or saved, options if given is None or _may_be_same_env(given, saved or "") else {}

@@ -11,6 +11,7 @@ from torch import nn
 from tianshou_ext import registry
 from tianshou_ext.compat import OLD_DEFAULTS
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
+from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.needs import options_checked
@@ -18,7 +19,7 @@ from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_detector, build_object_encoder, build_pretrained
 from tianshou_ext.nn.saved import upgraded
-from tianshou_ext.runs.folder import checkpoint_of
+from tianshou_ext.runs.folder import checkpoint_of, folder_of
 
 
 def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **networks: Any) -> Any:
@@ -45,6 +46,7 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
         with torch.random.fork_rng(devices=[]), options_checked():
             policy = _build(contents["blueprint"], networks, device)
         policy.restore(contents)
+        policy.deployment = _deployment(contents["blueprint"], file)
         for optim in policy.optimizers().values():
             for group in optim.param_groups:  # the policy comes without its scheduler, and what that did
                 group["lr"] = group.pop("initial_lr", group["lr"])
@@ -94,6 +96,19 @@ def custom_networks(path: str | os.PathLike[str]) -> set[str]:
 
 def saved_blueprint(path: str | os.PathLike[str]) -> dict[str, Any]:
     return read_checkpoint(checkpoint_of(path)).get("blueprint", {})
+
+
+def saved_deployment(path: str | os.PathLike[str]) -> Deployment:
+    return _deployment(saved_blueprint(path), checkpoint_of(path))
+
+
+def _deployment(spec: dict[str, Any], file: Path) -> Deployment:
+    """Before format 3, only the run's folder said that it drove a robot, and within what limit."""
+    folder = folder_of(file)
+    if "deployment" in spec or file not in (folder.checkpoint, folder.best):
+        return Deployment.from_data(spec.get("deployment", {}))
+    options = folder.saved_config()
+    return Deployment(options.get("max_action_change"), options.get("robot", False))
 
 
 def joins_cameras(path: str | os.PathLike[str] | None) -> bool:
@@ -148,7 +163,7 @@ def _class_of(spec: dict[str, Any], networks: dict[str, Any]) -> Any:
 
 def _build(spec: dict[str, Any], networks: dict[str, Any], device: str | torch.device) -> Learner:
     with joining_cameras(_joins_cameras(spec)):
-        return _class_of(spec, networks)(
+        policy = _class_of(spec, networks)(
             **{key: space_from_data(data) for key, data in spec.get("spaces", {}).items()},
             **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
             **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
@@ -157,3 +172,5 @@ def _build(spec: dict[str, Any], networks: dict[str, Any], device: str | torch.d
             **OLD_DEFAULTS.get(spec["policy"], {}) | spec["options"],
             device=device,
         )
+    policy.deployment = Deployment.from_data(spec.get("deployment", {}))
+    return policy

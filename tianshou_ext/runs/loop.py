@@ -206,7 +206,7 @@ def _final_result(setup: Setup, config: RunConfig, training: Training, progress:
         result |= setup.finish(result, evaluator, config.final_seed)
     if evaluator and evaluator.success_key:
         result["success_rule"] = {
-            "key": evaluator.success_key,
+            "key": setup.policy.deployment.env_keys.get("success", evaluator.success_key),
             "success": "any step",
             "success_last": "last step",
         }

@@ -12,10 +12,12 @@ from typing import Any, TypeVar
 import gymnasium as gym
 
 from tianshou_ext import registry
+from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.data.cameras import LEFT_OUT
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.data.validation import infer_action_space, infer_discrete_space, infer_observation_space
+from tianshou_ext.envs.info import NamedKeys
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.envs.robot import Robot, one_robot
@@ -24,8 +26,8 @@ from tianshou_ext.needs import Context
 from tianshou_ext.nn.observations import leaves
 from tianshou_ext.options import flattened
 from tianshou_ext.runs.config import DataConfig, OnlineConfig, RobotConfig, RunConfig, input_runs
-from tianshou_ext.runs.folder import RunFolder, environment_for, folder_of
-from tianshou_ext.runs.load import custom_networks, load
+from tianshou_ext.runs.folder import RunFolder, environment_for
+from tianshou_ext.runs.load import custom_networks, load, saved_deployment
 
 Config = TypeVar("Config", bound=RunConfig)
 
@@ -37,6 +39,7 @@ class Task:
         env_name, env_kwargs: the environment given, or else that of an input run, or else the data's own.
         robot: with --robot, the one instance. It is `make_env` too.
         runs: the paths of the input runs by option, with those that were trained for this run.
+        inherited: the `Deployment` of each input run that was given, by option.
         networks: the user's own networks and functions, as keywords for the policy's constructor.
         saved_options: if the run goes on, the options that it resolved before, such as "policy.gamma".
     """
@@ -52,15 +55,18 @@ class Task:
         self.runs: dict[str, str] = {name: path for name in self._inputs if (path := getattr(config, name))}
         for path in self.runs.values():
             require(Path(path).expanduser().exists(), f"{path}: no such run")
+        self.inherited = {name: saved_deployment(path) for name, path in self.runs.items()}
 
         self.env_name: str | None = None  # as the data may be read to find it
         self.env_name, saved_kwargs = self._default_env()
         require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")
         self.env_kwargs = config.default_env_kwargs(self.env_name) | saved_kwargs | config.env_kwargs
-        self.make_env = env_factory(objects.get("env", self.env_name), self.env_kwargs)
+        self.make_env = env_factory(
+            objects.get("env", self.env_name), self.env_kwargs, self.option("env_keys"), bool(config.env_keys)
+        )
         self._to_close, self.robot = ExitStack(), None
         if isinstance(config, RobotConfig) and config.robot:
-            self.robot = self._to_close.enter_context(one_robot(self.make_env, config.max_action_change))
+            self.robot = self._to_close.enter_context(one_robot(self.make_env))
             self.make_env = self.robot
 
     def _default_env(self) -> tuple[str | None, dict[str, Any]]:
@@ -68,16 +74,29 @@ class Task:
         for option, path in self.runs.items():
             if self._inputs[option].gives_env:
                 name, kwargs = environment_for(path, name)
-                saved = folder_of(path).saved_config()
-                require(
-                    getattr(self.config, "robot", False) or not (saved.get("robot") and saved["env"] == name),
-                    f"{path} ran {name} as a robot, of which this run would make several: pass --robot",
-                )
         began_without = self.saved_options and not self.saved_options.get("env")
         may_look = getattr(self.config, "data", None) and not getattr(self.config, "robot", False)
         if not name and not began_without and may_look:
             return usable_env(self.data) or (None, {})
         return name, kwargs
+
+    def option(self, name: str) -> Any:
+        """One of a `Deployment`'s options: as given, or else as in the runs that this one builds on."""
+        values = [getattr(one, name, None) for one in (self.config, *self.inherited.values())]
+        return next(filter(None, values), values[0])
+
+    def deployment(self) -> Deployment:
+        """For this run's policy."""
+        return Deployment(self.option("max_action_change"), bool(self.robot), self.option("env_keys"))
+
+    def require_no_robot(self) -> None:
+        """For a run that does not say whether its environment is one. No name or path could tell."""
+        for option, deployment in self.inherited.items():
+            require(
+                not (deployment.robot and self.env_name and isinstance(self.config, RobotConfig)),
+                f"{self.runs[option]} ran its environment as a robot, of which this run would make several: "
+                "pass --robot, or --robot false if this one is a simulator",
+            )
 
     def complete(self, config: Config) -> Config:
         """`config` with the options that all recipes share filled in. A recipe's `resolve` does the rest."""
@@ -87,6 +106,8 @@ class Task:
         eval_every = config.eval_every or config.default_eval_every()
         if self._chooses_cameras and self.data.cameras:
             config = replace(config, cameras=list(self.data.cameras.values()))  # type: ignore[call-arg]
+        if isinstance(config, RobotConfig):
+            config = replace(config, max_action_change=self.option("max_action_change"))
         if self.robot and isinstance(config, OnlineConfig):
             config = replace(config, n_envs=1, checkpoint_every=config.checkpoint_every or 1)
         return replace(
@@ -212,14 +233,22 @@ class Task:
         return policy
 
 
-def env_factory(env: Any, env_kwargs: dict[str, Any]) -> Callable[..., gym.Env]:
-    """A function that makes the environment, and takes further arguments for it. It can go to a worker."""
-    return partial(_make_env, env, env_kwargs)
+def env_factory(
+    env: Any, env_kwargs: dict[str, Any], env_keys: dict[str, str] | None = None, strict: bool = False
+) -> Callable[..., gym.Env]:
+    """A function that makes the environment, and takes further arguments for it. It can go to a worker.
+
+    `env_keys` and `strict` are as for `NamedKeys`.
+    """
+    return partial(_make_env, env, env_kwargs, env_keys, strict)
 
 
-def _make_env(env: Any, env_kwargs: dict[str, Any], **more: Any) -> gym.Env:
+def _make_env(
+    env: Any, env_kwargs: dict[str, Any], env_keys: dict[str, str] | None, strict: bool, /, **more: Any
+) -> gym.Env:
     require(env, "this recipe needs --env")
-    return make_env(env, env_kwargs | more)
+    made = make_env(env, env_kwargs | more)
+    return NamedKeys(made, env_keys, strict) if env_keys else made
 
 
 def read_data(

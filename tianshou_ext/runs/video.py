@@ -46,10 +46,10 @@ def film(policy: Learner, make_env: Callable[..., gym.Env], path: Path, seed: in
 
 
 def _frames(agent: Agent, env: gym.Env, seed: int) -> Iterator[np.ndarray]:
-    obs, done = env.reset(seed=seed)[0], False
+    (obs, info), done = env.reset(seed=seed), False
     yield _frame(env)
     while not done:
-        obs, _, terminated, truncated, _ = env.step(agent.act(obs))
+        obs, _, terminated, truncated, info = env.step(agent.act(obs, info=info))
         done = terminated or truncated
         yield _frame(env)
 

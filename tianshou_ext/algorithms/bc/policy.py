@@ -369,7 +369,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         ]
 
     def summary(self, result: dict[str, Any]) -> list[str]:
-        lines = [describe_result(result | {"validation": {}})] if "return" in result else []
+        lines = [describe_result(result | {"validation": {}})] if "length" in result else []
         if result.get("validation"):
             lines.append(f"on held-out episodes, {describe_action_errors(result['validation'])}")
         return (lines or ["done"]) + self.notes()

@@ -174,6 +174,12 @@ class MDGPSPolicy(Learner, OnPolicyBase):
     def deterministic_action(self, obs: Any) -> Tensor:
         return self._network_action(self.observations(obs))
 
+    def traced_action(self, obs: Any) -> Tensor:
+        act = self.deterministic_action(obs)
+        if self.acts_deterministically(None):
+            return act
+        return act + (self.variance.sqrt() * torch.randn_like(act, dtype=self.variance.dtype)).float()
+
     def _smooth_noise(self, state: Batch | None, t: np.ndarray) -> tuple[Tensor, Batch]:
         c, fresh = self.config, torch.randint(1, 2**62, t.shape).numpy()
         seeds = fresh if state is None else np.where(state.seed, state.seed, fresh)

@@ -49,16 +49,25 @@ class FamiliarScenes(Upgradable):
         """
         present = _present(categories)
         meeting = self.strangers & present[:, :, None] & present[:, None]
+        if torch.compiler.is_compiling():  # fixed shapes: every category of the one frame gives a part
+            parts = _erased(pixels, categories, trunk, torch.zeros(len(self.together)).long(), meeting[0])
+            best = value(*parts).where(meeting[0].any(-1), -torch.inf).argmax(0, keepdim=True)
+            return parts[0].index_select(0, best), parts[1].index_select(0, best)
         frame, kept = meeting.any(-1).nonzero(as_tuple=True)
         if not len(frame):
             return pixels, categories
-        erased = (categories[frame] * meeting[frame, kept][:, None, None]).any(-1)
-        background = torch.eye(present.shape[1]).to(categories)[-1]
-        parts = trunk.erased(pixels[frame], erased), background.where(erased[..., None], categories[frame])
-        values = value(*parts)
-        mixed = frame.unique()
-        best = values.where(frame == mixed[:, None], -torch.inf).argmax(1)
+        parts, mixed = _erased(pixels, categories, trunk, frame, meeting[frame, kept]), frame.unique()
+        best = value(*parts).where(frame == mixed[:, None], -torch.inf).argmax(1)
         return pixels.index_copy(0, mixed, parts[0][best]), categories.index_copy(0, mixed, parts[1][best])
+
+
+def _erased(
+    pixels: Tensor, categories: Tensor, trunk: Any, frame: Tensor, strangers: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The frames numbered `frame` [P] and their maps, each without its `strangers` [P, S]."""
+    erased = (categories[frame] * strangers[:, None, None]).any(-1)
+    background = torch.eye(strangers.shape[1]).to(categories)[-1]
+    return trunk.erased(pixels[frame], erased), background.where(erased[..., None], categories[frame])
 
 
 def _present(categories: Tensor) -> Tensor:

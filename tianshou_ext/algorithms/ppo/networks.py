@@ -124,3 +124,9 @@ class ActionDistribution(nn.Module):
         if self.log_std is None:
             return Categorical(logits=outputs, validate_args=False)
         return Independent(Normal(outputs, self.log_std.exp(), validate_args=False), 1, validate_args=False)
+
+    def traced(self, outputs: Tensor, deterministic: bool) -> Tensor:
+        """The mode or a sample of `forward`, in operations that ONNX has."""
+        if self.log_std is None:
+            return outputs.argmax(-1) if deterministic else outputs.softmax(-1).multinomial(1)[:, 0]
+        return outputs if deterministic else outputs + self.log_std.exp() * torch.randn_like(outputs)

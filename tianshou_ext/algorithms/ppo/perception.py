@@ -46,10 +46,17 @@ class Perception(nn.Module):
             self.detector.check(objects, len(seen))
         except ValueError as error:
             raise InputError(f"the detector failed: {error}") from None
+        return {name: field.cpu().numpy() for name, field in self._with_misses(objects).items()}
+
+    def traced_detect(self, obs: Any) -> dict[str, torch.Tensor]:
+        """As `detect`, on tensors alone."""
+        return self._with_misses(self.detector(self.seen_by_detector(obs))) if self.detector else {}
+
+    def _with_misses(self, objects: Any) -> dict[str, torch.Tensor]:
         if self.miss_rate:
             kept = torch.rand_like(objects.presence) >= self.miss_rate
             objects = objects._replace(presence=objects.presence * kept)
-        return {name: field.cpu().numpy() for name, field in objects._asdict().items()}
+        return objects._asdict()
 
     def seen_by_detector(self, obs: Any) -> torch.Tensor:
         return self.observations.tensors(obs)[self.labels_key or self.observations.images[0]]

@@ -20,7 +20,6 @@ from tianshou_ext.algorithms.ppo.networks import (
     output_mlp,
 )
 from tianshou_ext.algorithms.ppo.perception import Perception
-from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, configure, require_finite
 from tianshou_ext.errors import require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
@@ -170,9 +169,14 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         return result
 
     def deterministic_action(self, obs: Any) -> Tensor:
-        objects = self.detector(self.perception.seen_by_detector(obs))._asdict() if self.detector else {}
-        outputs = self.head(self.encoder(*self.perception.inputs(obs, objects)))[:, 1:]
-        return outputs.argmax(-1) if isinstance(self.action_space, gym.spaces.Discrete) else outputs
+        return self.distribution.traced(self._traced_outputs(obs), deterministic=True)
+
+    def traced_action(self, obs: Any) -> Tensor:
+        return self.distribution.traced(self._traced_outputs(obs), self.acts_deterministically(None))
+
+    def _traced_outputs(self, obs: Any) -> Tensor:
+        inputs = self.perception.inputs(obs, self.perception.traced_detect(obs))
+        return self.head(self.encoder(*inputs) if self._stores_features else self._features(inputs))[:, 1:]
 
     def map_action(self, act: np.ndarray) -> np.ndarray:
         space: gym.Space = self.action_space
@@ -208,7 +212,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         outputs = self.head(features)
         return outputs[:, 0], self.distribution(outputs[:, 1:])
 
-    # Evaluating and exporting
+    # Evaluating
 
     def report(self, evaluator: Any, episodes: int, seed: int) -> dict[str, Any]:
         return evaluator(episodes, seed) | (
@@ -218,11 +222,6 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
     def summary(self, result: dict[str, Any]) -> list[str]:
         (line,) = super().summary(result)
         return [f"{line}, with the oracle's true labels" if result.get("detector") == "Oracle" else line]
-
-    def graph(self) -> Graph:
-        notes = ["The detector's simulated misses are left out."] if self.perception.miss_rate else []
-        self.perception.miss_rate = 0
-        return Graph(self, notes)
 
     # Learning
 

@@ -84,11 +84,9 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
         return self.head(self.encoder(pixels, categories))[:, 0]
 
     def graph(self) -> Graph:
-        graph = super().graph()
-        if self._seeks_the_familiar and self.familiar.strangers.any():
-            graph.notes.append("It reads a new mixture of objects whole, as with familiar_scenes off.")
+        if self._seeks_the_familiar and not self.familiar.strangers.any():  # the search would cost time
             self.config = replace(self.config, familiar_scenes=False)
-        return graph
+        return super().graph()
 
 
 class SMORLPolicy(ObjectCentricPPOPolicy):

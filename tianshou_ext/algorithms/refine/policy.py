@@ -103,6 +103,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         size = default_edit_size(clone.samplings[0], clone.actions.width)
         self.edit_size = size if config.edit_size is None else config.edit_size
         self.clone = shared_copy(clone)  # type: ignore[type-var]
+        self.deployment = clone.deployment
         self.refuse_idle_options()
         self.bounds_from_data, self.first_sampling = clone.bounds_from_data, clone.samplings[0]
         n_inputs, width = clone.inputs.size, clone.actions.width

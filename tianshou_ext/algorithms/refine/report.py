@@ -14,6 +14,7 @@ COLUMNS = {
     "success_last": "at the end",
     "return": "return",
     "length": "length",
+    "takeovers": "take-overs",
 }
 TOLERANCE = 0.05  # of the recorded rewards' range: how far a paid reward may be from a recorded one
 
@@ -69,8 +70,9 @@ def comparison(result: dict[str, Any]) -> list[str]:
         if result["incumbent_updates"]
         else "the clone is kept, as nothing proved better. It"
     )
+    score = f"has a return of {result['return']:.4g}" if "return" in result else "always needed a person"
     outcome = (
-        f"after {result['env_steps']:,} steps, {kept} has a return of {result['return']:.4g} "
+        f"after {result['env_steps']:,} steps, {kept} {score} "
         f"in a final evaluation of {result['eval_steps']:,} more"
     )
     shown = [name for name in COLUMNS if name in result]

@@ -13,9 +13,8 @@ from tianshou_ext.algorithms.refine.success import LEAST_DEMONSTRATIONS, Success
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.core.chunks import Clone
 from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.envs.checked import SUCCESS_KEYS
+from tianshou_ext.envs.info import SUCCESS_KEYS, TAKEOVER
 from tianshou_ext.envs.monitor import Outcome
-from tianshou_ext.envs.robot import TAKEOVER
 from tianshou_ext.errors import require
 
 
@@ -141,15 +140,16 @@ class _DetectedSuccess(gym.Wrapper):
         self._clone, self._rewards = clone, rewards
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        obs, _ = self.env.reset(**kwargs)
+        obs, info = self.env.reset(**kwargs)
         self._seen, self._discount = self._clone.observations.flatten(obs)[None], 1.0
-        self._detected = self._succeeded = False
-        return obs, {"success": False}
+        self._detected = self._succeeded = self._helped = False
+        return obs, info | {"success": False}
 
     @torch.no_grad()
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        clone, rewards, unaided = self._clone, self._rewards, not info.get(TAKEOVER)
+        self._helped = self._helped or bool(info.get(TAKEOVER))
+        clone, rewards, unaided = self._clone, self._rewards, not self._helped
         previous, self._seen = (
             self._seen[:, clone.observations.n_pixels :],
             clone.observations.flatten(obs)[None],
@@ -159,9 +159,9 @@ class _DetectedSuccess(gym.Wrapper):
             unaided * self._discount * rewards.earned(logit, terminated).item(),
             unaided and bool(logit > 0),
         )
-        succeeds = next((info[key] for key in SUCCESS_KEYS if key in info), float(reward) > 0)
+        succeeds = unaided and next((info[key] for key in SUCCESS_KEYS if key in info), float(reward) > 0)
         self._discount *= rewards.gamma
         self._detected, self._succeeded = self._detected or detects, self._succeeded or succeeds
         if terminated or truncated:
             rewards.verdicts.append((self._detected, succeeds, self._succeeded))
-        return obs, earned, terminated, truncated, {"success": detects}
+        return obs, earned, terminated, truncated, info | {"success": detects}

@@ -12,7 +12,7 @@ from tianshou_ext.core.chunks import Clone
 from tianshou_ext.data.demonstrations import Demonstrations
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.validation import policy_actions, select_observations
-from tianshou_ext.envs.robot import TAKEOVER
+from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.errors import require
 from tianshou_ext.nn.inputs import previous_rows
 

@@ -7,7 +7,7 @@ import torch
 
 from tianshou_ext.algorithms.refine.rewards import Rewards
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
-from tianshou_ext.envs.monitor import Outcome
+from tianshou_ext.envs.monitor import Outcome, with_rescues_last
 
 
 class Played(NamedTuple):
@@ -39,12 +39,13 @@ class Trials:
     def outcomes(self, rewards: Rewards) -> list[list[Outcome]]:
         """Those of the three. An episode in which a person helped is a failure, and as bad as the worst."""
         groups = self.clone, self.incumbent, self.candidate
-        judged = [[rewards.outcome(one.reported, one.trajectory) for one in group] for group in groups]
-        worst = min([0.0, *(one.total_reward for group in judged for one in group)])
-        return [
-            [_failed(one, worst) if played.helped else one for played, one in zip(*pair, strict=True)]
-            for pair in zip(groups, judged, strict=True)
+        judged = [
+            rewards.outcome(one.reported, one.trajectory)._replace(helped=one.helped or one.reported.helped)
+            for group in groups
+            for one in group
         ]
+        ranked = iter(with_rescues_last(judged))
+        return [[next(ranked) for _ in group] for group in groups]
 
     def forget_unjudged(self) -> None:
         """When the reward has changed: those episodes that it cannot judge anew."""
@@ -61,8 +62,3 @@ class Trials:
             name: [played(*one) for one in saved[name]] for name in ("clone", "incumbent", "candidate")
         }
         return cls(**saved | groups)
-
-
-def _failed(outcome: Outcome, total_reward: float) -> Outcome:
-    flag = None if outcome.success is None else False
-    return Outcome(total_reward, outcome.length, flag, flag)

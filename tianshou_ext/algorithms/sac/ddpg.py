@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import gymnasium as gym
+import numpy as np
 import torch
 from tianshou.data import Batch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from tianshou_ext.algorithms.sac.config import DDPGConfig
 from tianshou_ext.algorithms.sac.kernel import DDPGActing, DDPGUpdates
 from tianshou_ext.algorithms.sac.learner import ActorCritic, Transitions, Update
 from tianshou_ext.core.backend import Backend
+from tianshou_ext.core.graph import Graph
 from tianshou_ext.nn.optim import TargetUpdater, gradient_step, linear_schedule
 
 
@@ -78,10 +80,32 @@ class DDPGPolicy(ActorCritic):
     def next_noise(self, count: int, state: Batch | None) -> Tensor:
         """A step of the Ornstein-Uhlenbeck noise [count, A]."""
         c = self.config.noise
-        final = c.sigma if c.final_sigma is None else c.final_sigma
-        sigma = linear_schedule(int(self.n_decisions), c.sigma, final, c.anneal_steps)
-        noise = sigma * torch.randn(count, self.n_actions, device=self.n_updates.device)
+        noise = self._sigma * torch.randn(count, self.n_actions, device=self.n_updates.device)
         if state is not None:
             noise += (1 - c.theta) * self.tensor(state.noise)
         self.n_decisions += count * self.is_within_training_step
         return noise
+
+    @property
+    def _sigma(self) -> float:
+        c = self.config.noise
+        final = c.sigma if c.final_sigma is None else c.final_sigma
+        return linear_schedule(int(self.n_decisions), c.sigma, final, c.anneal_steps)
+
+    # Exporting
+
+    def graph(self) -> Graph:
+        self._traced_sigma = self._sigma  # a trace cannot read the counter
+        return super().graph()
+
+    def initial_state(self) -> dict[str, np.ndarray]:
+        return {} if self.config.deterministic_eval else {"noise": np.zeros((1, self.n_actions), np.float32)}
+
+    def traced_step(
+        self, obs: dict[str, Tensor], state: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        if self.config.deterministic_eval:
+            return super().traced_step(obs, state)
+        act = self.deterministic_action(obs)
+        noise = self._traced_sigma * torch.randn_like(act) + (1 - self.config.noise.theta) * state["noise"]
+        return self.traced_map_action(act + noise), {"noise": noise}

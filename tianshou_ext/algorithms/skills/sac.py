@@ -82,7 +82,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         )
         self.config, self.limit = config, limit
         self.gamma = config.default_gamma if config.gamma is None else config.gamma
-        self.skills = frozen_copy(skills)
+        self.skills, self.deployment = frozen_copy(skills), skills.deployment
         self.backend = backend
         self.observations = self.skills.observations
         self.refuse_idle_options()

@@ -332,8 +332,11 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
 
     def deterministic_action(self, obs: Any) -> Tensor:
         """The prior's likeliest skills."""
-        limit = self.config.skill_range
-        return self.prior_at(self.observations.flatten(obs)).mean.clamp(-limit, limit)
+        return self._prior_skill(obs, deterministic=True)
+
+    def _prior_skill(self, obs: Any, deterministic: bool) -> Tensor:
+        prior, limit = self.prior_at(self.observations.flatten(obs)), self.config.skill_range
+        return (prior.mean if deterministic else prior.sample()).clamp(-limit, limit)
 
     def decode(self, obs: Any, skill: Tensor) -> Tensor:
         """Actions before `map_action`: [N, 1, A], or if decoding is open, [N, H, A]."""
@@ -388,8 +391,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         )
 
         def select_skill(frames: Any) -> np.ndarray:
-            prior, limit = self.eval().prior_at(self.observations.flatten(frames)), self.config.skill_range
-            return (prior.mean if deterministic else prior.sample()).clamp(-limit, limit).cpu().numpy()
+            return self.eval()._prior_skill(frames, deterministic).cpu().numpy()
 
         frames, step, state = advance_skills(self, self._frame.select(obs), state, select_skill)
         return torch.from_numpy(self._unit_action(frames, state.plan, step)), state
@@ -400,7 +402,8 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
     def traced_step(
         self, obs: dict[str, Tensor], state: dict[str, Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        return trace_skills(self, obs, state, self.deterministic_action)
+        deterministic = self.acts_deterministically(None)
+        return trace_skills(self, obs, state, lambda frames: self._prior_skill(frames, deterministic))
 
     def report(self, evaluator: Any, episodes: int, seed: int) -> dict[str, Any]:
         return prior_report(self, evaluator, episodes, seed)

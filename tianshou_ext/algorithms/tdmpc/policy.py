@@ -18,7 +18,6 @@ from tianshou_ext.algorithms.tdmpc.networks import Actor, LatentModel, precision
 from tianshou_ext.algorithms.tdmpc.planner import Planner
 from tianshou_ext.algorithms.tdmpc.windows import Windows, replay_windows
 from tianshou_ext.core.backend import Backend, KernelCache
-from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import configure, require_box
 from tianshou_ext.core.skills import SkillLearner
 from tianshou_ext.envs.skills import ActionRepeat, Skills
@@ -111,9 +110,12 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     def deterministic_action(self, obs: Any) -> Tensor:
         return self.actor(self.model.encoder(self.observations(obs)), deterministic=True)
 
-    def graph(self) -> Graph:
-        self.config = replace(self.config, act_with="actor", mixed_precision=False)
-        return Graph(self, ["This is TD-MPC's actor, without the planner, and may do worse than the agent."])
+    def traced_action(self, obs: Any) -> Tensor:
+        return self.actor(self.model.encoder(self.observations(obs)), self.acts_deterministically(None))
+
+    def drop_planner(self) -> bool:
+        plans, self.config = self.config.act_with == "planner", replace(self.config, act_with="actor")
+        return plans
 
     def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
         """The actions before the first update."""

@@ -88,6 +88,7 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
             config, observations, actor, encoder if inherited is None else inherited, device, **spaces
         )
         self.skills, self.limit = frozen, limit
+        self.deployment = getattr(skills, "deployment", self.deployment)
         if inherited is not None:
             self.custom_networks = []  # `load` gives it to the skills
         if self._shares_rows and config.image_shift is None:

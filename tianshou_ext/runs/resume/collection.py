@@ -8,6 +8,7 @@ import numpy as np
 from tianshou.data import Collector
 from tianshou.env import VectorEnvNormObs, VectorEnvWrapper
 
+from tianshou_ext.envs.limit import LimitedVectorEnv
 from tianshou_ext.envs.monitor import Monitor
 from tianshou_ext.envs.rewind import Rewindable
 from tianshou_ext.envs.shaping import ShapedCollector
@@ -20,6 +21,7 @@ CHANGING: dict[type, str] = {
     "_pre_collect_hidden_state_RH",
     ShapedCollector: "_open_returns",
     SkillVectorEnv: "_previous _current",
+    LimitedVectorEnv: "_previous",
     Monitor: "env_steps outcomes _open",
     VectorEnvNormObs: "obs_rms.mean obs_rms.var obs_rms.count",
 }
