@@ -4,10 +4,16 @@ VENV ?= .venv
 HOST ?= tianshou
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Each worker takes whole stretches of the suite, so that little is trained or compiled in both.
+PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+# What depends on the version of Tianshou, or on the Gymnasium and NumPy that come with it.
+HOST_TESTS := tests/core tests/data tests/envs tests/kernels tests/promises/test_saved_runs.py \
+	tests/runs/test_resume.py tests/runs/test_resumable.py tests/refine/test_gate.py tests/refine/test_robot.py \
+	tests/ppo/test_chain.py tests/ppo/test_encoders.py tests/test_examples.py
 # Some machines hold OpenBLAS to an older processor's instructions.
 NATIVE_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: install demo test mutations lint bench results
+.PHONY: install demo test test-all test-host mutations lint bench results
 
 install: $(VENV)/installed
 
@@ -21,7 +27,13 @@ demo: install
 	$(BIN)/tianshou-ext demo --task arm
 
 test: install
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(PYTEST) -m 'not slow'
+
+test-all: install
+	$(PYTEST)
+
+test-host: install
+	$(PYTEST) -m 'not slow' $(HOST_TESTS)
 
 mutations: install
 	$(BIN)/python -m tests.mutations

@@ -3,6 +3,8 @@
 from importlib import import_module
 from pathlib import Path
 
+import pytest
+
 from tianshou_ext import registry
 from tianshou_ext.runs.config import OfflineConfig
 
@@ -11,8 +13,12 @@ FAMILIES = [import_module(f"tests.{file.parent.name}.cases") for file in sorted(
 
 CASES = [case for family in FAMILIES for case in family.CASES]
 _commands = {recipe: command for family in FAMILIES for recipe, command in family.RUNS.items()}
-# A command that names another recipe's run folder comes after it.
-RUNS = dict(sorted(_commands.items(), key=lambda item: not _commands.keys().isdisjoint(item[1].split()[1:])))
+# The recipes whose run folders a command names. In `RUNS` it comes after them.
+INPUTS = {recipe: _commands.keys() & command.split()[1:] for recipe, command in _commands.items()}
+RUNS = dict(sorted(_commands.items(), key=lambda item: bool(INPUTS[item[0]])))
+# For a test that trains or exports: `make test` takes the recipe that a family lists last, and CI takes all.
+_last = [list(family.RUNS)[-1] for family in FAMILIES]
+EACH_RECIPE = [pytest.param(recipe, marks=() if recipe in _last else pytest.mark.slow) for recipe in RUNS]
 OFFLINE = [recipe for recipe in RUNS if issubclass(registry.config_class(recipe), OfflineConfig)]
 # Each is in format version 1, with what it answered in `answers.json` beside it. Never write them anew.
 CHECKPOINTS = {file.stem: file for file in TESTS.glob("*/checkpoints/*.pt")}

@@ -23,6 +23,8 @@ import tianshou_ext
 from tests import host_training
 from tests.data.videos import write_video_folder
 from tianshou_ext import api, cli, registry
+from tianshou_ext.algorithms.refine import policy as refine_policy
+from tianshou_ext.algorithms.refine import success
 from tianshou_ext.commands import sweep
 from tianshou_ext.envs.maze_demos import save_demonstrations
 from tianshou_ext.runs.options import parse_flags
@@ -133,6 +135,8 @@ def test_the_code_blocks_run(page, tmp_path, monkeypatch):
         tianshou_ext, "discover_objects", partial(tianshou_ext.discover_objects, steps=30, updates=2)
     )
     monkeypatch.setattr(tianshou_ext, "train", train_briefly)
+    for module, name in ((refine_policy, "CLONE_UPDATES"), (success, "UPDATES"), (success, "REFIT_UPDATES")):
+        monkeypatch.setattr(module, name, 5)
     monkeypatch.setattr(registry, "FAMILIES", list(registry.FAMILIES))
     # In this process: the workers have tests of their own.
     monkeypatch.setattr(

@@ -137,7 +137,7 @@ def test_discrete_actions_are_learned_from_images(shuffled, tmp_path):
     [(Servo, servo_demonstrations), (partial(Spot, 3), lambda: record(Spot(3), lambda _: 4, 4))],
     ids=["position targets", "discrete"],
 )
-@pytest.mark.parametrize("head", ["flow", "regression"])
+@pytest.mark.parametrize("head", ["flow", pytest.param("regression", marks=pytest.mark.slow)])
 def test_an_export_plays_as_its_agent(kind, data, head, tmp_path):
     env = kind()
     clone = ext.BCPolicy(
@@ -238,6 +238,7 @@ def test_eval_scores_any_policy_on_recordings(name, trained, tmp_path, capsys):
         ("icvf --data {data}", "no actor"),
     ],
 )
+@pytest.mark.runs("bc", "icvf", "ppo")
 def test_eval_on_recordings_names_bad_input(arguments, message, trained, tmp_path, capsys):
     data = save_line_demonstrations(tmp_path / "data.npz")
     assert run(f"eval {trained}/{arguments.format(data=data)}") == 2

@@ -59,6 +59,7 @@ def test_the_model_gets_its_own_weights_and_scaling(tmp_path):
     torch.testing.assert_close(encoder(images), expected.flatten(1), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_refined_policy_opens_and_exports_without_the_models_folder():
     saved("resnet")
     rewarded_demonstrations(CameraLine).save("demos.npz")

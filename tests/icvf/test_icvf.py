@@ -65,6 +65,7 @@ def test_a_stride_gives_distances_in_environment_steps():
     assert icvf.distance(np.eye(6)[::2], np.eye(6)[0]) == pytest.approx([0, 4, 2], abs=0.5)
 
 
+@pytest.mark.slow
 def test_grid_values_rank_as_the_shortest_paths_do():
     """From a random walk, in a 5 x 5 grid with a wall down most of its middle."""
     cells = [(row, column) for row in range(5) for column in range(5) if column != 2 or row == 4]

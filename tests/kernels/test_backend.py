@@ -198,6 +198,7 @@ def test_a_loss_that_is_not_finite_stops_before_the_weights_change(new, bad):
     assert policy.n_updates == 1 and torch.equal(before, next(poisoned.parameters()))
 
 
+@pytest.mark.runs("icvf")
 def test_a_run_goes_on_under_the_other_back_end(among_runs, capsys):
     command = f"train {RUNS['sac']} --progress true --out run"
     assert run(command) == 0
@@ -211,6 +212,7 @@ def test_a_run_goes_on_under_the_other_back_end(among_runs, capsys):
     assert "Updates run in torch, because backend is torch." in capsys.readouterr().err
 
 
+@pytest.mark.runs()
 def test_forcing_a_kernel_that_does_not_exist_is_refused(among_runs, capsys):
     assert run(f"train {RUNS['ppo']} --backend kernel --out run") == 2
     assert "has no kernel" in capsys.readouterr().err

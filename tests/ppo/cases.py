@@ -47,7 +47,7 @@ CASES = [
 ]
 RUNS = {
     "ppo": f"ppo {PPO} --rollout-steps 32 --policy.width 16",
-    "ocarl": f"ocarl {PPO} --rollout-steps 32 {SPRITES}",
     "rrl": f"rrl {PPO} --rollout-steps 32",
     "smorl": f"smorl {PPO} --rollout-steps 32 {SPRITES}",
+    "ocarl": f"ocarl {PPO} --rollout-steps 32 {SPRITES}",
 }

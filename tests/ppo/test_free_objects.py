@@ -143,7 +143,7 @@ def test_bad_options_are_named(options, message):
 
 
 @pytest.mark.filterwarnings("ignore:the discovered objects are unreliable")
-@pytest.mark.parametrize("recipe", ["smorl", "ocarl"])
+@pytest.mark.parametrize("recipe", [pytest.param("smorl", marks=pytest.mark.slow), "ocarl"])
 def test_a_run_on_free_objects_resumes_without_discovering_again_and_exports(recipe, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     discovery = "--discovery.method centres --discovery.steps 150 --discovery.updates 2"

@@ -119,6 +119,7 @@ def test_join_undoes_cut(channels, rows, columns, tile):
     assert torch.equal(join(cut(pixels, pixels.shape[1:], tile), pixels.shape[1:], tile), pixels)
 
 
+@pytest.mark.slow
 def test_a_run_saves_resumes_and_exports_its_lights(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     discovery = "--discovery.method lit_sprites --discovery.steps 150 --discovery.updates 40 --policy.tile 4"

@@ -279,7 +279,7 @@ def test_a_prioritised_buffer_is_refused():
         train(new_refine(), buffer=PrioritizedVectorReplayBuffer(400, 4, alpha=0.6, beta=0.4))
 
 
-@pytest.mark.parametrize("n_envs", [1, 3])
+@pytest.mark.parametrize("n_envs", [pytest.param(1, marks=pytest.mark.slow), 3])
 def test_a_run_goes_on_exactly_through_the_gate_and_the_cloning_back(n_envs, tmp_path):
     data, options = (
         slow_demonstrations(REWARDS["sparse"]),
@@ -301,6 +301,7 @@ def test_a_run_goes_on_exactly_through_the_gate_and_the_cloning_back(n_envs, tmp
 # What a run says
 
 
+@pytest.mark.runs("refine")
 def test_the_summary_sets_the_demonstrations_the_clone_and_the_result_side_by_side(trained):
     result = json.loads((trained / "refine/result.json").read_text())
     header, *rows = (line.split() for line in result["summary"][1:5])
@@ -370,6 +371,7 @@ def test_a_run_warns_of_a_clone_that_never_earns(tmp_path):
         ("", "needs --bc"),
     ],
 )
+@pytest.mark.runs("bc", "sac", "skills")
 def test_bad_input_is_one_line_and_leaves_nothing(arguments, message, among_runs, capsys, tmp_path):
     assert run(f"train refine {ONLINE} {arguments} --out new") == 2
     error = capsys.readouterr().err
@@ -378,6 +380,7 @@ def test_bad_input_is_one_line_and_leaves_nothing(arguments, message, among_runs
     assert not (tmp_path / "work/new").exists()
 
 
+@pytest.mark.runs("bc")
 def test_a_clone_whose_data_has_moved_asks_for_it(among_runs, capsys, tmp_path):
     (tmp_path / "work/data.npz").rename("moved.npz")
     assert run(f"train refine {LINE} --bc bc --out new") == 2

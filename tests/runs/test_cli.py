@@ -17,23 +17,27 @@ import yaml
 import tianshou_ext as ext
 from tests.cases import same, weights
 from tests.commands import LINE, PPO, SPLIT, SPRITES, run
-from tests.families import OFFLINE, RUNS
+from tests.families import EACH_RECIPE, OFFLINE, RUNS
 from tests.tasks import save_line_demonstrations
 from tianshou_ext import registry
 from tianshou_ext.core.policy import configure
 from tianshou_ext.runs.options import merge, parse_flags, policy_options
 from tianshou_ext.runs.resume.state import TrainingState
 
-pytestmark = pytest.mark.usefixtures("among_runs")
+pytestmark = [pytest.mark.usefixtures("among_runs"), pytest.mark.runs()]
 
 PRESETS = {recipe: registry.presets(recipe) for recipe in RUNS if registry.presets(recipe)}
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_folder_is_complete_and_its_config_repeats_it(name, trained):
+def test_a_run_folder_is_complete(name, trained):
     files = {path.name.split(".out.")[0] for path in (trained / name).iterdir()}
     assert {"config.yaml", "progress.csv", "events", "policy.pt", "result.json"} <= files
     assert ("value.png" if name == "icvf" else "best.pt") in files
+
+
+@pytest.mark.parametrize("name", EACH_RECIPE)
+def test_a_runs_config_repeats_it(name):
     assert run(f"train {name} --config {name}/config.yaml --out again") == 0
     assert same(weights(ext.load(name)), weights(ext.load("again")))
 
@@ -50,6 +54,7 @@ def test_the_budget_is_in_environment_steps_and_returns_are_unshaped(name, train
     assert rows[-1]["train/return"] == rows[-1]["train/success"]
 
 
+@pytest.mark.runs("skill-sac")
 def test_evaluating_more_often_does_not_change_training():
     assert run(f"train {RUNS['skill-sac']} --eval-every 30 --out often") == 0
     assert same(weights(ext.load("skill-sac")), weights(ext.load("often")))
@@ -64,22 +69,26 @@ def test_evaluating_more_often_does_not_change_training():
         "--shaping.discounted true --shaping.zero_at far",
     ],
 )
+@pytest.mark.runs("skill-tdmpc")
 def test_shaping_options_reach_the_learner(option):
     assert run(f"train {RUNS['skill-tdmpc']} {option} --out other") == 0
     assert not same(weights(ext.load("skill-tdmpc")), weights(ext.load("other")))
 
 
+@pytest.mark.runs("skill-tdmpc")
 def test_a_potentials_zero_without_a_discount_still_runs_with_a_warning(capsys):
     assert run(f"train {RUNS['skill-tdmpc']} --shaping.zero_at far --out other") == 0
     assert "--shaping.zero_at needs --shaping.discounted" in capsys.readouterr().err
 
 
+@pytest.mark.runs("skills")
 def test_a_run_stops_once_its_return_is_high_enough():
     assert run(f"train {RUNS['skill-sac']} --stop-return 0 --out early") == 0
     assert json.loads(Path("early/result.json").read_text())["env_steps"] <= 150
 
 
 @pytest.mark.parametrize("ratio", [0.1, 0.75])
+@pytest.mark.runs("skills")
 def test_a_fractional_update_ratio_is_kept(ratio):
     assert (
         run(f"train {RUNS['skill-sac']} --updates-per-transition {ratio} --warmup-steps 0 --out ratio") == 0
@@ -96,6 +105,7 @@ def test_checkpoints_follow_their_interval(monkeypatch):
     assert saves == [10, 20, 25]
 
 
+@pytest.mark.runs("skill-sac")
 def test_eval_sets_a_skill_prior_beside_random_actions(capsys):
     assert run(f"eval skills {LINE} --episodes 6 --json") == 0
     result = json.loads(capsys.readouterr().out)
@@ -145,7 +155,8 @@ def test_demonstrations_with_rewards_seed_the_replay(name):
     """The environment's goal is out of reach, so any reward that the learner sees is the data's."""
     save_line_demonstrations("paid.npz", rew=np.ones(len(np.load("data.npz")["act"])))
     command = f"train {RUNS[name]} --env-kwargs 'goal: 9' --icvf null --shaping.goal goal_obs --steps 60"
-    for data, largest in (("", 0), ("--data paid.npz", 3)):
+    briefly = "--policy.pretrain_updates 2" if name == "skill-tdmpc" else ""
+    for data, largest in (("", 0), (f"--data paid.npz {briefly}", 3)):
         assert run(f"{command} {data} --out seeded{largest}") == 0
         assert ext.load(f"seeded{largest}").reward_scaler.largest == largest
 
@@ -184,6 +195,8 @@ def test_a_preset_sets_defaults_that_options_override(recipe, preset):
     configure(type(config.policy), policy_options(recipe, preset))
 
 
+@pytest.mark.slow
+@pytest.mark.runs("icvf", "skills")
 @pytest.mark.parametrize("recipe", PRESETS)
 def test_the_papers_settings_train(recipe):
     episodes = "" if recipe == "icvf" else "--final-episodes 1"
@@ -248,9 +261,10 @@ def test_the_papers_settings_train(recipe):
         ("train nothing", "invalid choice"),
     ],
 )
+@pytest.mark.runs("icvf", "skills", "tdmpc")
 def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, tmp_path):
     with np.load("data.npz") as arrays:
-        save_line_demonstrations("nan.npz", obs=arrays["obs"] * np.nan)
+        np.savez("nan.npz", **dict(arrays, obs=arrays["obs"] * np.nan))
     shutil.copytree("skills", "damaged")
     (tmp_path / "work/damaged/policy.pt").write_bytes(b"PK")
     assert run(f"{command} --out new") == 2
@@ -260,6 +274,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, tm
 
 
 @pytest.mark.parametrize("command", [f"train {RUNS['skills']}", "demo"])
+@pytest.mark.runs("tdmpc")
 def test_another_run_is_never_overwritten(command, capsys, tmp_path):
     def contents():
         return {path: path.read_bytes() for path in (tmp_path / "work/tdmpc").rglob("*") if path.is_file()}
@@ -270,6 +285,7 @@ def test_another_run_is_never_overwritten(command, capsys, tmp_path):
     assert contents() == before
 
 
+@pytest.mark.runs("skills")
 def test_a_run_folder_cannot_name_code_to_import(capsys, tmp_path):
     (tmp_path / "work/planted.py").write_text("raise SystemExit('imported')")
     (tmp_path / "work/skills/config.yaml").write_text(yaml.safe_dump({"env": "planted:x", "env_kwargs": {}}))

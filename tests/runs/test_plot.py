@@ -135,6 +135,7 @@ def test_bad_input_writes_nothing(arguments, message, capsys):
 
 
 @pytest.mark.parametrize("name", ["film.gif", "film.mp4"])
+@pytest.mark.runs("hiu-sac")
 def test_a_video_shows_an_episode(name, trained):
     assert run(f"eval {trained}/hiu-sac --episodes 1 --video {name}") == 0
     frames = imageio.mimread(name)
@@ -142,6 +143,7 @@ def test_a_video_shows_an_episode(name, trained):
     assert not np.array_equal(frames[0], frames[-1])
 
 
+@pytest.mark.runs("sac")
 def test_a_video_needs_an_environment_that_renders(trained, capsys):
     assert run(f"eval {trained}/sac {LINE} --video film.gif") == 2
     assert "render_mode" in capsys.readouterr().err

@@ -19,14 +19,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tianshou_ext as ext
 from tests.cases import same, weights
 from tests.commands import ONLINE, exit_status, forked, run
-from tests.families import OFFLINE, RUNS
+from tests.families import EACH_RECIPE, OFFLINE, RUNS
 from tests.tasks import Line, save_line_demonstrations
 from tianshou_ext import interrupts
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.logger import RunLogger
 
-pytestmark = pytest.mark.usefixtures("among_runs")
+pytestmark = [pytest.mark.usefixtures("among_runs"), pytest.mark.runs()]
 
 SAC = f"train sac {ONLINE} --steps 120 --warmup-steps 20 --checkpoint-every 20"
 
@@ -82,7 +82,7 @@ def kill_at_rename(pattern, number):
     return lambda: setattr(Path, "replace", patched)
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", EACH_RECIPE)
 def test_a_run_killed_in_a_save_and_between_saves_ends_as_an_unbroken_one(name):
     command = f"train {RUNS[name]} --checkpoint-every {5 if name in OFFLINE else 15} --out broken"
     assert exit_status(forked(command, kill_at_rename("policy.pt", 2))) == -signal.SIGKILL
@@ -95,6 +95,7 @@ def test_a_run_killed_in_a_save_and_between_saves_ends_as_an_unbroken_one(name):
     assert not list(Path("broken").rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments():
     """The replay is prioritised and wraps, and a good share of the time goes into saving."""
     command = f"{SAC} --steps 600 --checkpoint-every 6 --buffer-size 100 --prioritized true"
@@ -153,6 +154,7 @@ def test_a_signal_in_a_long_evaluation_loses_no_training(monkeypatch):
     assert_same_run("whole", "stuck")
 
 
+@pytest.mark.runs("ddpg")
 def test_going_on_by_the_saved_config_keeps_the_command_valid_and_other_event_files():
     Path("ddpg/events.out.tfevents.1.mine").touch()
     assert run("train ddpg --config ddpg/config.yaml --steps 70 --out ddpg") == 0
@@ -164,6 +166,7 @@ def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.runs("sac")
 def test_a_finished_run_says_so(capsys):
     before = files("sac")
     assert run(f"train {RUNS['sac']} --out sac") == 0
@@ -183,7 +186,7 @@ def test_more_steps_extend_a_run(size):
     assert result("grown") | {"eval_steps": None} == result("whole") | {"eval_steps": None}
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", EACH_RECIPE)
 def test_every_recipe_can_be_extended(name):
     before = result(name)
     steps = int(1.4 * (before["env_steps"] or before["updates"]))
@@ -200,6 +203,7 @@ def test_every_recipe_can_be_extended(name):
         ("--env-kwargs 'goal: 0.5'", "env_kwargs.goal"),
     ],
 )
+@pytest.mark.runs("tdmpc")
 def test_a_changed_config_is_refused(change, message, capsys):
     before = files("tdmpc")
     assert run(f"train {RUNS['tdmpc']} {change} --out tdmpc") == 2
@@ -207,6 +211,7 @@ def test_a_changed_config_is_refused(change, message, capsys):
     assert files("tdmpc") == before
 
 
+@pytest.mark.runs("skills")
 def test_a_run_records_what_it_was_made_with_and_refuses_other_data(capsys):
     record = json.loads(Path("skills/run.json").read_text())
     assert (record["seed"], record["versions"]["torch"]) == (0, torch.__version__)
@@ -281,6 +286,7 @@ def flipped(content):
 
 @pytest.mark.parametrize("name", ["policy.pt", "replay/*"])
 @pytest.mark.parametrize("damage", [flipped, lambda content: content[:-30]])
+@pytest.mark.runs("ddpg")
 def test_a_damaged_file_is_named_and_nothing_is_overwritten(name, damage, capsys):
     path = next(Path("ddpg").glob(name))
     path.write_bytes(damage(path.read_bytes()))
@@ -290,6 +296,7 @@ def test_a_damaged_file_is_named_and_nothing_is_overwritten(name, damage, capsys
     assert files("ddpg") == before
 
 
+@pytest.mark.runs("skill-sac")
 def test_environments_in_subprocesses_give_the_same_run():
     assert run(f"train {RUNS['skill-sac']} --env-workers subprocess --out apart") == 0
     assert_same_run("skill-sac", "apart")

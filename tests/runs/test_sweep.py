@@ -40,7 +40,10 @@ def on_processes(arguments):
     return exit_status(forked(arguments, lambda: os.environ.update(SWEEP_PID=str(os.getpid()))))
 
 
-@pytest.mark.parametrize(("command", "env_workers"), [(on_processes, "inline"), (on_ray, "ray")])
+@pytest.mark.parametrize(
+    ("command", "env_workers"),
+    [(on_processes, "inline"), pytest.param(on_ray, "ray", marks=pytest.mark.slow)],
+)
 def test_a_sweep_survives_a_failure_and_a_killed_worker_and_equals_its_runs_made_one_by_one(
     command, env_workers, capfd, monkeypatch
 ):
@@ -66,7 +69,7 @@ def test_a_sweep_survives_a_failure_and_a_killed_worker_and_equals_its_runs_made
     assert capfd.readouterr().out.count(" skipped: ") == 2
 
 
-@pytest.mark.parametrize("command", [on_processes, on_ray])
+@pytest.mark.parametrize("command", [on_processes, pytest.param(on_ray, marks=pytest.mark.slow)])
 def test_a_stopped_sweep_lets_its_runs_save(command, capfd):
     run_for_long = "--env tests.tasks:Preempted --n-envs 1 --steps 900 --checkpoint-every 900"
     status, err = command(f"sweep {SAC} {run_for_long} --workers 1 --out sweep"), capfd.readouterr().err

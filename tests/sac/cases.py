@@ -48,6 +48,6 @@ CASES = [
 RUNS = {
     "sac": f"sac {ONLINE} --steps 60 --icvf icvf --shaping.goal [0.8,1]",
     "ddpg": f"ddpg {ONLINE} --steps 60",
-    "hiu-sac": f"hiu-sac {ONLINE} {SPLIT}",
     "hiu-ddpg": f"hiu-ddpg {ONLINE} {SPLIT}",
+    "hiu-sac": f"hiu-sac {ONLINE} {SPLIT}",
 }
