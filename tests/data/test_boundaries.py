@@ -1,8 +1,12 @@
 """The rule for where episodes end, on the cases that are easy to get wrong."""
 
+import warnings
+
 import gymnasium as gym
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from tianshou.data import Batch, HERVectorReplayBuffer
 
 from tests.data.layouts import FLAGS, STEP, arrays, random_episodes, rows_of, with_reset_rows
@@ -52,24 +56,81 @@ def test_time_limits_that_a_done_flag_leaves_out_are_no_lost_rows():
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        (without_row(8), {"episode_length": 6}, "from row 18, has 5 of 6 rows"),
+        (
+            without_row(8),
+            {"episode_length": 6},
+            "jump at row 17, but episode_length=6 starts an episode at row 18",
+        ),
         (without_row(5, *FLAGS), {}, "ends at row 10 is as long as two"),
         (without_row(5, *FLAGS), {"episode_length": 6}, "ends an episode at row 5, where no flag"),
         (arrays(ROWS, STEP) | {"done": np.arange(24) % 12 >= 10}, {}, "row 10 and the next both end"),
-        (arrays(ROWS[::2] + ROWS[1::2], (*STEP, "obs_next")), {}, "most rows are not where"),
-        ({"obs": [1.0, 2, 3, 0, 0], "done": [0, 0, 1, 0, 0]}, {}, "last rows are zeros"),
+        ({"obs": [1.0, 2, 3, 0, 0], "done": [0, 0, 1, 0, 0]}, {}, "row 3 and all after it are zeros"),
         ([{"obs": np.eye(3), "act": [0, 0.5, 0.5], "rew": [0, 1, 1]}] * 2, {}, "first action is 0"),
         ([{"obs": np.eye(3)[:n], "act": [1, 1]} for n in (3, 2, 3)], {}, "episode 1 has 2 observations"),
     ],
 )
-def test_what_cannot_be_settled_is_warned_of(source, options, message):
-    with pytest.warns(UserWarning, match=message):
+def test_what_would_be_misread_is_refused(source, options, message):
+    with pytest.raises(InputError, match=message):
         load_episodes(source, **options)
+
+
+def test_naming_a_flag_vouches_for_it():
+    log = arrays(ROWS, STEP) | {"done": np.arange(24) % 12 >= 10}
+    assert lengths(load_episodes(log, keys={"done": "done"})) == [11, 1, 11, 1]
+
+
+def test_shuffled_transitions_stay_true_ones():
+    with pytest.warns(UserWarning, match="most rows are not where"):
+        found = load_episodes(arrays(ROWS[::2] + ROWS[1::2], (*STEP, "obs_next")))
+    assert [np.diff(one.obs[:, 0]).tolist() for one in found] == [[1]] * 24
+
+
+@pytest.mark.parametrize("actions", [[[0], [0.5], [0.25]], [[0, 0], [0, 1.0], [1, 0]]])
+def test_actions_that_led_to_their_rows_are_moved_up(actions):
+    source = [{"obs": np.eye(3), "action": actions, "reward": [0, 1, 2]}] * 2
+    with pytest.raises(InputError, match="'prev_act'"):
+        load_episodes(source)
+    moved = load_episodes(source, keys={"prev_act": "action"})[1]
+    assert (moved.act.tolist(), moved.rew.tolist(), moved.n_observations) == (actions[1:], [1, 2], 3)
+    assert load_episodes(source, keys={"act": "action"})[1].act.tolist() == actions
+
+
+def reach(length, seed):
+    """From near a home pose to a goal, with a quaternion that flips its sign on the way."""
+    rng, time = np.random.default_rng(seed), np.linspace(0, 1, length)[:, None]
+    path = rng.normal(0.3, 0.01, 7) + time * rng.uniform(0.6, 1.4, 7)
+    path[length // 3 : length // 2, 3:] *= -1
+    return path
+
+
+@given(st.lists(st.integers(40, 60), min_size=1, max_size=5))
+def test_takes_in_one_episode_are_cut_apart(steps):
+    obs = np.concatenate([reach(length, seed) for seed, length in enumerate(steps)])
+    source = [{"obs": obs, "act": obs + 0.1, "terminated": True}]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = load_episodes(source)
+    assert lengths(found) == steps and len(caught) == (len(steps) > 1)
+    assert [one.terminated for one in found] == [False] * (len(steps) - 1) + [True]
+    assert np.array_equal(np.concatenate([one.act for one in found]), obs + 0.1)
+    assert lengths(load_episodes(source, episode_length=1000)) == [sum(steps)]
+
+
+def test_takes_are_found_across_the_blocks_of_a_long_recording():
+    obs = np.concatenate([reach(50, seed) for seed in range(210)])
+    with pytest.warns(UserWarning, match="jumps back to its start at step 50"):
+        assert lengths(load_episodes([{"obs": obs, "act": obs}])) == [50] * 210
+
+
+def test_a_sensor_that_drops_out_ends_no_take():
+    obs = reach(60, 0) - 0.3
+    obs[45] = 0
+    assert lengths(load_episodes([{"obs": obs, "act": obs}])) == [60]
 
 
 def test_an_unfinished_last_episode_is_noted():
     assert "unfinished" in load_episodes(arrays(ROWS[:-2], STEP + FLAGS)).notes[0]
     assert not load_episodes(arrays(ROWS, STEP + FLAGS)).notes
+    assert "has 4 of 6 rows" in load_episodes(arrays(ROWS[:-2], STEP), episode_length=6).notes[0]
 
 
 def test_each_environment_may_number_its_own_episodes():
@@ -108,8 +169,9 @@ def test_padding_ends_at_a_flag_or_is_asked_about():
     padded = stack(*STEP, *FLAGS)
     for array in padded.values():
         array[1, 4:] = 0
-    with pytest.raises(InputError, match="episode 1 ends in zeros"):
-        load_episodes(padded, episode_length=6)
+    for options in ({"episode_length": 6}, {"layout": "stacked"}):
+        with pytest.raises(InputError, match="episode 1 ends in zeros"):
+            load_episodes(padded, **options)
     padded["terminated"][1, 3] = 1
     assert lengths(load_episodes(padded, layout="stacked")) == [6, 4, 6, 6]
 
@@ -163,9 +225,17 @@ def test_reset_rows_give_the_final_observations_of_a_log_without_next_ones():
 def test_with_sparse_rewards_the_mode_is_asked_for():
     log = arrays(with_reset_rows(ROWS), (*STEP, *FLAGS, "obs_next"))
     log["rew"] = log["terminated"]
-    with pytest.warns(UserWarning, match="autoreset='next-step'"):
+    with pytest.raises(InputError, match="autoreset='next-step'"):
         load_episodes(log)
     assert lengths(load_episodes(log, autoreset="next-step")) == [6] * 4
+
+
+def test_with_sparse_rewards_and_no_next_observations_the_jumps_show_the_resets():
+    episodes = random_episodes([(20, True)] * 4, seed=0)
+    log = arrays(with_reset_rows(rows_of(episodes)), STEP + FLAGS)
+    with pytest.warns(UserWarning, match="only then does the observation jump"):
+        found = load_episodes(log | {"rew": log["terminated"]})
+    assert [one.obs.tolist() for one in found][:3] == [one.obs.tolist() for one in episodes[:3]]
 
 
 def test_a_next_observation_that_is_the_reset_is_left_out():
@@ -189,8 +259,7 @@ def test_a_reward_that_only_an_ending_pays_reaches_the_buffer():
     assert episodes.to_buffer().rew.sum() == 1
     with pytest.warns(UserWarning, match="episode 1 ends in a reward"):
         assert not load_episodes(log, keys={"terminated": None})[1].terminated
-    with pytest.warns(UserWarning, match="episode 1 ends in a reward"):
-        load_episodes(log | {"rew": 100 * log["rew"] - 1})
+    assert load_episodes(log | {"rew": 100 * log["rew"] - 1}).to_buffer().rew.max() == 99
 
 
 def test_hindsight_goals_are_not_read_as_recorded():

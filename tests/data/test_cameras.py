@@ -187,6 +187,46 @@ def test_rows_go_by_their_timestamps_and_not_by_their_order():
     assert shown(load_episodes(FOLDER, cameras=True)[0].obs["images.top"]) == [(0, n) for n in (1, 3, 3, 11)]
 
 
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("rate", [8.5, 11.5])
+def test_with_a_frame_for_each_row_the_measured_clock_may_drift(version, rate):
+    write_video_folder(FOLDER, version, lengths=(12, 9), sizes={WRIST: SIZES[WRIST]})
+    for episode, length in enumerate((12, 9)):
+        table = table_of(episode, length) | {"timestamp": np.arange(length) / rate}
+        write_table(FOLDER / f"data/chunk-000/file-00{episode}.parquet", table)
+    episodes = load_episodes(FOLDER, cameras=True)
+    assert in_step(episodes, "images.wrist") and episodes.fps == rate
+
+
+def test_open_groups_of_pictures_and_fragmented_files_are_sound():
+    frames = [frame_of(n // 16, n, (16, 16)) for n in range(80)]
+    for options in (
+        {"x264opts": "bframes=3:b-adapt=0:keyint=25:scenecut=0:open-gop=1", "g": "25"},
+        {"x264opts": "bframes=3:b-adapt=0", "muxer": {"movflags": "frag_keyframe+empty_moov"}},
+    ):
+        write_video(path := Path("a.mp4"), frames, **options)
+        for wanted in ([0, 1, 79], [*range(62, 80)]):
+            found = frames_at(path, np.array(wanted) / FPS, 0.5 / FPS, None, str)
+            assert shown(list(found)) == [divmod(n, 16) for n in wanted]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_video_is_turned_as_its_tag_says(turns):
+    upright = frame_of(1, 2, (32, 48))
+    write_video(path := Path("a.mp4"), [np.rot90(upright, -turns).copy()], rotation=90 * turns)
+    (frame,) = frames_at(path, np.zeros(1), 0.5 / FPS, (16, 24), str)
+    assert np.abs(frame - upright[::2, ::2].astype(float)).mean() < 8
+
+
+def test_a_depth_video_is_no_camera():
+    with av.open("a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", FPS, width=16, height=16, pix_fmt="gray16le")
+        frame = av.VideoFrame.from_ndarray(np.full((16, 16), 900, np.uint16), "gray16le")
+        container.mux([*stream.encode(frame), *stream.encode()])
+    with pytest.raises(InputError, match="16 bits of grey, like a depth map"):
+        next(frames_at(Path("a.mkv"), np.zeros(1), 0.5 / FPS, None, str))
+
+
 @pytest.fixture(scope="module")
 def long_video(tmp_path_factory):
     path = tmp_path_factory.mktemp("video") / "long.mp4"
@@ -268,6 +308,8 @@ def test_metadata_that_cannot_be_followed():
     info["features"][WRIST]["info"] = {"video.is_depth_map": True}
     file.write_text(json.dumps(info))
     assert list(load_episodes(FOLDER, cameras=True).cameras.values()) == [TOP]
+    with pytest.raises(InputError, match=f"has {WRIST} too, but depth videos"):
+        load_episodes(FOLDER, observation_space=Dict(wrist=Box(0, 9, (16, 16, 1)), state=STATE))
     shutil.rmtree(FOLDER / "meta/episodes")
     with pytest.raises(InputError, match="does not say where episode 0"):
         load_episodes(FOLDER, cameras=True)
@@ -447,6 +489,8 @@ def test_cameras_that_a_space_does_not_have():
             {"cameras": "top", "image_size": 8},
             "8 x 12, and the environment's 16 x 24",
         ),
+        (Dict(overhead=camera(8, 8), state=STATE), {}, "cannot be read as the environment's overhead"),
+        (Dict(top=Box(0, 255, (3, 8, 8), np.uint8), state=STATE), {}, r"environment's top \(3, 8, 8\)"),
         (Dict(top=camera(8, 8), a=STATE, b=STATE), {"cameras": "top"}, "give them the same names"),
     ):
         with pytest.raises(InputError, match=message):
@@ -467,7 +511,7 @@ def test_a_run_reads_the_cameras_of_its_environment_and_keeps_to_them(capsys):
     assert run(f"{command} --steps 4") == 2 and "has changed since" in capsys.readouterr().err
 
 
-def test_a_run_that_can_read_no_camera_says_so_and_goes_on_without(no_pyav, monkeypatch, capsys):
+def test_a_run_is_blind_only_if_the_user_chooses_so(no_pyav, capsys):
     write_video_folder(FOLDER, sizes={TOP: SIZES[TOP]})
     warnings.simplefilter("always")
     assert run("train bc --data set --steps 2 --batch-size 4 --progress false --out offline") == 0
@@ -475,13 +519,12 @@ def test_a_run_that_can_read_no_camera_says_so_and_goes_on_without(no_pyav, monk
     assert run(f"train bc --data set {ROBOT} {TINY} --policy.obs_keys [agent_pos] --out chosen") == 0
     assert yaml.safe_load(Path("chosen/config.yaml").read_text())["cameras"] is None
     no_pyav()
-    assert run(command := f"train bc --data set {ROBOT} {TINY} --out blind") == 0
+    assert run(f"train bc --data set {ROBOT} {TINY} --out blind") == 2
     assert "tianshou-ext[vision]" in capsys.readouterr().err
-    monkeypatch.setitem(sys.modules, "av", av)
-    assert run(f"{command} --steps 3") == 0
+    assert run(f"train bc --data set {ROBOT} {TINY} --cameras false --out blind") == 0
     assert ext.load("blind").frame_preprocessor.keys == ["agent_pos"]
     shutil.rmtree(FOLDER / "videos")
-    assert run(f"inspect set {ROBOT}") == 0 and "has no videos" in capsys.readouterr().out
+    assert run(f"inspect set {ROBOT}") == 2 and "has no videos" in capsys.readouterr().err
 
 
 # inspect

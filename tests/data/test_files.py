@@ -172,7 +172,7 @@ def test_a_zarr_store_that_is_damaged_or_pickled():
     with pytest.raises(InputError, match="'data/state' is damaged"):
         load_episodes("set.zarr")
     chunk.unlink()
-    with pytest.warns(UserWarning, match="chunks of 'data/state' are missing"):
+    with pytest.raises(InputError, match="chunks of 'data/state' are missing"):
         load_episodes("set.zarr")
     metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"filters": [{"id": "pickle"}]}))
     with pytest.raises(InputError, match="'data/state' is pickled"):

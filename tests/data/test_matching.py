@@ -11,9 +11,11 @@ from minari.data_collector import EpisodeBuffer
 
 from tests.commands import run
 from tianshou_ext import Episodes, InputError, load, load_episodes
+from tianshou_ext.commands.inspect import inspect_data
 from tianshou_ext.data.episodes import RecordedEnv
 from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.envs.recorded import usable_env
+from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.folder import RunFolder
 
 BRIEF = "--steps 2 --batch-size 8 --progress false"
@@ -38,7 +40,7 @@ def recorded(obs):
         ((4, 3), space(goal=2, arm=space(joints=3, grip=1)), ["arm/joints"]),
         ((4, 3), space(achieved_goal=3, desired_goal=3, observation=3), ["observation"]),
         ({"a": 1, "b": 2}, space(a=1, b=2), None),
-        ({"c": 3, "a": 1, "unused": 2}, space(a=1, b=2, c=3), ["a", "c"]),
+        ({"c": 3, "a": 1, "unused": 4}, space(a=1, b=2, c=3), ["a", "c"]),
         (
             {"a": 1, "c": 9},
             space(a=1, b=2, c=3),
@@ -60,6 +62,42 @@ def test_the_data_chooses_the_parts_that_it_holds(obs, wanted, keys):
 def test_flat_data_that_fits_no_part_or_several_is_refused(wanted, message):
     with pytest.raises(InputError, match=message):
         matching_keys(recorded((4, 3)), wanted)
+
+
+def test_a_part_under_another_name_is_not_left_out_unseen():
+    with pytest.raises(InputError, match="it has object, and the environment object-state"):
+        matching_keys(recorded({"arm": 2, "object": 3}), space(arm=2, **{"object-state": 3}))
+
+
+class Joints(gym.Env):
+    observation_space = Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, unit=1.0, bound=2.0, fps=30, dtype="float32"):
+        self.unit, self.metadata = unit, {"render_fps": fps}
+        self.action_space = Box(-float(bound), float(bound), (2,), dtype)
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([1.0, -1.4]) * self.unit, {}
+
+
+@pytest.mark.parametrize(
+    ("known", "settings", "problem"),
+    [
+        ({}, {}, None),
+        ({}, {"unit": 57.3}, "degrees in place of radians"),
+        ({}, {"fps": 10}, "10 steps a second"),
+        ({}, {"dtype": "int64"}, "a Box of floats"),
+        ({"action_units": "unit"}, {"bound": "inf"}, "--action-units env"),
+        ({"tasks": ["push", "pull"]}, {}, "2 tasks"),
+    ],
+)
+def test_inspect_does_not_say_fits_of_what_training_refuses(known, settings, problem, tmp_path):
+    path = np.linspace([1.0, -1.4], [1.3, -1.1], 12)
+    episodes = load_episodes([{"obs": path, "act": path[1:]}])
+    vars(episodes).update(known, fps=30)
+    episodes.save(file := tmp_path / "takes.npz")
+    summary = inspect_data(DataConfig(data=str(file)), f"{__name__}:Joints", settings)
+    assert summary["fits"] == (problem is None) and (problem or "") in "".join(summary["problems"])
 
 
 def test_inspect_names_the_part_that_flat_data_fits(tmp_path, capsys):

@@ -33,12 +33,14 @@ def shown(frames):
     return [(round((r - 30) / 40), round((g - 20) / 14)) for r, g in zip(red, green, strict=True)]
 
 
-def write_video(path, frames, ticks=None, fps=FPS, codec="libx264", **options):
+def write_video(path, frames, ticks=None, fps=FPS, codec="libx264", rotation=0, muxer=None, **options):
     """`ticks` are the frames' times in steps of 1 / `fps`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", options=muxer or {}) as container:
         stream = container.add_stream(codec, fps, {"crf": "10", "g": "4"} | options)
         stream.height, stream.width = frames[0].shape[:2]
+        if rotation:
+            stream.set_display_rotation(rotation)
         for tick, array in zip(ticks or range(len(frames)), frames, strict=True):
             frame = av.VideoFrame.from_ndarray(array, "rgb24")
             frame.pts, frame.time_base = tick, Fraction(1, fps)

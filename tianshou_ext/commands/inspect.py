@@ -11,12 +11,14 @@ import gymnasium as gym
 
 from tianshou_ext.data.contact_sheet import HEIGHT, image_paths, write_contact_sheet
 from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.summary import misfits, summarize
+from tianshou_ext.data.summary import cloning_refusals, misfits, summarize
 from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.task import read_data
+
+MOST_UNREAD = 30  # names in the text
 
 
 def inspect_data(
@@ -48,6 +50,9 @@ def _add_fit(summary: dict[str, Any], episodes: Episodes, env: gym.Env) -> None:
         notes.append(
             f"episodes outlast the limit of {limit} steps: if endings are unmarked, pass --episode-length"
         )
+    refusals = cloning_refusals(episodes)
+    problems += refusals
+    summary["warnings"] = [note for note in summary["warnings"] if note not in refusals]
     summary |= {"fits": not problems, "problems": problems}
     summary["warnings"] += notes
 
@@ -74,6 +79,9 @@ def describe_data(summary: dict[str, Any]) -> str:
             for name, array in summary["arrays"].items()
         ],
         *[f"columns of {role}: {', '.join(names)}" for role, names in summary.get("columns", {}).items()],
+        *([f"steps in a second: {summary['fps']:g}"] if "fps" in summary else []),
+        *[f"task: {task}" for task in summary.get("tasks", ())],
+        *([f"not read: {', '.join(summary['unread'][:MOST_UNREAD])}"] if "unread" in summary else []),
         f"action units: {units[summary['action_units']]}" if "act" in summary["arrays"] else "no actions",
         f"mean return: {summary['mean_return']:.6g}" if "mean_return" in summary else "no rewards",
         *[f"warning: {note}" for note in summary["warnings"]],

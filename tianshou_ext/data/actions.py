@@ -7,10 +7,13 @@ from typing import Literal
 import gymnasium as gym
 import numpy as np
 
+from tianshou_ext.data.outliers import filled_forward, wild_readings
 from tianshou_ext.errors import require
 
 OutOfBounds = Literal["clip", "rescale"]
-MOST_CLIPPED = 0.25  # the share of a dimension's values that is clipped without being asked for
+# What is clipped without being asked for.
+MOST_CLIPPED = 0.25  # the share of a dimension's values
+FARTHEST_CLIPPED = 1.25  # where the bounds are ±1
 
 
 def check_shape(actions: list[np.ndarray], space: gym.spaces.Box) -> None:
@@ -43,14 +46,21 @@ def scale_to_unit(
         chosen = (shares > 0) & (act.max(0) > act.min(0))
         scaled[:, chosen] = _from_range(act, act.min(0), act.max(0))[:, chosen]
     elif out_of_bounds is None and shares.any():
+        wild = wild_readings(scaled, list(map(len, actions))) & (np.abs(scaled) > 1)
+        scaled = filled_forward(scaled, wild)
         finding = "the data's actions lie outside the environment's bounds: " + ", ".join(
             f"{shares[i]:.1%} of action {i} outside [{low[i]:g}, {high[i]:g}]" for i in np.flatnonzero(shares)
         )
+        finding += f", by up to {np.maximum(act - high, low - act).max():.3g}"
         choices = "--out-of-bounds clip if the environment clips them too, or --out-of-bounds rescale"
         if units == "unit":
             choices = f"--action-units env if they are in the environment's units, {choices}"
-        require(shares.max() <= MOST_CLIPPED, f"{finding}. Pass {choices}")
-        warnings.warn(f"{finding}. They are clipped: to choose, pass {choices}", stacklevel=2)
+        is_slight = shares.max() <= MOST_CLIPPED and np.abs(scaled).max() <= FARTHEST_CLIPPED
+        require(is_slight, f"{finding}. Pass {choices}")
+        done = "are clipped" + (
+            f", or in {wild.sum()} wild cases replaced by the one before" if wild.any() else ""
+        )
+        warnings.warn(f"{finding}. They {done}: to choose, pass {choices}", stacklevel=2)
     return np.split(scaled.clip(-1, 1), np.cumsum([len(one) for one in actions])[:-1])
 
 

@@ -49,6 +49,7 @@ class Recording:
     env: RecordedEnv | None = None
     column_names: ColumnNames = field(default_factory=dict)
     fps: float | None = None
+    tasks: list[str] = field(default_factory=list)
     file: str = ""
     """Which of several files or data sets it is from."""
     row_word: str = "row"

@@ -20,6 +20,7 @@ from tianshou_ext.data.arrays import (
     first_part,
     take,
 )
+from tianshou_ext.data.jumps import lone_jump
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import differ
@@ -243,10 +244,7 @@ def _cut_at_limit(
             f"its final observation, give episode_length={reading.episode_length + 1}",
         )
         if recording.n_steps > steps and not columns.keys() & {"final", "step", "obs_next"}:
-            reading.warnings.append(
-                f"the last episode, from {recording.place(recording.n_steps - left)}, has {left} of {steps} "
-                "rows: if a row was lost or repeated before it, every boundary after that one is wrong"
-            )
+            _check_last_limit(recording, reading, steps, left)
     starts_with_reset = np.append(False, ~recording.changes("env")) & reset_rows
     ends = np.concatenate(
         [
@@ -256,10 +254,24 @@ def _cut_at_limit(
     )
     if len(ends) > len(signed) and np.any(columns.get("truncated", 0)):
         row = np.setdiff1d(ends, signed)[0] - 1
-        reading.warnings.append(
-            f"episode_length ends an episode at {recording.place(row)}, where no flag marks a time limit"
+        raise InputError(
+            f"episode_length ends an episode at {recording.place(row)}, where no flag marks a time limit: "
+            "a row is missing, or the limit is another. To cut regardless, pass keys={'truncated': None}"
         )
     return ends
+
+
+def _check_last_limit(recording: Recording, reading: Reading, steps: int, left: int) -> None:
+    """Rows are left over if the recording was stopped, or if a lost row has moved every later ending."""
+    last = recording.n_steps - left
+    jump = lone_jump(recording.columns["obs"], slice(last - steps + 1, recording.n_steps))
+    if jump not in (None, last):
+        raise InputError(
+            f"the observations jump at {recording.place(jump)}, but episode_length={steps} starts an episode "
+            f"at {recording.place(last)}: a row before it is missing or repeated, or the limit is another"
+        )
+    finding = f"the last episode, from {recording.place(last)}, has {left} of {steps} rows"
+    (reading.notes if jump else reading.warnings).append(f"{finding}, and is taken to be unfinished")
 
 
 def _check_final_rows(recording: Recording, ends: np.ndarray) -> None:
@@ -307,22 +319,30 @@ def _check_breaks(
 def _check_flags(
     recording: Recording, reading: Reading, ends: np.ndarray, flagged: np.ndarray, confirmed: np.ndarray
 ) -> None:
-    """What flags alone cannot settle is still told."""
-    twice = flagged[:-1] & flagged[1:] & ~confirmed
-    if twice.any() and not any(map(reading.keys.get, END_FLAGS)):
-        reading.warnings.append(
-            f"{recording.place(twice.argmax())} and the next both end an episode: {TAKING_TURNS}; "
-            "if the flag stays set after success, leave it out with keys"
-        )
+    """What flags alone cannot settle is refused, unless `keys` vouches for them."""
+    if flagged.any() and not flagged[-1]:
+        reading.notes.append("the last episode is unfinished: no flag ends it, so it counts as truncated")
+    if any(map(reading.keys.get, END_FLAGS)) or flagged.all():
+        return
+    role = next((role for role in END_FLAGS if role in recording.columns), "done")
+    vouch = f"name the flag, as in keys={{{role!r}: NAME}}"
+    recording.refuse(
+        flagged[:-1] & flagged[1:] & ~confirmed,
+        f"and the next both end an episode: {TAKING_TURNS}; if the flag stays set after success, leave it "
+        f"out with keys; if that is an episode of one step, {vouch}",
+    )
     lengths = np.diff(ends, prepend=0)
     others = np.delete(lengths, lengths.argmax())
     if len(others) > 1 and others[0] > 2 and (2 * others - 1 == lengths.max()).all():
-        reading.warnings.append(
+        raise InputError(
             f"the episode that ends at {recording.place(ends[lengths.argmax()] - 1)} is as long as two of "
-            "the others less a row: was the row that ended the first of them lost?"
+            f"the others less a row: put back the row that ended the first, or if it is one, {vouch}"
         )
-    if flagged.any() and not flagged[-1]:
-        reading.notes.append("the last episode is unfinished: no flag ends it, so it counts as truncated")
-        obs = first_part(recording.columns["obs"])
-        if len(obs) > 2 and not obs[-2:].any() and obs[:2].any():
-            reading.warnings.append("the last rows are zeros: if they were never filled, cut them off")
+    obs = first_part(recording.columns["obs"])
+    if flagged.any() and not flagged[-1] and len(obs) > 2 and not obs[-2:].any():
+        is_zero = np.count_nonzero(obs.reshape(len(obs), -1), axis=1) == 0
+        if is_zero[is_zero.argmax() :].all() and not is_zero[0]:
+            recording.refuse(
+                is_zero,
+                f"and all after it are zeros: if they were never filled, cut them off, or else {vouch}",
+            )

@@ -14,7 +14,7 @@ from tianshou_ext.data.columns import is_within, listed
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.data.schema import part_key
-from tianshou_ext.errors import require
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
 
 LEFT_OUT = "cameras are left out"
@@ -59,9 +59,18 @@ def choose_cameras(
     if (left := [name for name in found if name not in chosen]) and is_open:
         message = f"{LEFT_OUT} ({', '.join(left)})"
         reasons = [unreadable[name] for name in left if unreadable and name in unreadable]
-        if space and any(_is_image(part) for part in leaves(space).values()):
-            lacking = [] if set(left) <= paths.keys() else [f"the environment's are {_list_cameras(wanted)}"]
-            reading.warnings.append(f"{message}: {[*lacking, *reasons][0]}")
+        images = [path for path, part in leaves(space).items() if _is_image(part)]
+        if lacking := [path for path in images if path not in map(paths.get, chosen)]:
+            theirs = ", ".join(f"{path or 'image'} {leaves(space)[path].shape}" for path in lacking)
+            cause = (
+                reasons[0] if reasons else "give them the same names, with uint8 [height, width, 3] frames"
+            )
+            raise InputError(
+                f"the camera {', '.join(left)} cannot be read as the environment's {theirs}: {cause}. "
+                "To train without it, choose with --cameras, such as --cameras false"
+            )
+        if images:
+            reading.warnings.append(f"{message}: the environment's are {_list_cameras(wanted)}")
         elif reasons:
             reading.notes.append(f"{', '.join(left)} cannot be read: {reasons[0]}")
         else:
@@ -69,6 +78,24 @@ def choose_cameras(
     if not space:
         return dict.fromkeys(chosen, reading.image_size)
     return {name: reading.image_size or wanted[paths[name]].shape[:2] for name in chosen}
+
+
+def choose_extras(found: Sequence[str], reading: Reading, are_readable: bool = True) -> list[str]:
+    """Of the parts that are not read by default, such as depth maps, those that the environment has."""
+    if not found or "obs" in reading.keys:
+        return []
+    space = reading.observation_space() if reading.cameras is not False else None
+    others = leaves(space).keys() - _camera_spaces(space).keys() if space else ()
+    chosen = list(_match_names(found, others))
+    require(
+        are_readable or not chosen,
+        f"the environment has {', '.join(chosen)} too, but depth videos and pictures cannot be read: "
+        "store the depths as arrays, or leave them out with --policy.obs_keys",
+    )
+    if left := [name for name in found if name not in chosen]:
+        way = "to read them, list the observations with keys" if are_readable else "they cannot be read"
+        reading.notes.append(f"{LEFT_OUT}, or other sensors ({', '.join(left)}): {way}")
+    return chosen
 
 
 def candidates(found: Sequence[str], reading: Reading) -> list[str]:
@@ -90,17 +117,25 @@ def _asked(found: Sequence[str], reading: Reading) -> list[str]:
     return list(names.values())
 
 
+def takes_names(episodes: Episodes) -> bool:
+    """Whether the parts are named by a format's conventions, which an environment need not share."""
+    return bool(episodes.cameras or leaves(episodes[0].obs).keys() & set(STATE_NAMES))
+
+
 def with_names_of(space: Any, episodes: Episodes) -> Episodes:
     """The episodes with their cameras, and the numbers beside them, named as the parts of `space` are."""
     given, cameras = leaves(episodes[0].obs), _camera_spaces(space)
+    if not episodes.cameras and "" in leaves(space):
+        return episodes
     found = _match_cameras(list(episodes.cameras.values()), cameras)
     _require_cameras(episodes.cameras.values(), found, cameras)
     paths = {path: found[name] for path, name in episodes.cameras.items()}
     for path, name in episodes.cameras.items():
         _require_size(name, given[path].shape[1:3], cameras[paths[path]].shape[:2])
     numbers = {path: part.shape[1:] for path, part in given.items() if path not in paths}
-    wanted = {path: part.shape for path, part in leaves(space).items() if not _is_image(part)}
-    paths |= _match_numbers(numbers, wanted)
+    parts = leaves(space).items()
+    wanted = {path: part.shape for path, part in parts if path in numbers or not _is_image(part)}
+    paths |= _match_numbers(numbers, wanted, bool(episodes.cameras))
 
     def renamed(obs: Any) -> Any:
         parts = {paths.get(path, path): part for path, part in leaves(obs).items()}
@@ -168,17 +203,17 @@ def _match_cameras(names: Collection[str], paths: Collection[str]) -> dict[str, 
     return _match_names(names, paths)
 
 
-def _match_numbers(given: dict[str, Any], wanted: dict[str, Any]) -> dict[str, str]:
-    """From shapes by path. The robot's state may also be the one part that has its shape."""
+def _match_numbers(given: dict[str, Any], wanted: dict[str, Any], has_cameras: bool) -> dict[str, str]:
+    """From shapes by path. Beside cameras, the robot's state may also be the one part that has its shape."""
     paths = _match_names(given, wanted)
     for name in STATE_NAMES:
         if name in given and name not in paths:
             fitting = [path for path in wanted if wanted[path] == given[name] and path not in paths.values()]
-            fitting = [path for path in fitting if path in USUAL_STATES] or fitting
+            fitting = [path for path in fitting if path in USUAL_STATES] or fitting * has_cameras
             if len(fitting) == 1:
                 paths[name] = fitting[0]
     require(
-        paths or not (given and wanted),
+        paths or not (given and wanted and has_cameras),
         f"the data does not fit the environment: beside its cameras it has {given}, and the environment "
         f"{wanted}: give them the same names, or choose among the environment's with --policy.obs_keys",
     )

@@ -34,12 +34,19 @@ ALIASES = {
     "truncated": ("truncated", "truncations", "timeouts"),
     "done": ("done", "dones", "terminal"),
     "step": ("step", "steps", "t", "timestep", "timesteps", "frame_index"),
+    "prev_act": (),
     "mask": (),
+    "task": (),
 }
 BOUNDARIES = ("episode", "lengths", "ends", "splits", "starts")  # a key for one settles them all
 # Beside real observations these are the simulator's state, so they count only in their absence.
 STATE_ALIASES = ("state", "states")
 FALLBACKS = dict.fromkeys(STATE_ALIASES, "obs") | dict.fromkeys(("env", "worker", "worker_id"), "env")
+# As in base_action and action.gripper, which move the robot, unlike action_mask or expert_action.
+LIMB_ACTION = re.compile(
+    r"(?=.*(?<![a-z])act(ion)?s?(?![a-z]))(?!obs|next|info|.*(prev|last|log|mask))"
+    r".*(?<![a-z])(base|wheels?|grip(per)?s?|arms?|hands?|head|torso|waist|lift|left|right)(?![a-z])"
+)
 ROLE_OF = {alias: role for role, aliases in ALIASES.items() for alias in aliases}
 
 
@@ -68,6 +75,7 @@ def is_within(name: str, stem: str) -> bool:
 def find_names(stems: Collection[str], keys: Keys) -> dict[str, str]:
     """For each role that `keys` does not settle, the stem that is one of its aliases, if there is one."""
     require(not keys.get("mask"), "only a robomimic file has masks to choose from")
+    require(not keys.get("task"), "only a LeRobot folder has tasks to choose from")
     settled = {*keys, *(BOUNDARIES if any(map(keys.get, BOUNDARIES)) else ())}
     found: dict[str, str] = {}
     for roles in (ROLE_OF, FALLBACKS):
@@ -82,14 +90,32 @@ def find_names(stems: Collection[str], keys: Keys) -> dict[str, str]:
     return found
 
 
-def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
-    """The arrays of `source` by role, touching no others and reading none. `keys` always wins."""
-    names, columns = ", ".join(list(source)[:40]) or "nothing", {}
+def find_keys(source: Collection[str], keys: Keys) -> dict[str, str | Sequence[str]]:
+    """The names of each role's arrays. `keys` always wins."""
     claimed = {name for given in keys.values() for name in listed(given)}
     unclaimed = {stem_of(name) for name in source if name not in claimed} - claimed
-    for role, given in (
-        find_names(unclaimed, keys) | {role: one for role, one in keys.items() if one}
-    ).items():
+    return {**find_names(unclaimed, keys), **{role: one for role, one in keys.items() if one}}
+
+
+def unread(source: Collection[str], keys: Keys) -> list[str]:
+    """The arrays that have no role."""
+    stems = [stem for given in find_keys(source, keys).values() for stem in listed(given)]
+    read = {name for stem in stems for name in members(source, stem)}
+    return [name for name in source if name not in read]
+
+
+def refuse_limb_actions(limbs: Sequence[str], read: Sequence[str]) -> None:
+    require(
+        not limbs,
+        f"{', '.join(limbs)} may be part of the action: list the parts in the environment's order, as in "
+        f"keys={{'act': {[*read, *limbs]}}}, or leave it out with keys={{'act': {list(read)}}}",
+    )
+
+
+def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
+    """The arrays of `source` by role, touching no others and reading none."""
+    names, columns = ", ".join(list(source)[:40]) or "nothing", {}
+    for role, given in find_keys(source, keys).items():
         parts: dict[str, Any] = {}
         for name, path in {given: ""}.items() if isinstance(given, str) else part_paths(given).items():
             found = _parts(source, name, path)
@@ -122,12 +148,15 @@ def part_paths(names: Sequence[str]) -> dict[str, str]:
     return short if len(set(short.values())) == len(short) else {name: name for name in names}
 
 
+def members(source: Collection[str], stem: str) -> list[str]:
+    return [stem] if stem in source else [name for name in source if is_within(name, stem)]
+
+
 def _parts(source: Mapping[str, Any], stem: str, path: str) -> dict[str, Any]:
     """The array or dict `stem`, or the dict that is spread over names such as "stem/a" and "stem.b"."""
     parts: dict[str, Any] = {}
-    for name in source:
-        if is_within(name, stem):
-            parts |= leaves(source[name], f"{path}/{name[len(stem) + 1 :]}".strip("/"))
+    for name in members(source, stem):
+        parts |= leaves(source[name], f"{path}/{name[len(stem) + 1 :]}".strip("/"))
     try:
         return {path: part if hasattr(part, "shape") else np.asarray(part) for path, part in parts.items()}
     except ValueError:

@@ -75,12 +75,16 @@ class RecordedEnv(NamedTuple):
 class Episodes:
     """A sequence of `Episode`s of one layout, free of NaN.
 
-    `action_units` is "env" for the environment's own, "unit" for [-1, 1], or None if unknown.
-    `env` is the environment that they were recorded in, if the source says. So are `fps`, the steps in a
-    second, and `column_names`, by such keys as "act", "obs" or "obs/state".
-    `out_of_bounds` is as for `load_episodes`, and `notes` are what `inspect` says of the source.
-    `cameras` are the parts of the observations that were decoded as such, each with its
-    name in the source. `names` say where each episode came from, for an error about it.
+    Attributes:
+        action_units: "env" for the environment's own, "unit" for [-1, 1], or None if unknown.
+        env, fps: the environment that they were recorded in and the steps in a second, if the source says.
+        column_names: by such keys as "act", "obs" or "obs/state", where the source names its columns.
+        tasks: those that the source names, unless the user has chosen among them.
+        cameras: the parts of the observations that were decoded as such, each with its name in the source.
+        out_of_bounds: as for `load_episodes`.
+        notes, unread: what `inspect` says of the source, and the arrays of it that have no role.
+
+    `names` say where each episode came from, for an error about it.
     """
 
     def __init__(
@@ -95,6 +99,8 @@ class Episodes:
         self.fps: float | None = None
         self.out_of_bounds: OutOfBounds | None = None
         self.notes: list[str] = []
+        self.unread: list[str] = []
+        self.tasks: list[str] = []
         self.cameras: dict[str, str] = {}
         # Before the colon, Gymnasium would read a module to import, and a file may not name code.
         self.env = env if env and ":" not in env.id else None
@@ -128,6 +134,7 @@ class Episodes:
         more = Schema.of(self, "the left side of +").match(other, "the right side")
         joined = self.with_episodes([*self, *more])
         joined.column_names, joined.fps = more.column_names | self.column_names, self.fps or other.fps
+        joined.tasks = list(dict.fromkeys(self.tasks + other.tasks))
         joined.env = self.env if self.env == other.env else None
         joined.out_of_bounds = self.out_of_bounds or other.out_of_bounds
         return joined
@@ -171,6 +178,8 @@ class Episodes:
             notes["recorded_env"] = json.dumps(self.env)
         if self.column_names:
             notes["column_names"] = json.dumps(self.column_names)
+        if self.tasks:
+            notes["tasks"] = json.dumps(self.tasks)
         if self.fps:
             notes["fps"] = self.fps
         arrays |= {name: [np.asarray(note)] for name, note in notes.items()}

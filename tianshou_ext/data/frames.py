@@ -14,10 +14,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tianshou_ext.data.arrays import Camera, ImageSize, Recording
-from tianshou_ext.data.columns import is_within, listed, part_paths
+from tianshou_ext.data.columns import listed, members, part_paths
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.reading import Members, Reading, Source
 from tianshou_ext.errors import InputError, require
@@ -42,7 +42,7 @@ def decode_picture(encoded: Any, size: ImageSize | None, place: str) -> np.ndarr
     require(encoded is not None, f"{place} has no picture")
     try:
         with Image.open(io.BytesIO(encoded), formats=["PNG", "JPEG"]) as image:
-            mode, picture = image.mode, image.convert("RGB")
+            mode, picture = image.mode, ImageOps.exif_transpose(image).convert("RGB")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         raise InputError(f"the picture of {place} is damaged, or is neither PNG nor JPEG") from None
     require(not mode.startswith("I"), f"the picture of {place} has 16 bits, like a depth map: leave it out")
@@ -57,9 +57,7 @@ def with_row_numbers(source: Source, numbers: Mapping[str, np.ndarray]) -> Sourc
 
 def observation_names(given: str | Sequence[str] | None, source: Source, cameras: Any) -> dict[str, str]:
     """The arrays that `given` names and the `cameras`, each with its path in the observation."""
-    names = [
-        name for stem in listed(given) for name in [one for one in source if is_within(one, stem)] or [stem]
-    ]
+    names = [name for stem in listed(given) for name in members(source, stem) or [stem]]
     return part_paths(list(dict.fromkeys([*names, *cameras])))
 
 

@@ -1,7 +1,7 @@
 """From all the recordings of a source to `Episodes`, with the checks that need to see them together."""
 
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 
@@ -9,11 +9,14 @@ from tianshou_ext.data.arrays import Recording
 from tianshou_ext.data.cutting import cut
 from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes
 from tianshou_ext.data.frames import with_frames
+from tianshou_ext.data.jumps import has_takes, takes
 from tianshou_ext.data.ranges import FAR
 from tianshou_ext.data.reading import Reading
 from tianshou_ext.data.schema import Orders, Schema, column_order, has_ranges
 from tianshou_ext.data.views import View, is_image, swapped
-from tianshou_ext.errors import require
+from tianshou_ext.errors import InputError, require
+
+LONGEST = 2  # episodes, which are searched for several takes before all are
 
 
 def join(recordings: list[Recording], reading: Reading, units: ActionUnits | None) -> Episodes:
@@ -39,17 +42,20 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
             names += [f"episode {start + number}{of}" for number in range(len(found))]
         episodes += found
         owners += [recording] * len(found)
+    if len(recordings) == len(episodes) and first.name and first.episodes is None:
+        _check_final_observations(episodes, names)
+    if reading.actions_lead_to_row:
+        episodes = list(map(_with_actions_moved_up, episodes, names))
+    elif "act" not in reading.keys and first.episodes is None:
+        _check_first_actions(episodes)
     env = first.env if all(recording.env == first.env for recording in recordings) else None
     joined = Episodes(episodes, units or _units(recordings), env, names=names)
+    longest = sorted(episodes, key=lambda one: one.n_observations)[-LONGEST:]
+    if not reading.episode_length and first.episodes is None and any(map(has_takes, longest)):
+        episodes, names, owners = _cut_into_takes(episodes, names, owners, reading)
+        joined = joined.with_episodes(episodes)
 
     lacks_final = [episode.n_observations == episode.n_steps for episode in episodes]
-    if len(recordings) == len(episodes) and first.name and 0 < sum(lacks_final) < len(episodes):
-        odd = lacks_final.index(2 * sum(lacks_final) <= len(episodes))
-        reading.warnings.append(
-            f"{names[odd]} has {episodes[odd].n_observations} observations for {episodes[odd].n_steps} "
-            "steps, unlike the others: is a row missing?"
-        )
-    _check_first_actions(episodes, reading)
     if any(lacks_final) and episodes[0].rew is not None:
         is_unknown = "terminated" not in reading.keys and not any(map(_knows_endings, recordings))
         if paid := _paid_on_last_row(episodes, names, lacks_final, is_unknown, reading):
@@ -58,6 +64,7 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
                 for number, one in enumerate(episodes)
             )
     joined.column_names, joined.fps = {key: one.column_names[key] for key, one in named.items()}, timed.fps
+    joined.tasks = list(dict.fromkeys(task for recording in recordings for task in recording.tasks))
     if any(recording.cameras for recording in recordings):
         joined = with_frames(joined, owners, names, reading)
     if first.file != recordings[-1].file:
@@ -114,21 +121,58 @@ def _knows_endings(recording: Recording) -> bool:
     return bool(recording.episodes or recording.columns.keys() & {"terminated", "truncated"})
 
 
-def _check_first_actions(episodes: list[Episode], reading: Reading) -> None:
-    """Dreamer and DrQ put each action beside the observation that it led to, so their first is a dummy."""
-    if len(episodes) > 1 and all(
-        one.act is not None
-        and one.act.dtype.kind == "f"
-        and 1 < len(one.act) == one.n_observations
-        and one.rew is not None
-        and not (one.act[0].any() or one.rew[0])
-        and (one.act[1] % 1).any()
-        for one in episodes
-    ):
-        reading.warnings.append(
-            "every episode's first action is 0: if each row holds the action that led to its observation, "
-            "and not the one taken at it, move the actions and rewards up a row"
+def _check_final_observations(episodes: list[Episode], names: list[str]) -> None:
+    """One recorder wrote them all, so an episode that differs has lost a row, and the rest have shifted."""
+    lacks_final = [episode.n_observations == episode.n_steps for episode in episodes]
+    if 0 < sum(lacks_final) < len(episodes):
+        odd = lacks_final.index(2 * sum(lacks_final) <= len(episodes))
+        raise InputError(
+            f"{names[odd]} has {episodes[odd].n_observations} observations for {episodes[odd].n_steps} "
+            "steps, unlike the others: a row is missing, so leave it out. If only a final observation is, "
+            "load it apart and join the two with +"
         )
+
+
+def _check_first_actions(episodes: list[Episode]) -> None:
+    """Dreamer and DrQ put each action beside the observation that it led to, so their first is a dummy."""
+
+    def starts_with_dummy(one: Episode) -> bool:
+        if one.act is None or one.rew is None or not 1 < len(one.act) == one.n_observations:
+            return False
+        if one.act.dtype.kind != "f" or one.act[0].any() or one.rew[0]:
+            return False
+        is_one_hot = one.act.ndim == 2 and one.act.shape[1] > 1 and (one.act[1:].sum(1) == 1).all()
+        return bool(is_one_hot or (one.act[1] % 1).any())
+
+    require(
+        len(episodes) < 2 or not all(map(starts_with_dummy, episodes)),
+        "every episode's first action is 0: if each row holds the action and reward that led to its "
+        "observation, as in Dreamer, pass keys={'prev_act': NAME}; if those taken at it, keys={'act': NAME}",
+    )
+
+
+def _with_actions_moved_up(episode: Episode, name: str) -> Episode:
+    assert episode.act is not None
+    require(
+        len(episode.act) == episode.n_observations,
+        f"{name} has no action beside its first observation, so name its actions 'act', not 'prev_act'",
+    )
+    return replace(episode, act=episode.act[1:], rew=None if episode.rew is None else episode.rew[1:])
+
+
+def _cut_into_takes(
+    episodes: list[Episode], names: list[str], owners: list[Recording], reading: Reading
+) -> tuple[list[Episode], list[str], list[Recording]]:
+    """The takes, each with the name and the recording of its episode."""
+    pieces = [takes(episode) for episode in episodes]
+    first = next(number for number, found in enumerate(pieces) if len(found) > 1)
+    numbers = [number for number, found in enumerate(pieces) for _ in found]
+    reading.warnings.append(
+        f"{names[first]} jumps back to its start at step {pieces[first][0].n_observations}, so it holds "
+        f"several takes, and the {len(episodes)} episodes are cut into {len(numbers)}: "
+        "to keep them whole, give episode_length"
+    )
+    return list(chain(*pieces)), [names[n] for n in numbers], [owners[n] for n in numbers]
 
 
 def _paid_on_last_row(
@@ -137,7 +181,7 @@ def _paid_on_last_row(
     """The episodes to count as terminated.
 
     A last step that has no next observation is learned from only if it terminates. Where no ending is known
-    and only last steps pay, the reward is for the ending, and so makes it terminal.
+    and a last step's reward is unlike all others, it is for the ending, and so makes that terminal.
     """
     rewards = [np.asarray(episode.rew) for episode in episodes]
     earlier = np.concatenate([rew[:-1] for rew in rewards]).astype(float)
@@ -150,13 +194,14 @@ def _paid_on_last_row(
         if lacks_final[number] and not episodes[number].terminated
         and not 2 * low - high <= rew[-1] <= 2 * high - low
     ]  # fmt: skip
-    if paid and is_unknown and low == high == 0:
+    is_telling = len(earlier) >= 10  # fewer say little of what a usual reward is
+    if paid and is_unknown and (is_telling or low == high == 0):
         reading.notes.append(
-            f"only last steps are rewarded, so the {len(paid)} episodes that end in a reward count as "
-            "terminated: to keep them truncated, pass keys={'terminated': None}"
+            f"the {len(paid)} episodes that end in a reward unlike the others count as terminated: "
+            "to keep them truncated, pass keys={'terminated': None}"
         )
         return set(paid)
-    if paid and len(earlier) >= 10:  # fewer say little of what a usual reward is
+    if paid and is_telling:
         reading.warnings.append(
             f"{names[paid[0]]} ends in a reward unlike the others, on a step with no next observation, which "
             "a replay buffer leaves out: if the ending is terminal, name its flag as 'terminated' with keys"

@@ -17,11 +17,11 @@ from tianshou.data import ReplayBuffer
 from tianshou_ext.data.actions import OutOfBounds
 from tianshou_ext.data.arrays import Autoreset, ImageSize, Recording
 from tianshou_ext.data.buffers import read_stable_baselines, read_tianshou
-from tianshou_ext.data.cameras import check_camera_options, with_names_of
+from tianshou_ext.data.cameras import check_camera_options, takes_names, with_names_of
 from tianshou_ext.data.columns import Keys, check_keys
 from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes
 from tianshou_ext.data.formats import read_hdf5, read_paths
-from tianshou_ext.data.formats.flat import read_arrays
+from tianshou_ext.data.formats.flat import read_arrays, with_d4rl_units
 from tianshou_ext.data.formats.mappings import by_path, is_mapping
 from tianshou_ext.data.joining import join
 from tianshou_ext.data.reading import Layout, Reading
@@ -68,6 +68,7 @@ def load_episodes(
             their frames are kept on disk if they pass it.
     """
     check_keys(keys := keys or {})
+    require(not {"act", "prev_act"} <= keys.keys(), "keys may name 'act' or 'prev_act', not both")
     require(
         episode_length is None
         or (isinstance(episode_length, Real) and episode_length > 0 == episode_length % 1),
@@ -87,18 +88,20 @@ def load_episodes(
         f"observation_space must be a Gymnasium space, not {type(observation_space).__name__}",
     )
     space = cache(observation_space) if callable(observation_space) else lambda: observation_space
+    roles = {"act" if role == "prev_act" else role: names for role, names in keys.items()}
     reading = Reading(
-        keys, episode_length and int(episode_length), layout, autoreset, cameras, image_size, space, max_gb
+        roles, episode_length and int(episode_length), layout, autoreset, cameras, image_size, space, max_gb
     )
+    reading.actions_lead_to_row = bool(keys.get("prev_act"))
     if isinstance(source, Episodes):
         require(reading == Reading(), "these episodes are already read: give such options where they were")
-        if not (action_units or out_of_bounds or (source.cameras and space())):
+        if not (action_units or out_of_bounds or (takes_names(source) and space())):
             return source
         episodes = copy(source)
         episodes.action_units = action_units or source.action_units
     else:
         episodes = _read(source, reading, action_units, max_gb)
-    if episodes.cameras and space():
+    if takes_names(episodes) and space():
         episodes = with_names_of(space(), episodes)
     episodes.out_of_bounds = out_of_bounds or episodes.out_of_bounds
     for warning in reading.warnings[:MOST_WARNINGS]:
@@ -128,6 +131,7 @@ def _read(source: Any, reading: Reading, units: ActionUnits | None, max_gb: floa
             "allows: choose fewer files, or fewer arrays with keys"
         ) from None
     episodes.notes = list(dict.fromkeys(reading.notes))
+    episodes.unread = reading.unread or []
     return episodes
 
 
@@ -139,7 +143,8 @@ def _read_object(source: Any, reading: Reading) -> list[Recording]:
     if isinstance(source, h5py.Group):
         return read_hdf5(source, reading)
     if is_mapping(source):
-        return read_arrays(by_path(source), reading)
+        recordings = read_arrays(arrays := by_path(source), reading)
+        return recordings if isinstance(source, np.lib.npyio.NpzFile) else with_d4rl_units(recordings, arrays)
     if isinstance(source, list | tuple) and all(isinstance(one, Episode | Mapping) for one in source):
         return [_listed(one, f"episode {number}", reading) for number, one in enumerate(source)]
     raise InputError(

@@ -14,7 +14,7 @@ import numpy as np
 
 from tianshou_ext.data.episodes import ColumnNames, Episodes
 from tianshou_ext.data.schema import Orders, Part, Schema, column_order, part_key, reordered
-from tianshou_ext.errors import require
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
 
 ENVIRONMENT = "the environment"
@@ -43,7 +43,10 @@ def check_env(schema: Schema, env: gym.Env, other: str = ENVIRONMENT) -> Orders:
     """Refuse what shows without a reset: other parts, names, bounds or rate. Gives the orders of columns."""
     rates, shapes = declared_rates(env), _shapes(env)
     if rates and not any(map(schema.has_rate, rates)):
-        schema.check_rate(rates[0], f"{other}, by its metadata['render_fps'] or dt,")
+        raise InputError(
+            f"{other} says that it has {rates[0]:.3g} steps a second, and {schema.source} {schema.fps:.3g}: "
+            "record and act at one rate, or if they do, correct its metadata['render_fps']"
+        )
     orders, spaces = schema.orders(shapes, declared_names(env), other), leaves(env.observation_space, "obs")
     for key, found in schema.keys_among(shapes, other).items():
         ranges, space = schema.parts[key].ranges, spaces.get(found)

@@ -10,7 +10,15 @@ from typing import Any, Literal
 import numpy as np
 
 from tianshou_ext.data.arrays import Autoreset, Columns, ImageSize, first_part, map_parts
-from tianshou_ext.data.columns import Keys, find_columns
+from tianshou_ext.data.columns import (
+    LIMB_ACTION,
+    Keys,
+    find_columns,
+    find_keys,
+    listed,
+    refuse_limb_actions,
+    unread,
+)
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
 
@@ -71,6 +79,8 @@ class Reading:
     """It is asked for only if there are cameras, as that may make an environment."""
     frames_gb: float = field(default=math.inf, compare=False)
     """Frames are kept on disk if the data would take more memory with them."""
+    actions_lead_to_row: bool = False
+    """Whether a row's action and reward are those that led to its observation."""
     max_gb: float = math.inf
     only_measure: bool = False
     n_bytes: int = 0
@@ -78,6 +88,9 @@ class Reading:
     """Signs that the episodes may be wrong."""
     notes: list[str] = field(default_factory=list)
     """What is worth knowing of episodes that are right."""
+
+    unread: list[str] | None = None
+    """The arrays of the first source that have no role."""
 
     @contextmanager
     def within(self, name: str) -> Iterator[None]:
@@ -117,7 +130,27 @@ class Reading:
                 columns |= {role: map_parts(column, np.asarray) for role, column in columns.items()}
                 if isinstance(columns.get("act"), dict):
                     columns["act"] = _side_by_side(columns["act"])
+        if self.unread is None and found:
+            name, source = next(iter(sources.items()))
+            self.unread = unread(source, keys)
+            if "act" in found[name] and "act" not in self.keys:
+                limbs = [one for one in self.unread if LIMB_ACTION.match(one.lower())]
+                limbs = [one for one in limbs if _adds_to(found[name]["act"], source[one])]
+                refuse_limb_actions(limbs, listed(find_keys(source, keys)["act"]))
         return list(found.values())
+
+
+def _adds_to(act: np.ndarray, part: Any) -> bool:
+    """Whether `part` has numbers for each step that are neither zeros nor a copy of some in `act`."""
+    if (
+        np.shape(part)[:1] != act.shape[:1]
+        or not act.size
+        or (part := np.asarray(part)).dtype.kind not in "biuf"
+    ):
+        return False
+    known = act.reshape(-1, act.shape[-1] if act.ndim > 1 else 1)
+    columns = part.reshape(len(known), -1).T if part.size % len(known) == 0 else ()
+    return any(column.any() and not np.isclose(known, column[:, None]).all(0).any() for column in columns)
 
 
 def _side_by_side(parts: dict[str, np.ndarray]) -> np.ndarray:

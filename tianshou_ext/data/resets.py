@@ -6,9 +6,10 @@ its action and pays 0. In same-step mode, the ending's own next observation is a
 
 import numpy as np
 
-from tianshou_ext.data.arrays import END_FLAGS, Autoreset, Recording, take
+from tianshou_ext.data.arrays import END_FLAGS, OFFSETS, Autoreset, Recording, count_rows, take
+from tianshou_ext.data.jumps import jumps_a_row_late
 from tianshou_ext.data.reading import Reading
-from tianshou_ext.errors import require
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import differ
 
 
@@ -53,11 +54,16 @@ def _infer(recording: Recording, reading: Reading, endings: np.ndarray) -> Autor
     if not len(endings) or recording.autoreset == "disabled":
         return "disabled"
     if not recording.has_obs_next:
-        # Rewards are the only evidence here, so it must be strong.
-        if recording.n_steps < 20 or not _pays_like_a_reset(recording, endings, rarity=0.01):
+        # Nothing links the rows here, so the evidence must be strong.
+        is_free = "rew" not in columns or not columns["rew"][endings + 1].any()
+        if recording.n_steps >= 20 and _pays_like_a_reset(recording, endings, rarity=0.01):
+            sign = "pay exactly 0"
+        elif is_free and not recording.ends_with_final_row and _resets_late(recording, endings):
+            sign = "go on from it, and only then does the observation jump"
+        else:
             return "disabled"
         reading.warnings.append(
-            f"{recording.place(endings[0] + 1)} and other rows after an ending pay exactly 0, so they are "
+            f"{recording.place(endings[0] + 1)} and other rows after an ending {sign}, so they are "
             "read as the resets of a vector environment: if they are steps, pass autoreset='disabled'"
         )
         return "next-step"
@@ -74,12 +80,18 @@ def _infer(recording: Recording, reading: Reading, endings: np.ndarray) -> Autor
             "left out: to keep them, pass autoreset='disabled'"
         )
         return "same-step"
-    reading.warnings.append(
+    raise InputError(
         f"the episode that ends at {recording.place(joined[0])} ends where the next one starts, so a reset "
         "may be read as a step: pass autoreset='next-step' for a vector environment of Gymnasium 1, "
         "'same-step' for an older one or Stable-Baselines3's, or 'disabled' if nothing was reset"
     )
-    return "disabled"
+
+
+def _resets_late(recording: Recording, endings: np.ndarray) -> bool:
+    """Where ids or lengths state the episodes, the flags are not what ends them."""
+    is_stated = recording.columns.keys() & {"episode", "starts", *OFFSETS}
+    has_rows = count_rows(recording.columns["obs"]) == recording.n_steps
+    return not is_stated and has_rows and jumps_a_row_late(recording.columns["obs"], endings)
 
 
 def _pays_like_a_reset(recording: Recording, endings: np.ndarray, rarity: float) -> bool:

@@ -127,15 +127,16 @@ def _lengths(columns: Columns, count: int, width: int, reading: Reading) -> np.n
     obs = first_part(columns["obs"])
     last, before = (obs[:, step].reshape(count, -1) for step in (-1, max(-2, -obs.shape[1])))
     zeros = ~last.any(1) & obs[:, 0].reshape(count, -1).any(1) & ~flagged.any(1)
-    require(
-        reading.layout or not zeros.any(),
-        f"episode {zeros.argmax()} ends in zeros, as if padded: add 'lengths', the steps of each episode, "
-        "or if they are observations, pass layout='stacked'",
-    )
-    if (still := (zeros | (last == before).all(1)) & ~flagged.any(1)).any() and width > 1:
+    if zeros.any():  # where an episode also passes through zeros, they are a state like any other
+        is_zero = np.count_nonzero(obs.reshape(*obs.shape[:2], -1), axis=2) == 0
+        require(
+            reading.layout and (is_zero[:, :-1] & ~is_zero[:, 1:]).any(),
+            f"episode {zeros.argmax()} ends in zeros, as if padded: add 'lengths', the steps of each episode",
+        )
+    if (still := (last == before).all(1) & ~flagged.any(1)).any() and width > 1:
         reading.warnings.append(
-            f"episode {still.argmax()} ends in zeros or a repeated observation: "
-            "if that is padding, add 'lengths'"
+            f"episode {still.argmax()} ends in a repeated observation, which is read as a rest: "
+            "if it is padding, add 'lengths'"
         )
     return np.where(flagged.any(1), flagged.argmax(1) + 1, width)
 

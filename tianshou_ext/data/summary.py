@@ -1,6 +1,8 @@
 """What `tianshou-ext inspect` reports about a data set."""
 
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -8,14 +10,18 @@ import numpy as np
 
 from tianshou_ext.data.demonstrations import require_commands
 from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.matching import Matched, in_order_of
+from tianshou_ext.data.schema import Schema
 from tianshou_ext.data.validation import (
+    bounds_of_data,
     check_action_shape,
     matching_keys,
     policy_actions,
+    require_one_task,
     select_observations,
-    with_unit_actions,
 )
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.host.action_spaces import column_bounds
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
@@ -40,10 +46,7 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
         and max(-arrays["act"]["min"], arrays["act"]["max"]) > 1.001
     ):
         notes.append("some actions are outside [-1, 1], which should be their range")
-    try:
-        require_commands(episodes)
-    except InputError as error:
-        notes.append(str(error))
+    notes += cloning_refusals(episodes)
     if short := (lengths < SHORT).sum():
         notes.append(f"{short} episodes are shorter than {SHORT} steps, the length of a default skill")
     terminated = np.array([one.terminated for one in episodes])
@@ -62,23 +65,36 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
     }
     if "rew" in arrays:
         summary["mean_return"] = float(np.mean([np.sum(one.rew) for one in episodes]))  # type: ignore[arg-type]
-    if episodes.column_names:
-        summary["columns"] = episodes.column_names
+    stated = {"columns": episodes.column_names, "fps": episodes.fps, "tasks": episodes.tasks}
+    summary |= {name: value for name, value in (stated | {"unread": episodes.unread}).items() if value}
     if episodes.env:
         summary["recorded_in"] = episodes.env._asdict()
     return summary | {"warnings": notes}
 
 
+def cloning_refusals(episodes: Episodes) -> list[str]:
+    """Why no clone is trained on the data, whatever the environment."""
+    return _refusals([require_commands, require_one_task], episodes)
+
+
 def misfits(episodes: Episodes, env: gym.Env) -> tuple[list[str], list[str]]:
-    """Why the data does not fit `env`, each with what to pass instead; and lesser warnings."""
-    problems = []
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for check in (_check_observations, _check_actions):
-            try:
-                check(episodes, env)
-            except InputError as error:
-                problems.append(str(error).removeprefix("the data does not fit the environment: "))
-    return problems, [str(warning.message) for warning in caught]
+    """Why the data does not fit `env`, each with what to pass instead; and lesser warnings.
+
+    The environment is reset once, and takes no step.
+    """
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        problems = _refusals([_check_observations, _check_actions], episodes, env)
+    return list(dict.fromkeys(problems)), [str(warning.message) for warning in caught]
+
+
+def _refusals(checks: list[Callable[..., None]], *arguments: Any) -> list[str]:
+    found = []
+    for check in checks:
+        try:
+            check(*arguments)
+        except InputError as error:
+            found.append(str(error).removeprefix("the data does not fit the environment: "))
+    return found
 
 
 def _check_observations(episodes: Episodes, env: gym.Env) -> None:
@@ -89,22 +105,33 @@ def _check_observations(episodes: Episodes, env: gym.Env) -> None:
             not alike, f"the observations are a dict, of which {alike} would fit: choose one with --data-keys"
         )
     keys = matching_keys(episodes, env.observation_space)
-    select_observations(episodes, ObservationPreprocessor(env.observation_space, keys))
+    chosen = select_observations(
+        in_order_of(env, episodes), ObservationPreprocessor(env.observation_space, keys)
+    )
+    observed = Schema.of(chosen.with_episodes(replace(one, act=None, rew=None) for one in chosen), "the data")
+    with warnings.catch_warnings(action="ignore"):  # the environment's own say nothing of the data
+        Matched(env, observed).reset(seed=0)
 
 
 def _check_actions(episodes: Episodes, env: gym.Env) -> None:
-    space = env.action_space
     if episodes[0].act is None:
         return
-    if not isinstance(space, gym.spaces.Box):
-        policy_actions(episodes, space)
-    else:
+    episodes, space = in_order_of(env, episodes), env.action_space
+    if isinstance(space, gym.spaces.Box) and not is_bounded(space):
         check_action_shape(episodes, space)
-        if is_bounded(space):
-            with_unit_actions(episodes, space)
-            largest = max(abs(one.act).max(initial=0) for one in episodes)  # type: ignore[arg-type]
-            if episodes.action_units == "env" and largest <= 1 < abs(space.high).max():
-                warnings.warn(
-                    f"all actions are in [-1, 1]: if they were scaled from {space}, pass --action-units unit",
-                    stacklevel=1,
-                )
+        policy_actions(episodes, bounds_of_data(space, episodes))
+        return
+    require(
+        np.isfinite(column_bounds(space)[:2]).all(), f"actions of several parts need bounds, unlike {space}"
+    )
+    policy_actions(episodes, space)
+    largest = max(abs(one.act).max(initial=0) for one in episodes)  # type: ignore[arg-type]
+    if (
+        isinstance(space, gym.spaces.Box)
+        and episodes.action_units == "env"
+        and largest <= 1 < abs(space.high).max()
+    ):
+        warnings.warn(
+            f"all actions are in [-1, 1]: if they were scaled from {space}, pass --action-units unit",
+            stacklevel=1,
+        )

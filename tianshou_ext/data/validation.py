@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import product
 
 import gymnasium as gym
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tianshou_ext.data.actions import check_shape, scale_to_unit
 from tianshou_ext.data.episodes import Episode, Episodes
 from tianshou_ext.data.outliers import filled_forward, wild_readings
+from tianshou_ext.data.views import is_image
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.action_spaces import CHOICES, column_bounds, flat_space
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
@@ -67,6 +69,10 @@ def matching_keys(episodes: Episodes, observation_space: gym.Space) -> list[str]
         return None
     if "" not in given:
         shared = [path for path in wanted if path in given]
+        _refuse_renamed(
+            {path: part for path, part in given.items() if shared and path not in wanted},
+            {path: part for path, part in wanted.items() if path not in given},
+        )
         return shared if 0 < len(shared) < len(wanted) else None
     shape = given[""].shape[1:]
     shapes = {path: part.shape for path, part in wanted.items() if isinstance(part, gym.spaces.Box)}
@@ -85,6 +91,26 @@ def matching_keys(episodes: Episodes, observation_space: gym.Space) -> list[str]
         "(--pretrain.policy.obs_keys for a run that is trained first)",
     )
     return fitting
+
+
+def _refuse_renamed(recorded: dict[str, np.ndarray], spaces: dict[str, gym.Space]) -> None:
+    """Of the parts that only one side has, two that are alike may be one, which must not go unseen."""
+    for (name, part), (path, space) in product(recorded.items(), spaces.items()):
+        are_images = is_image(part.shape[1:], part.dtype) and is_image(space.shape or (), space.dtype)
+        require(
+            not are_images and part.shape[1:] != space.shape,
+            f"the data does not fit the environment: it has {name}, and the environment {path}. If they are "
+            "the same, give them one name; if not, list the parts to use with --policy.obs_keys",
+        )
+
+
+def require_one_task(episodes: Episodes) -> None:
+    """For a policy that is to do what the episodes show."""
+    require(
+        len(episodes.tasks) < 2,
+        f"the data shows {len(episodes.tasks)} tasks, which a clone would blend: {episodes.tasks[:10]}. "
+        """Choose with --data-keys '{"task": "TEXT"}', or if they are one task, pass '{"task": null}'""",
+    )
 
 
 def select_observations(episodes: Episodes, observations: ObservationPreprocessor) -> Episodes:
@@ -120,7 +146,9 @@ def check_action_shape(episodes: Episodes, space: gym.spaces.Box) -> None:
 def bounds_of_data(space: gym.spaces.Box, episodes: Episodes) -> gym.spaces.Box:
     """The part of `space` that the data's actions span."""
     require(
-        episodes.action_units != "unit", "actions in [-1, 1] need an environment with bounds to scale them to"
+        episodes.action_units != "unit",
+        "actions in [-1, 1] need an environment with bounds to scale them to: "
+        "if they are in its own units, pass --action-units env",
     )
     actions = _actions(episodes)
     act = np.concatenate(actions).reshape(-1, space.low.size)

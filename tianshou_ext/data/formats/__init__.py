@@ -13,7 +13,15 @@ from tianshou_ext.data.formats import csv, flat, lerobot, minari, npz, robomimic
 from tianshou_ext.data.formats.arrow import arrow_errors, episode_rows, table_arrays
 from tianshou_ext.data.formats.flat import Holds
 from tianshou_ext.data.formats.hdf5 import datasets, opened
-from tianshou_ext.data.formats.paths import Paths, contents, is_data_set, located, matches, minari_folder
+from tianshou_ext.data.formats.paths import (
+    RLDS,
+    Paths,
+    contents,
+    is_data_set,
+    located,
+    matches,
+    minari_folder,
+)
 from tianshou_ext.data.groups import find_groups, has_observations, read_groups, without_numbers
 from tianshou_ext.data.reading import Measured, Reading, refuse_lfs_pointer
 from tianshou_ext.errors import require
@@ -80,6 +88,7 @@ def _read_path(path: Path, reading: Reading, holds: Holds) -> list[Recording]:
         suffix not in PICKLES,
         "pickles are never loaded, as they can run code: load it yourself, and pass that",
     )
+    require(".tfrecord" not in path.name, RLDS)
     require(suffix not in (".xlsx", ".xls", ".ods"), "a spreadsheet cannot be read: save it as CSV")
     require(suffix not in COMPRESSED, f"a {suffix} archive cannot be read: unpack it first")
     if suffix in (".parquet", ".arrow"):

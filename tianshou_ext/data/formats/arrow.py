@@ -14,13 +14,13 @@ from tianshou_ext.errors import InputError, import_extra, require
 
 
 @contextmanager
-def arrow_errors() -> Iterator[None]:
+def arrow_errors(table: str = "a table") -> Iterator[None]:
     try:
         yield
     except MemoryError:  # Arrow's own is an ArrowException too
         raise
     except (import_extra("pyarrow", "data").ArrowException, OSError) as error:
-        raise InputError(f"a table is damaged or was cut short ({error})") from None
+        raise InputError(f"{table} is damaged or was cut short ({error})") from None
 
 
 def table_arrays(path: Path) -> dict[str, Stored]:
@@ -41,7 +41,8 @@ def table_arrays(path: Path) -> dict[str, Stored]:
         widths = {name: _values(table[name].chunks) // max(rows, 1) for name in schema.names}
 
     def read(names: tuple[str, ...]) -> np.ndarray:
-        column = column_of(names[0]).combine_chunks()
+        with arrow_errors(path.name):
+            column = column_of(names[0]).combine_chunks()
         for name in names[1:]:
             column = column.field(name)
         return _as_array(column, "/".join(names))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tianshou_ext.data.arrays import EMPTY_LINE, EMPTY_ROW, FLAGS, Columns, Recording
+from tianshou_ext.data.columns import LIMB_ACTION, refuse_limb_actions
 from tianshou_ext.data.episodes import ColumnNames
 from tianshou_ext.data.formats.csv_cells import as_numbers, with_decimal_points
 from tianshou_ext.data.formats.csv_header import (
@@ -98,6 +99,13 @@ def read(path: Path, reading: Reading, holds: Holds) -> Recording:
 def _read(file: _File, reading: Reading, holds: Holds) -> Recording:
     names = file.names
     roles = columns_by_role(names, reading.keys)
+    used = {column for chosen in roles.values() for column in chosen}
+    reading.unread = reading.unread or [
+        name for column, name in enumerate(names) if name and column not in used
+    ]
+    if "act" in roles and "act" not in reading.keys:
+        limbs = [name for column, name in enumerate(names) if column not in used and LIMB_ACTION.match(name)]
+        refuse_limb_actions(limbs, [names[column] for column in roles["act"]])
     parsed = file.parse()
     last = file.body[file.body.rfind(b"\n") + 1 :].strip(b" ")
     ends_a_cell = last.count(b'"') % 2  # that began on an earlier line
@@ -105,7 +113,7 @@ def _read(file: _File, reading: Reading, holds: Holds) -> Recording:
         not last or last.count(file.separator.encode()) >= len(names) - 1 or ends_a_cell,
         "the last line has too few cells and no line break: was it cut short?",
     )
-    table = parsed[sorted({column for chosen in roles.values() for column in chosen})]
+    table = parsed[sorted(used)]
     present = table.notna()
     filled = present.to_numpy().any(1)
     require(filled.any(), "there are no rows below the header")

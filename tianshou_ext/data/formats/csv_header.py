@@ -48,6 +48,10 @@ def find_header(lines: list[str], keys: Keys) -> Header:
         require(
             not found.startswith("r,l,t"), "a monitor.csv has a row for each episode, and no observations"
         )
+        require(
+            not re.fullmatch(r"[-+.,;|\s\deE]*\d[-+.,;|\s\deE]*", found),
+            "the file has no header: add a first line that names its columns, as obs_0,obs_1,action,done",
+        )
         raise InputError(f"no observations among: {found}. Name them with keys={{'obs': [COLUMN, ...]}}")
 
     def rank(one: Header) -> tuple[bool, int]:
@@ -70,7 +74,9 @@ def is_units_row(line: str, header: Header) -> bool:
 
 def columns_by_role(names: list[str], keys: Keys) -> dict[str, list[int]]:
     """The positions of each role's columns. In `keys`, a name is a column or the stem of several."""
-    chosen = {role: _chosen(names, given) for role, given in keys.items() if given and role != "mask"}
+    chosen = {
+        role: _chosen(names, given) for role, given in keys.items() if given and role not in ("mask", "task")
+    }
     taken = {column for columns in chosen.values() for column in columns}
     stems = {
         column: next((stem for stem in STEMS if _suffix(name, stem) is not None), name)

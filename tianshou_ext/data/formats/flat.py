@@ -38,7 +38,7 @@ def read_arrays(
 
 
 def with_d4rl_units(recordings: list[Recording], arrays: Source) -> list[Recording]:
-    """In HDF5, D4RL's own actions are in [-1, 1], but its layout is used for other environments too."""
+    """D4RL's own actions are in [-1, 1], but its layout is used for other environments too."""
     if not all(name in arrays for name in (*SHARED_NAMES, "rewards")):
         return recordings
     act = recordings[0].columns.get("act")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tianshou_ext.data.arrays import Camera, Columns, Recording, take
-from tianshou_ext.data.cameras import choose_cameras
+from tianshou_ext.data.arrays import Camera, Columns, Recording, count_rows, take
+from tianshou_ext.data.cameras import choose_cameras, choose_extras
 from tianshou_ext.data.columns import Keys, listed, part_paths
 from tianshou_ext.data.episodes import ColumnNames
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
@@ -19,6 +19,8 @@ from tianshou_ext.data.schema import part_key
 from tianshou_ext.errors import require
 from tianshou_ext.nn.observations import leaves
 
+STATE, SCENE = "observation.state", "observation.environment_state"
+BOOKKEEPING = ("index", "timestamp", "task_index")
 NAMES = {"episode": "episode_index", "step": "frame_index"}
 
 
@@ -32,9 +34,11 @@ def is_table(arrays: Source) -> bool:
 
 
 def read(files: list[Path], reading: Reading) -> list[Recording]:
-    with arrow_errors():
-        sources = {str(Path(*file.parts[-2:])): table_arrays(file) for file in files}
-        return read_tables(sources, files[0], reading)
+    sources = {}
+    for file in files:
+        with arrow_errors(f"the table {(name := Path(*file.parts[-2:]).as_posix())}"):
+            sources[name] = table_arrays(file)
+    return read_tables(sources, files[0], reading)
 
 
 def read_tables(sources: Mapping[str, Source], file: Path, reading: Reading) -> list[Recording]:
@@ -42,14 +46,10 @@ def read_tables(sources: Mapping[str, Source], file: Path, reading: Reading) -> 
 
     `next.done` is true on several rows of some datasets, so only `episode_index` tells episodes apart.
     """
-    require(reading.keys.get("episode", True), "LeRobot's episode cannot be left out")
-    names = list(sources)
-    usual = {"obs": "observation.state", "rew": "next.reward"}
-    keys = NAMES | {role: name for role, name in usual.items() if name in sources[names[0]]}
-    metadata = Metadata(file)
-    sources, all_keys, cameras = _with_cameras(
-        sources, metadata, {**keys, "env": None, **reading.keys}, reading
-    )
+    metadata, names = Metadata(file), list(sources)
+    first = sources[names[0]]
+    keys = {**NAMES, **_usual_keys(first, metadata, reading), "env": None, **reading.keys, "task": None}
+    sources, all_keys, cameras = _with_cameras(sources, metadata, keys, reading)
     found = reading.read_all(sources, all_keys)
     layouts = [{path: part.shape[1:] for path, part in leaves(columns).items()} for columns in found]
     for name, table, layout in zip(names, found, layouts, strict=True):
@@ -61,13 +61,56 @@ def read_tables(sources: Mapping[str, Source], file: Path, reading: Reading) -> 
     for role, column in found[0].items():
         parts = {path: np.concatenate([leaves(one[role])[path] for one in found]) for path in leaves(column)}
         columns[role] = parts.get("", parts)
-    order = np.lexsort([columns[role].ravel() for role in ("step", "episode") if role in columns])
+    order = np.arange(count_rows(columns["obs"]))
+    if "episode" in columns:
+        order = np.lexsort([columns[role].ravel() for role in ("step", "episode") if role in columns])
+    fps = metadata.fps(_intervals(first, order))
+    order, tasks = _of_chosen_tasks(order, columns, sources, metadata, reading)
     columns = {role: take(column, order) for role, column in columns.items()}
-    recording = Recording(columns, autoreset="disabled", cameras=cameras)
+    reading.unread = [name for name in reading.unread or () if name not in BOOKKEEPING]
+    recording = Recording(columns, autoreset="disabled", cameras=cameras, fps=fps, tasks=tasks)
     recording.column_names = _column_names(columns, all_keys, metadata)
-    recording.fps = metadata.fps(_intervals(sources, order))
     columns["row"], recording.row_word = (columns["step"], "frame") if "step" in columns else (order, "row")
     return [recording]
+
+
+def _usual_keys(table: Source, metadata: Metadata, reading: Reading) -> dict[str, str | list[str]]:
+    """The observations are those that LeRobot's own policies read, and others that the environment has."""
+    keys: dict[str, str | list[str]] = {"rew": "next.reward"} if "next.reward" in table else {}
+    choose_extras(metadata.depths, reading, are_readable=False)
+    seen = [name for name in (STATE, SCENE) if name in table]
+    if "obs" in reading.keys or not seen:
+        return keys
+    if len(seen) > 1 and (space := reading.observation_space()):
+        numbers = [part.shape for part in leaves(space).values() if len(part.shape or ()) < 2]
+        seen = [STATE] if numbers == [table[STATE].shape[1:]] else seen  # it has nothing but the robot's
+    others = [name for name in table if name.startswith("observation.") and "/" not in name]
+    seen += choose_extras([name for name in others if name not in seen], reading)
+    return keys | {"obs": seen if len(seen) > 1 else seen[0]}
+
+
+def _of_chosen_tasks(
+    order: np.ndarray, columns: Columns, sources: Mapping[str, Source], metadata: Metadata, reading: Reading
+) -> tuple[np.ndarray, list[str]]:
+    """The rows of the tasks that `keys` lists, and the tasks if it makes no choice.
+
+    An episode's task is that of its first row, as later ones may name its stages.
+    """
+    chosen, stated = listed(reading.keys.get("task")), metadata.tasks()
+    if not all("task_index" in table for table in sources.values()) or "episode" not in columns:
+        require(not chosen, "the tables do not say which task each episode shows")
+        return order, []
+    if len(stated) == metadata.info.get("total_tasks") == 1 and not reading.keys.keys() & {"task"}:
+        return order, list(stated.values())
+    indices = np.concatenate([np.asarray(table["task_index"]).ravel() for table in sources.values()])[order]
+    _, firsts, episode = np.unique(columns["episode"].ravel()[order], return_index=True, return_inverse=True)
+    shown = [stated.get(index, f"task {index}") for index in indices[firsts].tolist()]
+    tasks = list(dict.fromkeys(shown))
+    for task in chosen:
+        require(task in tasks, f"there is no task {task!r}; found: {tasks}")
+    if chosen:
+        order = order[np.isin(shown, chosen)[episode]]
+    return order, [] if "task" in reading.keys else tasks
 
 
 def _column_names(columns: Columns, keys: Keys, metadata: Metadata) -> ColumnNames:
@@ -82,9 +125,8 @@ def _column_names(columns: Columns, keys: Keys, metadata: Metadata) -> ColumnNam
     return {key: found for key, found in names.items() if found}
 
 
-def _intervals(sources: Mapping[str, Source], order: np.ndarray) -> np.ndarray:
-    """The seconds from row to row. The first table shows the rate well enough."""
-    first = next(iter(sources.values()))
+def _intervals(first: Source, order: np.ndarray) -> np.ndarray:
+    """The seconds from row to row. The `first` table shows the rate well enough."""
     if "timestamp" not in first or first["timestamp"].dtype.kind != "f":
         return np.empty(0)
     times = np.asarray(first["timestamp"], float).ravel()

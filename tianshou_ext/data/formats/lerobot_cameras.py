@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from tianshou_ext.data.arrays import Decode, ImageSize
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
 from tianshou_ext.data.formats.lerobot_metadata import INFO, Metadata
-from tianshou_ext.data.formats.video import frames_at
+from tianshou_ext.data.formats.video import EXACT, frame_times, frames_at
 from tianshou_ext.data.frames import decode_picture
 from tianshou_ext.data.reading import Source, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, import_extra, missing_extra, require
@@ -40,6 +40,7 @@ class Cameras:
         if name not in self.videos:
             return partial(self._pictures, name, episodes)
         import_extra("av", "vision")
+        assert self.root
         times = self._column("timestamp").astype(float)
         bad = ~(np.isfinite(times) & (times >= 0))
         require(not bad.any(), f"episode {episodes[bad.argmax()]} has a row without a timestamp of 0 or more")
@@ -54,7 +55,16 @@ class Cameras:
             raise InputError(f"{INFO} is damaged ({error!r})") from None
         for file, episode in zip(files, numbers, strict=True):
             self._require_video(file, episode)
+        steps = self._column("frame_index")
+        drifting = np.unique(inverse[abs(times - steps * 2 * tolerance) >= tolerance - EXACT])
         times += np.array(starts)[inverse]
+        stamps = cache(frame_times)
+        for number in drifting:
+            # A recorder that wrote a frame for each row has paired them, whatever its clock measured.
+            own, rows = stamps(self.root / files[number]), np.flatnonzero(inverse == number)
+            own = own[(starts[number] - tolerance <= own) & (own < ends[number] - tolerance)]
+            if len(own) == len(rows):
+                times[rows[np.argsort(steps[rows], kind="stable")]] = own
         if (late := times > np.array(ends)[inverse] - tolerance).any():
             row = late.argmax()
             raise InputError(
@@ -88,7 +98,8 @@ class Cameras:
         wanted = [f"videos/{name}/{column}" for column in ("chunk_index", "file_index", "from_timestamp")]
         listed = {}
         for file in sorted(self.root.glob("meta/episodes/**/[!.]*.parquet")):
-            table = table_arrays(file)
+            with arrow_errors(f"the table {file.relative_to(self.root).as_posix()}"):
+                table = table_arrays(file)
             with suppress(KeyError):  # then the episodes of this file are reported as unlisted
                 rows = np.column_stack([np.asarray(table[column]) for column in ("episode_index", *wanted)])
                 for episode, chunk, number, start in rows[np.isfinite(rows).all(1)].tolist():
@@ -131,8 +142,7 @@ class Cameras:
         for run in _runs(rows, owners[rows]):
             table, first = self.tables[owners[run[0]]], firsts[owners[run[0]]]
             require(f"{name}/bytes" in table, f"episode {episodes[run[0]]} has no pictures of {name}")
-            with arrow_errors():
-                encoded = np.asarray(table[f"{name}/bytes"])
+            encoded = np.asarray(table[f"{name}/bytes"])
             for row in run:
                 place = f"{name} at frame {steps[row]} of episode {episodes[row]}"
                 yield decode_picture(encoded[row - first], size, place)

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 INFO = "meta/info.json"
 
@@ -33,6 +35,16 @@ class Metadata:
         """Those of `features` side by side, if they name each column of `shape` once."""
         names = [name for one in features for name in _flat(self.features.get(one, {}).get("names"))]
         return names if shape == (len(names),) == (len(set(names)),) and len(names) > 1 else []
+
+    def tasks(self) -> dict[int, str]:
+        """By their index. A task that this cannot name goes by its number."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            if self.root and (file := self.root / "meta/tasks.parquet").is_file():
+                table = pd.read_parquet(file)  # whose index is the text
+                return dict(zip(table["task_index"].tolist(), table.get("task", table.index), strict=True))
+            lines = (self.root / "meta/tasks.jsonl").read_bytes().splitlines() if self.root else []
+            return {task["task_index"]: task["task"] for task in map(json.loads, filter(bytes.strip, lines))}
+        return {}
 
     def fps(self, intervals: np.ndarray) -> float | None:
         """The stated rate, unless the seconds between the rows show that the recorder kept another."""

@@ -37,8 +37,11 @@ def read(folder: Path, reading: Reading) -> list[Recording]:
             for name in numbered([entry.name for entry in folder.iterdir()], ""):
                 tables = list((folder / name).glob("part-*"))
                 require(len(tables) == 1, f"episode {name} should be one table, not {len(tables)}")
-                groups[f"episode {name}"] = _decoded(table_arrays(tables[0]), spaces, padding=1)
+                with arrow_errors(f"the table of episode {name}"):
+                    groups[f"episode {name}"] = _decoded(table_arrays(tables[0]), spaces, padding=1)
             recordings = read_groups(groups, reading, reading.keys)
+    if texts := [path for path, space in spaces.items() if space["type"] == "Text"]:
+        reading.notes.append(f"text is left out: {', '.join(texts)}")
     return [replace(recording, env=env) for recording in recordings]
 
 

@@ -97,11 +97,14 @@ def _read_saved(arrays: Source, reading: Reading) -> list[Recording]:
         all(count == columns["ends" if role == "obs" else "splits"][-1] for role, count in rows.items()),
         f"the rows of these saved episodes, {rows}, are not those that were saved",
     )
-    notes = ("action_units", "recorded_env", "column_names", "fps")
+    notes = ("action_units", "recorded_env", "column_names", "fps", "tasks")
     text = {name: np.asarray(arrays[name]).item() for name in notes if name in arrays}
     try:
         env = RecordedEnv(*json.loads(text["recorded_env"])) if "recorded_env" in text else None
-        column_names = json.loads(text.get("column_names", "{}")) if not reading.keys else {}
+        column_names = (
+            json.loads(text.get("column_names", "{}")) if not reading.keys.keys() - {"task"} else {}
+        )
+        tasks = json.loads(text.get("tasks", "[]")) if "task" not in reading.keys else []
     except (ValueError, TypeError) as error:
         raise InputError(f"the notes of these saved episodes are damaged ({error})") from None
     episodes = []
@@ -110,5 +113,6 @@ def _read_saved(arrays: Source, reading: Reading) -> list[Recording]:
         act, rew = (columns[role][slice(*stepped)] if role in columns else None for role in ("act", "rew"))
         episodes.append(Episode(take(columns["obs"], slice(*observed)), act, rew, bool(terminated)))
     units = text["action_units"] or None
-    fps = text.get("fps")
-    return [Recording({}, action_units=units, env=env, column_names=column_names, fps=fps, episodes=episodes)]
+    recording = Recording({}, action_units=units, env=env, column_names=column_names, episodes=episodes)
+    recording.fps, recording.tasks, reading.unread = text.get("fps"), tasks, []
+    return [recording]

@@ -13,6 +13,11 @@ from tianshou_ext.errors import InputError, require
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".csv", ".tsv", ".parquet", ".arrow", ".zip")
+RLDS = (
+    "this is RLDS, or other TFRecord data, which cannot be read: open it with tensorflow_datasets, as "
+    "tfds.as_numpy(tfds.builder_from_directory(FOLDER).as_dataset(split='train')), stack each episode's "
+    "steps into a dict of arrays, and pass the list of those to load_episodes"
+)
 
 
 def located(path: Path) -> Path:
@@ -51,6 +56,7 @@ def contents(folder: Path) -> list[Path]:
     """The files of one kind in a folder of episodes, at any depth, in the order of their numbers."""
     found = sorted(_walk(folder), key=lambda path: in_number_order(str(path)))
     if not found:
+        require(not any(folder.rglob("*.tfrecord*")), RLDS)
         names = ", ".join(sorted(entry.name for entry in folder.iterdir())[:20])
         raise InputError(
             f"the folder has no data set, and no files of episodes. It holds: {names or 'nothing'}"

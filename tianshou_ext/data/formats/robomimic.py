@@ -1,12 +1,14 @@
 """robomimic's HDF5 files: a group for each demonstration."""
 
-from dataclasses import replace
+import json
+from contextlib import suppress
+from typing import Any
 
 import h5py
 import numpy as np
 
 from tianshou_ext.data.arrays import Camera, Recording
-from tianshou_ext.data.cameras import candidates, choose_cameras
+from tianshou_ext.data.cameras import candidates, choose_cameras, choose_extras
 from tianshou_ext.data.columns import listed
 from tianshou_ext.data.formats.hdf5 import datasets, frame_decoder, is_camera, numbered
 from tianshou_ext.data.frames import observation_names, with_row_numbers
@@ -29,8 +31,10 @@ def read(file: h5py.Group, reading: Reading) -> list[Recording]:
         "this raw robomimic recording has no observations: run robomimic's dataset_states_to_obs.py first",
     )
     small = [name for name in seen if len(first[name].shape) <= 2]
-    chosen = reading.keys.get("obs") or small
-    sizes = choose_cameras(candidates([name for name in seen if is_camera(first[name])], reading), reading)
+    cameras = [name for name in seen if is_camera(first[name])]
+    extras = choose_extras([name for name in seen if name not in (*small, *cameras)], reading)
+    chosen = reading.keys.get("obs") or small + extras
+    sizes = choose_cameras(candidates(cameras, reading), reading)
     require(
         chosen or sizes or "obs" in reading.keys,
         f"all observations are images: choose among {seen} with --cameras or keys",
@@ -50,11 +54,31 @@ def read(file: h5py.Group, reading: Reading) -> list[Recording]:
             paths[name]: Camera(name, size, frame_decoder(demo, name, f"next_{name}"))
             for name, size in sizes.items()
         }
-    # Its controllers take changes scaled to [-1, 1], but absolute targets in metres and radians.
-    is_scaled = "abs" not in str(reading.keys.get("act")) and all(
+    # robosuite's controllers take changes scaled to [-1, 1], but absolute targets in metres and radians.
+    # Isaac Lab writes the same groups, with each action as the environment got it.
+    settings = _settings(file)
+    is_isaac = "sim_args" in settings or str(settings.get("env_name")).startswith("Isaac-")
+    is_isaac |= any(name.startswith("initial_state/") for name in first)
+    is_scaled = not (is_isaac or "abs" in str(reading.keys.get("act"))) and all(
         np.abs(one.columns.get("act", 0)).max(initial=0) <= 1.001 for one in recordings
     )
-    return [replace(one, action_units="unit") for one in recordings] if is_scaled else recordings
+    for recording in recordings:
+        recording.action_units, recording.fps = "unit" if is_scaled else "env", _fps(settings)
+    return recordings
+
+
+def _settings(file: h5py.Group) -> dict[str, Any]:
+    with suppress(KeyError, ValueError, TypeError):  # the arrays can be read without them
+        return dict(json.loads(file["data"].attrs["env_args"]))
+    return {}
+
+
+def _fps(settings: dict[str, Any]) -> float | None:
+    with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
+        if "sim_args" in settings:
+            return 1 / (settings["sim_args"]["dt"] * settings["sim_args"]["decimation"])
+        return float(settings["env_kwargs"]["control_freq"])
+    return None
 
 
 def _with_row_numbers(demo: Source, demo_name: str, cameras: list[str]) -> Source:
@@ -71,7 +95,15 @@ def _with_row_numbers(demo: Source, demo_name: str, cameras: list[str]) -> Sourc
 def _chosen_demos(file: h5py.Group, reading: Reading) -> list[str]:
     """All, or those that any of the chosen masks lists."""
     names = demos(file)
-    masks = datasets(file["mask"]) if isinstance(file.get("mask"), h5py.Group) else {}
+    masks: Source = datasets(file["mask"]) if isinstance(file.get("mask"), h5py.Group) else {}
+    if "success" in file["data"][names[0]].attrs:  # Isaac Lab's
+        succeeded = [name for name in names if np.all(file["data"][name].attrs.get("success", True))]
+        require(
+            "mask" in reading.keys or len(succeeded) in (0, len(names)),
+            f"{len(names) - len(succeeded)} of the demonstrations are marked as failed: pass "
+            "keys={'mask': 'success'} to leave them out, or keys={'mask': None} to read all",
+        )
+        masks = {"success": succeeded, **masks} if reading.keys.get("mask") else masks
     if not reading.keys.get("mask"):
         if masks:
             reading.notes.append(

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.data.arrays import Recording
+from tianshou_ext.data.arrays import FLAGS, Recording
+from tianshou_ext.data.columns import ROLE_OF, listed
 from tianshou_ext.data.formats.flat import Holds, read_arrays
 from tianshou_ext.data.reading import Members, Reading, Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, import_extra, require
@@ -88,12 +89,20 @@ def _read(array: Any, store: Path, name: str, reading: Reading) -> np.ndarray:
             if chunk.is_file():
                 refuse_lfs_pointer(chunk)
         raise InputError(f"{name!r} is damaged or was cut short ({error})") from None
-    # zarr fills a missing chunk in. It also omits chunks of zeros, which only flags and rewards often have.
-    if (
-        array.ndim > 1
-        and array.shape[1] > 1
-        and not array.shards
-        and array.nchunks_initialized < array.nchunks
-    ):
-        reading.warnings.append(f"chunks of {name!r} are missing, and read as {array.fill_value}")
+    if array.nchunks_initialized < array.nchunks and not _may_be_empty(array, values, name, reading):
+        raise InputError(
+            f"chunks of {name!r} are missing, and would be read as {array.fill_value}: copy the store again. "
+            "If they were left out for holding nothing else, write it with write_empty_chunks, "
+            "or in Python, pass the group that zarr.open gives"
+        )
     return values
+
+
+def _may_be_empty(array: Any, values: np.ndarray, name: str, reading: Reading) -> bool:
+    """zarr writes no file for a chunk of fill values, of which flags, ids and sparse rewards have many."""
+    roles = [role for role, given in reading.keys.items() if any(map(name.endswith, listed(given)))]
+    role = roles[0] if roles else ROLE_OF.get(name.rpartition("/")[2].lower())
+    if role in (*FLAGS, "episode", "env"):
+        return True
+    stored = values.size * array.nchunks_initialized / array.nchunks
+    return role == "rew" and bool(np.count_nonzero(values != (array.fill_value or 0)) <= stored / 2)
