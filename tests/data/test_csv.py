@@ -195,6 +195,7 @@ def test_a_list_as_python_prints_it(load, cell):
         ("episode,obs,act,time\n0,1,2,3\n0,2,3\n0,1,2,3\n", "line 3 has fewer cells"),
         ("obs,act,done\n1,1,0\n,,\n3,1,0\n4,1,1\n", "line 4 follows an empty row"),
         ("obs,act,done\n1,1,0\nnan,nan,nan\n3,1,0\n4,1,1\n", "line 4 follows an empty row"),
+        ("obs,act,done\n1,1,1\n\n2,1,0\n3,1,0\n\n4,1,0\n5,1,1\n", "line 7 follows an empty row, as new"),
         ("obs,act\n1,1\n2,\n3,1\n4,1\n", "line 3 has no action.*ends at line 5 has no such row"),
         ("obs,act,terminated\n1,1,0\n2,,0\n3,1,1\n4,1,1\n", "line 3 has no action"),
         ("obs,act,rew\n1,1,0\n2,,0\n3,1,0\n4,,\n", "line 3 has no action but a reward"),

@@ -172,6 +172,12 @@ def _ends_from_signs(recording: Recording, reading: Reading, reset_rows: bool) -
         vouched = ("step" in columns or recording.has_obs_next) & ~breaks
         if not new_env.any() or vouched.any():
             vouched |= marked | final[:-1]
+        if marked.any() and (follows_gap := columns["gap"][1:] > 0)[marked].all():
+            recording.refuse(
+                follows_gap & ~vouched & ~marked,
+                "follows an empty row, as new episodes do, but no flag ends one there: set one, or delete it",
+                1,
+            )
         whole = limit and not (marked | breaks).any() and not recording.n_steps % limit
         _check_gaps(recording, reading, ~vouched & (not whole), has_ids=False)
     if not recording.is_buffer:

@@ -203,7 +203,7 @@ def _paid_on_last_row(
         return set(paid)
     if paid and is_telling:
         reading.warnings.append(
-            f"{names[paid[0]]} ends in a reward unlike the others, on a step with no next observation, which "
-            "a replay buffer leaves out: if the ending is terminal, name its flag as 'terminated' with keys"
+            f"{names[paid[0]]} ends in a reward unlike the others, on a step that neither terminates nor has "
+            "a next observation, and so enters no replay buffer: if it terminates, flag it as 'terminated'"
         )
     return set()
