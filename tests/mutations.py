@@ -1,9 +1,9 @@
-"""Plant one-line slips in a copy of the package, one at a time. Each must fail its family's oracle tests.
+"""Plant one-line slips in a copy of the package, one at a time. Each must fail a test.
 
     python -m tests.mutations [FAMILY...]
 
-A family lists its slips in `tests/<family>/slips.py`. This module must not import the package: each forked
-process imports the copy, with one slip in it.
+A family lists its slips in `tests/<family>/slips.py`. Its oracle tests must catch those that name no other.
+This module must not import the package: each forked process imports the copy, with one slip in it.
 """
 
 import compileall
@@ -22,7 +22,14 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("tianshou_ext", "encoders")
-SLOW_TO_IMPORT = ("torch._dynamo", "tianshou.trainer", "sklearn.mixture", "scipy.ndimage", "hypothesis")
+SLOW_TO_IMPORT = (
+    "torch._dynamo",
+    "torch.onnx._internal.exporter._registration",
+    "tianshou.trainer",
+    "sklearn.mixture",
+    "scipy.ndimage",
+    "hypothesis",
+)
 
 
 class Slip(NamedTuple):
@@ -111,8 +118,9 @@ def main(families):
         # By its time and size alone, a file with a slip could pass for the one that was compiled.
         compileall.compile_dir(copy, quiet=1, invalidation_mode=PycInvalidationMode.CHECKED_HASH)
         for family in families or slips:
-            if failure := first_failure(family, copy):
-                sys.exit(f"{family}: {failure[0]} fails with no slip planted ({failure[1]})")
+            for test in {slip.test for slip in slips[family]}:
+                if failure := first_failure(family, copy, test):
+                    sys.exit(f"{family}: {failure[0]} fails with no slip planted ({failure[1]})")
             for slip in slips[family]:
                 caught, how = try_slip(slip, family, copy)
                 results.append(caught)

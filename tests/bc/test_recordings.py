@@ -40,6 +40,7 @@ def test_the_head_follows_from_whether_people_chose():
     assert clone_of(swings()).sampling.head == "regression"
 
 
+@pytest.mark.slow
 def test_an_export_draws_its_own_noise(tmp_path):
     clone_of(both_ways(), Fork.action_space, 300, temperature=1).save(tmp_path / "clone.pt")
     ext.export(tmp_path / "clone.pt", tmp_path / "clone.onnx")

@@ -231,6 +231,7 @@ assert "torch._dynamo" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_a_new_process_compiles_nothing_and_blas_follows_threads(tmp_path):
     pairs.update(*pairs.sac())
     subprocess.run([sys.executable, "-c", SECOND_START], cwd=tmp_path, check=True)

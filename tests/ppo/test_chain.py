@@ -35,7 +35,7 @@ class Pictured(Choices):
     ("kind", "task", "options"),
     [
         (ext.ObjectCentricPPOPolicy, Choices, {"width": 32}),
-        (ext.OCARLPolicy, Pictured, {"detector": encoders.Oracle(1)}),
+        pytest.param(ext.OCARLPolicy, Pictured, {"detector": encoders.Oracle(1)}, marks=pytest.mark.slow),
         (ext.SMORLPolicy, Pictured, {"detector": encoders.Oracle(1)}),
     ],
     ids=["PPO", "OCARL", "SMORL"],

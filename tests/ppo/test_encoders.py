@@ -131,7 +131,7 @@ def discovered(name, **options):
     return ext.discover_objects(env, steps=4000, updates=60, **options), *starts(env, labels, 50)
 
 
-@pytest.mark.parametrize("name", ["hunter", "noisy"])
+@pytest.mark.parametrize("name", ["hunter", pytest.param("noisy", marks=pytest.mark.slow)])
 def test_discovery_finds_hunters_categories(name):
     result = score(*discovered(name))
     assert min(result["f1"], result["ari"]) > 0.95
@@ -226,6 +226,7 @@ def extractor(new_encoder):
     }
 
 
+@pytest.mark.slow
 def test_stable_baselines_ppo_learns_through_ocarls_encoder():
     with seeded(0, torch.device("cpu")):
         detector = ext.discover_objects(Spot(), steps=100, updates=10, max_sprites=4)

@@ -74,6 +74,7 @@ def test_the_control_whose_demonstrations_end_elsewhere_is_led_there(tmp_path):
     assert ext.evaluate(tmp_path, env=Timed)["success"] == 0
 
 
+@pytest.mark.slow
 def test_the_environments_verdict_changes_nothing_and_a_resumed_run_neither(tmp_path):
     data, options = unhurried(), {"policy": LEARNED, "eval_every": 80, "eval_episodes": 2, "warmup_steps": 40}
     whole = refine(tmp_path / "a", Timed, data, 160, **options)

@@ -98,6 +98,7 @@ def test_the_control_with_the_reward_reversed_gets_no_faster(tmp_path):
     assert max(result["success"], result["clone"]["success"]) < 0.5
 
 
+@pytest.mark.slow
 def test_demonstrations_without_rewards_can_be_declared_successful(tmp_path):
     data = slow_demonstrations(REWARDS["sparse"]).filter(lambda one: one.terminated)
     bare = ext.Episodes(ext.Episode(one.obs[:-1], one.act) for one in data)
