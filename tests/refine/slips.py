@@ -1,4 +1,4 @@
-"""Slips that the oracle tests must catch. `make mutations` plants them."""
+"""Slips that the tests must catch. `make mutations` plants them."""
 
 from tests.mutations import Slip
 
@@ -23,6 +23,13 @@ SLIPS = [
         "or self.trials else self.incumbent",
     ),
     Slip("reuses the gate's first starts", "played), first + played)", "played), first)", test=RUN),
+    Slip(
+        "repeats its starts in a run's trials",
+        "i, self.counts[i]]",
+        "i, self.counts[i] % 5]",
+        "tianshou_ext/envs",
+        RUN,
+    ),
     Slip("lets a tie replace the incumbent", "on_incumbent.sum() > 0", "on_incumbent.sum() >= 0", GATE, RUN),
     Slip(
         "plays a stale chunk after a take-over",
