@@ -126,8 +126,11 @@ def select_observations(episodes: Episodes, observations: ObservationPreprocesso
             raise InputError(f"the data does not fit the environment: {error}") from None
         for path, part in parts.items():
             space = observations.spaces[path]
+            is_alike = path not in observations.images or (part.dtype == np.uint8) == (
+                space.dtype == np.uint8
+            )
             require(
-                part.shape[1:] == space.shape and (path not in observations.images or part.dtype == np.uint8),
+                part.shape[1:] == space.shape and is_alike,
                 f"the data does not fit the environment: it has {part.dtype} observations of shape "
                 f"{part.shape[1:]}, not {space.dtype} of shape {space.shape}",
             )
