@@ -3,8 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-import pytest
-
+from tests.marks import slow_except
 from tianshou_ext import registry
 from tianshou_ext.runs.config import OfflineConfig
 
@@ -17,8 +16,7 @@ _commands = {recipe: command for family in FAMILIES for recipe, command in famil
 INPUTS = {recipe: _commands.keys() & command.split()[1:] for recipe, command in _commands.items()}
 RUNS = dict(sorted(_commands.items(), key=lambda item: bool(INPUTS[item[0]])))
 # For a test that trains or exports: `make test` takes the recipe that a family lists last, and CI takes all.
-_last = [list(family.RUNS)[-1] for family in FAMILIES]
-EACH_RECIPE = [pytest.param(recipe, marks=() if recipe in _last else pytest.mark.slow) for recipe in RUNS]
+EACH_RECIPE = slow_except(RUNS, [list(family.RUNS)[-1] for family in FAMILIES])
 OFFLINE = [recipe for recipe in RUNS if issubclass(registry.config_class(recipe), OfflineConfig)]
 # Each is in format version 1, with what it answered in `answers.json` beside it. Never write them anew.
 CHECKPOINTS = {file.stem: file for file in TESTS.glob("*/checkpoints/*.pt")}

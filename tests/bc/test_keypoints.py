@@ -26,6 +26,7 @@ def with_square(corners):
 
 
 @pytest.mark.parametrize("reconstruction", [1.0, 0.0])
+@pytest.mark.slow
 def test_the_keypoints_redraw_an_object_that_the_actions_say_nothing_of(reconstruction):
     frames = with_square(np.random.randint(2, 11, size=(200, 2)))
     data = ext.Episodes([ext.Episode(frames, np.random.uniform(-1, 1, (199, 1)))])

@@ -17,6 +17,7 @@ import tianshou_ext as ext
 from tests.bc.tasks import PADS, Fork, Pad, both_ways, clone_of, reaches, swings
 from tests.bc.test_bc import record
 from tests.commands import run
+from tests.marks import slow_except
 from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import Line
 from tianshou_ext.data.demonstrations import Demonstrations, failures
@@ -185,7 +186,7 @@ def test_a_button_that_is_tapped_at_no_set_time_is_pressed_fully():
     assert 0.01 < -pressed.mean() < 0.2
 
 
-@pytest.mark.parametrize("name", PADS)
+@pytest.mark.parametrize("name", slow_except(PADS, ["Dict"]))
 def test_choices_and_mixed_actions_are_cloned_saved_and_exported(name, tmp_path):
     env = Pad(name)
     data = env.demonstrations()

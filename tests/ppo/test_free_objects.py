@@ -59,6 +59,7 @@ def test_kinds_that_share_a_colour_or_a_shape_are_told_apart():
 
 
 @pytest.mark.parametrize("updates", [350, 1])
+@pytest.mark.slow
 def test_centres_are_found_among_objects_that_touch_but_not_without_training(updates):
     result = score(fit_centres(errand_cutouts(), updates), *errand_frames(50))
     assert (result["f1"] > 0.9 and result["ari"] > 0.6) == (updates > 1)

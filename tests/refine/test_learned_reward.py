@@ -56,6 +56,7 @@ def walk(*corners):
     return Trajectory(features, features[1:], None, False)
 
 
+@pytest.mark.slow
 def test_the_detector_alone_speeds_up_a_slow_clone(tmp_path):
     result = refine(tmp_path, Timed, unhurried(), 1_500, LEARNED)
     detector = result["detector"]
@@ -66,6 +67,7 @@ def test_the_detector_alone_speeds_up_a_slow_clone(tmp_path):
     assert ext.evaluate(tmp_path, env=Timed)["success_last"] >= 0.9
 
 
+@pytest.mark.slow
 def test_the_control_whose_demonstrations_end_elsewhere_is_led_there(tmp_path):
     mirrored = ext.Episodes(ext.Episode(one.obs * np.float32([-1, 1]), 4 - one.act) for one in unhurried())
     result = refine(tmp_path, Timed, mirrored, policy=LEARNED)

@@ -21,6 +21,7 @@ from tests.bc.tasks import Pad, clone_of, reaches
 from tests.bc.test_bc import record
 from tests.cases import same, train, weights
 from tests.commands import LINE, ONLINE, run
+from tests.marks import slow_except
 from tests.refine.cases import new_refine, rewarded_demonstrations, trained_clone
 from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import Line
@@ -83,7 +84,7 @@ def refine(out, env, data, steps=600, policy=None, **options):
 # Learning
 
 
-@pytest.mark.parametrize("reward", REWARDS)
+@pytest.mark.parametrize("reward", slow_except(REWARDS, ["a cost for each step"]))
 def test_any_kind_of_reward_improves_a_slow_clone(reward, tmp_path):
     result = refine(tmp_path, partial(Paying, REWARDS[reward]), slow_demonstrations(REWARDS[reward]))
     assert result["clone"]["success"] < 0.5
@@ -138,6 +139,7 @@ class Buttons(gym.ActionWrapper):
         return np.float32([1 + action[0]])
 
 
+@pytest.mark.slow
 def test_choosing_alone_speeds_up_a_dithering_clone_of_discrete_actions(tmp_path):
     def dither(_):
         return [np.random.choice(3, p=[0.15, 0.3, 0.55]), np.random.randint(2)]

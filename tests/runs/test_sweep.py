@@ -69,7 +69,8 @@ def test_a_sweep_survives_a_failure_and_a_killed_worker_and_equals_its_runs_made
     assert capfd.readouterr().out.count(" skipped: ") == 2
 
 
-@pytest.mark.parametrize("command", [on_processes, pytest.param(on_ray, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [on_processes, on_ray])
 def test_a_stopped_sweep_lets_its_runs_save(command, capfd):
     run_for_long = "--env tests.tasks:Preempted --n-envs 1 --steps 900 --checkpoint-every 900"
     status, err = command(f"sweep {SAC} {run_for_long} --workers 1 --out sweep"), capfd.readouterr().err

@@ -117,6 +117,7 @@ def test_it_learns_to_hold_the_point_at_the_paying_end(act_with):
     assert evaluate(10, seed=0)["return"] > 7  # at full speed, about 9
 
 
+@pytest.mark.slow
 def test_over_skills_it_solves_a_sparse_task_that_the_prior_does_not():
     policy = new_skill_tdmpc(skills=trained_skills(updates=400), gamma=0.8, lr=3e-3, distill_updates=100)
     evaluate = Evaluator(policy, Line, 20)
