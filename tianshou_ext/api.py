@@ -105,9 +105,9 @@ def train(
                 with options_checked(), joining_cameras(joined):
                     setup = family.build(config, task)
                 refuse_idle(setup.policy.option_context())
-                setup.policy.deploy(task.deployment())
                 if config.init:
                     start_from(setup.policy, config.init)
+                task.deploy(setup.policy)
                 folder.finish(loop.run(setup, config, task, folder, callback))
 
     result = folder.read(folder.result)

@@ -63,6 +63,7 @@ def test_a_frozen_encoder_is_exported_and_takes_each_cameras_raw_frames(tmp_path
     assert_plays_as_its_agent(tmp_path / "policy.onnx", ext.Agent(policy), CameraLine())
 
 
+@pytest.mark.runs("icvf")
 def test_a_value_is_exported(trained, tmp_path):
     assert run(f"export {trained / 'icvf'} --out {tmp_path}/value.onnx") == 0
     obs, goal = np.float32([[0.1, 1]]), np.float32([[0.7, 1]])
@@ -81,6 +82,7 @@ def test_the_limit_on_each_step_goes_with_the_model(tmp_path):
     assert metadata(out)["max_action_change"] == pytest.approx([0.01])
 
 
+@pytest.mark.runs("tdmpc")
 def test_a_planner_is_refused_until_its_actor_is_asked_for_which_is_then_scored(trained, tmp_path, capsys):
     command = f"export {trained / 'tdmpc'} --out {tmp_path}/policy.onnx"
     for flags, way_forward in [("", "pass --actor-only"), ("--actor-only", "pass --env tests.tasks:Line")]:
@@ -117,6 +119,7 @@ def test_a_model_that_differs_from_the_agent_is_not_written(tmp_path, monkeypatc
         ("--out policy.onnx --episodes 3", "for another policy than the run's own"),
     ],
 )
+@pytest.mark.runs("sac")
 def test_bad_options_are_refused(flags, message, trained, capsys):
     assert run(f"export {trained / 'sac'} {flags}") == 2
     assert message in capsys.readouterr().err

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar, get_type_hints
 
@@ -21,8 +21,12 @@ from tianshou_ext.core.checkpoint import space_to_data, write_checkpoint
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.summary import describe_result
+from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.matching import Matched
+from tianshou_ext.data.schema import Schema
+from tianshou_ext.data.validation import select_observations
 from tianshou_ext.envs.checked import CheckedEnv
-from tianshou_ext.envs.info import RESTING_ACTION, TAKEN_ACTION, TAKEOVER
+from tianshou_ext.envs.info import HUMAN_ACTIONS, RESTING_ACTION, TAKEN_ACTION, TAKEOVER
 from tianshou_ext.envs.limit import LimitedVectorEnv, largest_changes
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require, typed_option
@@ -136,6 +140,18 @@ class Learner(KernelSwitch):
     def tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.n_updates.device)
 
+    def matched_data(self, episodes: Episodes) -> Episodes:
+        """What this policy reads of `episodes`, in its order. A new policy's first data sets its schema."""
+        if schema := self.deployment.schema:
+            try:
+                episodes = schema.match(episodes)
+            except InputError as error:
+                raise InputError(f"the data does not fit the policy: {error}") from None
+        data = select_observations(episodes, self.frame_preprocessor)
+        if not (schema or self.n_updates):
+            self.deployment = replace(self.deployment, schema=Schema.of(data))
+        return data
+
     # Environments
 
     @property
@@ -157,6 +173,11 @@ class Learner(KernelSwitch):
         """Raise unless the spaces of `env` are those that this policy was made for."""
         self.frame_preprocessor.check_space(env.observation_space)
         check_action_space(self.action_space, env.action_space, self.bounds_from_data)
+
+    def matched(self, env: gym.Env) -> gym.Env:
+        """`env` with its named columns in this policy's order. Other names, units or rates are refused."""
+        schema, own = self.deployment.schema, self.deployment.env_keys.get("human_action", HUMAN_ACTIONS[0])
+        return Matched(env, schema, info_actions={*HUMAN_ACTIONS, RESTING_ACTION, own}) if schema else env
 
     def deploy(self, deployment: Deployment) -> None:
         if deployment.max_action_change is not None:

@@ -13,6 +13,7 @@ from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.checked import copied
 from tianshou_ext.envs.info import RESTING_ACTION, human_action, reported_action, with_our_keys
 from tianshou_ext.envs.limit import within_reach
+from tianshou_ext.envs.watch import FrozenCameras
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.batches import stacked
 from tianshou_ext.runs.load import load_to_act
@@ -22,10 +23,13 @@ class Agent:
     """Acts in one environment, with no wrapper. It carries the policy's state, such as a running skill.
 
     It acts as the run's own evaluation does, within the same `max_action_change`, and with the same noise
-    unless `deterministic` says otherwise.
+    unless `deterministic` says otherwise. It refuses a first observation in other units than the policy
+    learned. On a `robot`, by default if the run drove one, it also raises if a camera freezes.
     """
 
-    def __init__(self, policy: Learner, deterministic: bool | None = None) -> None:
+    def __init__(
+        self, policy: Learner, deterministic: bool | None = None, *, robot: bool | None = None
+    ) -> None:
         require(
             isinstance(policy, Learner),
             f"Agent takes a policy of tianshou-ext, not {type(policy).__name__}: for a path, use Agent.load",
@@ -33,7 +37,9 @@ class Agent:
         self.policy, self.deterministic = policy, deterministic
         first, *others = policy.frame_preprocessor.spaces.values()
         self._vector_shape = first.shape if len(first.shape) == 1 and not others else None
-        self._limit = policy.action_limit
+        self._limit, self._unmatched = policy.action_limit, policy.deployment.schema
+        on_robot = policy.deployment.robot if robot is None else robot
+        self._cameras = FrozenCameras(self._unmatched) if on_robot and self._unmatched else None
         self.reset()
 
     @classmethod
@@ -42,11 +48,12 @@ class Agent:
         path: str | os.PathLike[str],
         *,
         deterministic: bool | None = None,
+        robot: bool | None = None,
         device: str | torch.device = "cpu",
         **networks: Any,
     ) -> Self:
         """From a checkpoint or a run folder, as `tianshou_ext.load`."""
-        return cls(load_to_act(path, device=device, **networks), deterministic)
+        return cls(load_to_act(path, device=device, **networks), deterministic, robot=robot)
 
     def reset(self) -> None:
         """Call at the start of every episode."""
@@ -63,11 +70,22 @@ class Agent:
         deterministic = self.deterministic if deterministic is None else deterministic
         if info is not None:
             self._read_info(info)
-        act, self._state = self.policy.next_action(self._batch_of_one(obs), self._state, deterministic)
+        batch = self._batch_of_one(obs)
+        if self._unmatched or self._cameras:
+            self._watch(batch)
+        act, self._state = self.policy.next_action(batch, self._state, deterministic)
         if self._limit is None:
             return act[0]
         self._previous = within_reach(act[0], self._previous, self._limit).astype(act.dtype)
         return self._previous.copy()
+
+    def _watch(self, batch: Any) -> None:
+        parts = {path: part[0] for path, part in self.policy.frame_preprocessor.select(batch).items()}
+        if self._unmatched:
+            self._unmatched.check_start(parts.get("", parts), "the observation")
+            self._unmatched = None
+        if self._cameras:
+            self._cameras(parts.get("", parts))
 
     def _read_info(self, info: Mapping[str, Any]) -> None:
         require(isinstance(info, Mapping), f"info must be the environment's dict, not {type(info).__name__}")

@@ -15,6 +15,7 @@ from tianshou_ext.envs.rewind import Rewindable
 from tianshou_ext.errors import require
 from tianshou_ext.host.batches import batch_of, stacked
 from tianshou_ext.runs.config import EpisodicConfig
+from tianshou_ext.runs.evaluation import watched
 from tianshou_ext.runs.task import Task
 from tianshou_ext.runs.training import OnlineTraining
 
@@ -33,10 +34,8 @@ class EpisodicTraining(OnlineTraining):
 
     def _open_envs(self, task: Task, stack: ExitStack) -> None:
         if task.robot:
-            env, wrap = (
-                self.policy.checked(task.robot.env, TAKEN_ACTION, TAKEOVER),
-                self.setup.wrap_training_env,
-            )
+            env = watched(self.policy, self.policy.checked(task.robot.env, TAKEN_ACTION, TAKEOVER))
+            wrap = self.setup.wrap_training_env
             envs = DummyVectorEnv([lambda: wrap(env) if wrap else env])
         else:
             envs = self._vector_env(task, stack)

@@ -1,5 +1,6 @@
 """Measuring a policy, without changing it or the random streams of a run."""
 
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,12 @@ from tianshou.env import DummyVectorEnv
 from tianshou.utils.torch_utils import torch_train_mode
 
 from tianshou_ext.core.policy import Learner
+from tianshou_ext.data.matching import ENVIRONMENT
 from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.envs.make import limited, step_limit
 from tianshou_ext.envs.monitor import Monitor, Outcome, summarize
 from tianshou_ext.envs.robot import Robot
+from tianshou_ext.envs.watch import ROBOT, WatchedRobot, require_match
 from tianshou_ext.errors import InputError
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.host.collector import play_one_episode_each
@@ -36,16 +39,23 @@ class Evaluator:
     ) -> None:
         self.policy, self.env_steps = policy, 0
         self.success_key: str | None = None
-        on_robot = isinstance(make_env, Robot)
+        self._on_robot = on_robot = isinstance(make_env, Robot)
         n_envs, info_keys = (1, [TAKEOVER]) if on_robot else (min(n_envs, policy.evaluation_envs), [])
         envs = [limited(policy.checked(make_env(), *info_keys)) for _ in range(n_envs)]
-        self._envs = list(map(wrap, envs)) if wrap else envs
+        require_match(policy.deployment.schema, envs[0], ROBOT if on_robot else ENVIRONMENT)
         try:
-            policy.check_env(self._envs[0])
+            policy.check_env(envs[0])
         except InputError as error:
             raise InputError(f"{type(policy).__name__} was made for other spaces: {error}") from None
+        envs = [watched(policy, env) for env in envs] if on_robot else envs
+        self._envs = list(map(wrap, envs)) if wrap else envs
         if on_robot:
             self._rehearse()
+
+    def check_start(self) -> None:
+        """For a simulator. A robot is checked at its first reset anyway, and is spared another."""
+        if not self._on_robot:
+            check_start(self.policy, self._envs[0])
 
     def _rehearse(self) -> None:
         """Compile the acting code now, or the robot would wait for it in its first step."""
@@ -94,6 +104,21 @@ class Evaluator:
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def watched(policy: Learner, robot: gym.Env) -> gym.Env:
+    return WatchedRobot(robot, schema) if (schema := policy.deployment.schema) else robot
+
+
+def check_start(policy: Learner, simulator: gym.Env) -> None:
+    """Refuse other units or swapped cameras, which show only in an observation."""
+    schema = policy.deployment.schema
+    if schema and any(part.ranges or part.view for part in schema.parts.values()):
+        generators = random.getstate(), np.random.get_state()  # some environments draw from them
+        with seeded(0, policy.n_updates.device):
+            schema.check_start(policy.checked(simulator).reset(seed=0)[0])
+        random.setstate(generators[0])
+        np.random.set_state(generators[1])
 
 
 class _OneEpisodeEach(Monitor):

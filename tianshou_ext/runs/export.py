@@ -13,8 +13,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from tianshou_ext.core.graph import Graph, input_name
+from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner
+from tianshou_ext.data.schema import Part, Schema, part_key
 from tianshou_ext.errors import InputError, import_extra, require
 from tianshou_ext.files import replacing
 from tianshou_ext.host.action_spaces import column_bounds
@@ -122,23 +123,34 @@ def traced(graph: Graph) -> Any:
 def _metadata(policy: Learner) -> dict[str, Any]:
     """What a program needs to know of the model's numbers. Whatever is not known is None."""
     reader, limit = policy.frame_preprocessor, policy.action_limit
+    schema = policy.deployment.schema or Schema({})
     observations = {
-        input_name("obs", path): {} if path in reader.images else _bounds(space.low, space.high)
+        part_key(path): {"camera": True}
+        if path in reader.images
+        else _columns(schema.parts.get(part_key(path)), space.low, space.high)
         for path, space in reader.spaces.items()
     }
-    described: dict[str, Any] = {"version": __version__, "observations": observations}
-    if policy.acts:
-        described |= {
-            "action": _bounds(*column_bounds(policy.env_action_space)[:2]),
-            "max_action_change": None if limit is None else limit.ravel().tolist(),
-            "deterministic": policy.acts_deterministically(None),
-        }
-    return described
+    described = {"version": __version__, "steps_per_second": schema.fps, "observations": observations}
+    if not policy.acts:
+        return described
+    low, high, _ = column_bounds(policy.env_action_space)
+    action = _columns(schema.parts.get("act"), low, high)
+    if schema.action_units != "env":  # the recorded actions were scaled, and the model's are not
+        action |= {"usual_low": None, "usual_high": None}
+    return described | {
+        "action": action,
+        "max_action_change": None if limit is None else limit.ravel().tolist(),
+        "deterministic": policy.acts_deterministically(None),
+    }
 
 
-def _bounds(low: np.ndarray, high: np.ndarray) -> dict[str, list[float | None]]:
-    """JSON has no infinity."""
+def _columns(part: Part | None, low: np.ndarray, high: np.ndarray) -> dict[str, Any]:
+    """Their names, bounds and usual ranges, which show their units. JSON has no infinity."""
+    ranges = part and part.ranges
     return {
-        name: [x if abs(x) < LARGEST_BOUND else None for x in bound.ravel().tolist()]
-        for name, bound in {"low": low, "high": high}.items()
+        "names": part and part.names,
+        "low": [x if x > -LARGEST_BOUND else None for x in low.ravel().tolist()],
+        "high": [x if x < LARGEST_BOUND else None for x in high.ravel().tolist()],
+        "usual_low": ranges and ranges.low,
+        "usual_high": ranges and ranges.high,
     }

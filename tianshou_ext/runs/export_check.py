@@ -1,6 +1,7 @@
 """Running an ONNX model beside its agent, with the same random numbers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -80,7 +81,9 @@ def _gumbel(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
 
 def largest_gap(model: Any, graph: Graph) -> float:
     """Between the model's answers and the agent's, as a share of their size, on made-up observations."""
-    policy, played, agent = graph.policy, SeededModel(model), Agent(graph.policy)
+    policy = graph.policy
+    policy.deployment = replace(policy.deployment, schema=None)  # or the agent might refuse them
+    played, agent = SeededModel(model), Agent(policy)
     rng, gaps = np.random.default_rng(0), []
     for step in range(CHECKED_STEPS):
         observations = {name: _plausible(policy.frame_preprocessor, rng) for name in graph.observed}

@@ -13,6 +13,7 @@ from tianshou_ext.compat import OLD_DEFAULTS
 from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner
+from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.needs import options_checked
 from tianshou_ext.nn.cameras import joining_cameras
@@ -80,6 +81,9 @@ def start_from(policy: Learner, path: str | os.PathLike[str]) -> None:
             shapes_of(weights) == shapes_of(policy.state_dict()),
             "its networks have other sizes: the spaces and the policy's options must be as they were there",
         )
+        spaces = [spec.get("spaces", {}).get("action_space") for spec in (theirs, ours)]
+        if all(spaces):  # the weights' outputs are scaled to the bounds
+            check_action_space(space_from_data(spaces[0]), space_from_data(spaces[1]))
         policy.start_from(weights)
     except (InputError, KeyError) as error:
         raise InputError(f"cannot start from {path}: {error}") from None

@@ -44,4 +44,5 @@ def play(
         if video:
             film(policy, make_env, Path(video), seed)
         evaluator = stack.enter_context(closing(Evaluator(policy, make_env, episodes)))
+        evaluator.check_start()
         return {"episodes": episodes, **policy.report(evaluator, episodes, seed)}

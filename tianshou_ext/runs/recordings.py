@@ -8,7 +8,7 @@ from tianshou.data import Batch
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.action_error import action_errors
 from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.validation import check_action_shape, policy_actions, select_observations
+from tianshou_ext.data.validation import check_action_shape, policy_actions
 from tianshou_ext.errors import require
 from tianshou_ext.host.action_spaces import CHOICES, column_bounds, flat_space, to_row
 from tianshou_ext.nn.seeding import seeded
@@ -17,10 +17,10 @@ from tianshou_ext.runs.agent import Agent
 
 def score_on_recordings(policy: Learner, data: Episodes, deterministic: bool, seed: int) -> dict[str, Any]:
     """The error of the actions that an `Agent` takes at the recorded observations."""
-    data, space = select_observations(data, policy.frame_preprocessor), policy.env_action_space
+    data, space = policy.matched_data(data), policy.env_action_space
     recorded, predicted = _in_env_units(data, space), []
     require(sum(map(len, recorded)), "no episode has a step")
-    agent = Agent(policy, deterministic)
+    agent = Agent(policy, deterministic, robot=False)
     with seeded(seed, policy.n_updates.device):
         for episode, act in zip(data, recorded, strict=True):
             obs = Batch(episode.obs) if isinstance(episode.obs, dict) else episode.obs

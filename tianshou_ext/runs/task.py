@@ -13,19 +13,24 @@ import gymnasium as gym
 
 from tianshou_ext import registry
 from tianshou_ext.core.deployment import Deployment
+from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.cameras import LEFT_OUT
 from tianshou_ext.data.episodes import Episodes
 from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.matching import ENVIRONMENT, in_order_of, schema_of_env
+from tianshou_ext.data.schema import Schema
 from tianshou_ext.data.validation import infer_action_space, infer_discrete_space, infer_observation_space
 from tianshou_ext.envs.info import NamedKeys
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.envs.robot import Robot, one_robot
+from tianshou_ext.envs.watch import ROBOT, require_match
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.needs import Context
 from tianshou_ext.nn.observations import leaves
 from tianshou_ext.options import flattened
 from tianshou_ext.runs.config import DataConfig, OnlineConfig, RobotConfig, RunConfig, input_runs
+from tianshou_ext.runs.evaluation import check_start
 from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import custom_networks, load, saved_deployment
 
@@ -86,8 +91,26 @@ class Task:
         return next(filter(None, values), values[0])
 
     def deployment(self) -> Deployment:
-        """For this run's policy."""
+        """For this run's policy, without its schema."""
         return Deployment(self.option("max_action_change"), bool(self.robot), self.option("env_keys"))
+
+    def deploy(self, policy: Learner) -> None:
+        """Give the run's policy its `Deployment`, and hold the environment to that."""
+        schema = self._initial_schema or policy.deployment.schema
+        if self.env_name:
+            schema = _completed(schema, schema_of_env(self.env, policy.frame_preprocessor.keys))
+        policy.deploy(replace(self.deployment(), schema=schema))
+        self._match_env(policy)
+
+    @property
+    def _initial_schema(self) -> Schema | None:
+        return self.inherited["init"].schema if "init" in self.inherited else None
+
+    def _match_env(self, policy: Learner) -> None:
+        if self.env_name:
+            require_match(policy.deployment.schema, self.env, ROBOT if self.robot else ENVIRONMENT)
+            if not self.robot:  # which is checked at its first reset
+                check_start(policy, self.env)
 
     def require_no_robot(self) -> None:
         """For a run that does not say whether its environment is one. No name or path could tell."""
@@ -172,7 +195,9 @@ class Task:
         for note in episodes.notes if self._chooses_cameras and not self.env_name else ():
             if note.startswith(LEFT_OUT):
                 warnings.warn(note, stacklevel=1)
-        return episodes
+        if self._initial_schema:
+            return self._initial_schema.match(episodes)
+        return in_order_of(self.env, episodes) if self.env_name and episodes.column_names else episodes
 
     @property
     def _chooses_cameras(self) -> bool:
@@ -225,12 +250,23 @@ class Task:
         if self.env_name:
             env = self.env
             try:
+                require_match(policy.deployment.schema, env)  # first, as it knows the columns' names
                 policy.check_env(env)
             except InputError as error:
                 raise InputError(
                     f"{path} was made for other spaces than {self.env_name}'s: {error}"
                 ) from None
+        self._match_env(policy)
         return policy
+
+
+def _completed(schema: Schema | None, declared: Schema) -> Schema:
+    """`schema`, with the names and the rate of an environment where it has none."""
+    if schema is None:
+        return declared
+    names = {key: part.names for key, part in declared.parts.items()}
+    parts = {key: replace(part, names=part.names or names.get(key)) for key, part in schema.parts.items()}
+    return replace(schema, parts=parts, fps=schema.fps or declared.fps)
 
 
 def env_factory(

@@ -27,7 +27,6 @@ from tianshou_ext.data.validation import (
     bounds_of_data,
     check_action_shape,
     policy_actions,
-    select_observations,
 )
 from tianshou_ext.errors import require
 from tianshou_ext.host import OfflineBase, TrainingStats
@@ -195,7 +194,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         """Check the data, leave out failures, hold out whole episodes, and fit to the first data it meets."""
         if isinstance(buffer, Demonstrations):
             return buffer
-        data = select_observations(load_episodes(buffer), self.observations)
+        data = self.matched_data(load_episodes(buffer))
         if self.bounds_from_data and not (self._has_findings and is_bounded(self.action_space)):
             check_action_shape(data, self.action_space)
             self.action_space = bounds_of_data(self.action_space, data)

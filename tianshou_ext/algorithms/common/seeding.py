@@ -7,7 +7,7 @@ from tianshou.data import Batch, ReplayBuffer
 
 from tianshou_ext.data.episodes import Episode
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.validation import check_action_shape, select_observations, with_unit_actions
+from tianshou_ext.data.validation import check_action_shape, with_unit_actions
 from tianshou_ext.data.windows import WindowBuffer
 from tianshou_ext.envs.skills import SKILL_STEPS
 from tianshou_ext.errors import require
@@ -40,7 +40,7 @@ def skill_segments(policy: Any, demonstrations: Any, needs_rewards: bool = True)
     """Each segment holds consecutive transitions, the last of which ends an episode."""
     skills: Any = getattr(policy, "skills", None)
     require(skills is not None, f"only a policy over skills can be seeded, not {type(policy).__name__}")
-    data = select_observations(load_episodes(demonstrations), policy.frame_preprocessor)
+    data = policy.matched_data(load_episodes(demonstrations))
     require(
         data[0].rew is not None or not needs_rewards,
         "the demonstrations have no rewards, so they cannot seed a replay: pass --replay-data false to "

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.validation import select_observations
 from tianshou_ext.data.windows import EpisodeBuffer
 from tianshou_ext.errors import require
 
@@ -44,7 +43,7 @@ def draw_value(axes: Axes, icvf: ICVFPolicy, data: Any, goal: Any, dims: tuple[i
     """Where states overlap, such as one place at several speeds, the best is on top."""
     check_dims(icvf, dims)
     reader = icvf.observations
-    rows = EpisodeBuffer(list(select_observations(load_episodes(data), reader)))
+    rows = EpisodeBuffer(list(icvf.matched_data(load_episodes(data))))
     obs = rows.view(np.arange(0, len(rows), len(rows) // MOST_POINTS + 1))
     values = icvf.value(obs, goal)
     order = np.argsort(values)

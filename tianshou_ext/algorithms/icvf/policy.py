@@ -20,7 +20,6 @@ from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, configure
 from tianshou_ext.data.episodes import Episode, Episodes
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.validation import select_observations
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host import OfflineBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
@@ -110,7 +109,7 @@ class ICVFPolicy(Learner, OfflineBase):
         """Check the data, and on the first data choose the stride and fit the scaling."""
         if isinstance(buffer, GoalBuffer):
             return buffer
-        data = select_observations(load_episodes(buffer), self.observations)
+        data = self.matched_data(load_episodes(buffer))
         episodes = [episode for episode in data if episode.n_observations > 1]
         require(
             2 * len(episodes) > len(data),

@@ -127,7 +127,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self.demonstrations: list[Trajectory] = []
         if demonstrations is not None:
             require(clone.n_updates, "the clone has not been trained yet")
-            self.rewards.check(data := load_episodes(demonstrations))
+            self.rewards.check(data := self.matched_data(load_episodes(demonstrations)))
             self.demonstrations = read_demonstrations(data, self.clone, self.rewards.reads_recorded)
             self.rewards.fit(self.demonstrations)
         self.trials: Trials | None = None  # until there is a gate

@@ -8,9 +8,12 @@ from tianshou_ext.algorithms.common.recipe import build_over_skills, resolve_ove
 from tianshou_ext.algorithms.skills.config import SkillSACRecipe, SkillsRecipe
 from tianshou_ext.algorithms.skills.sac import SkillPriorSACPolicy
 from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy, default_frames, resolve_options
+from tianshou_ext.core.checkpoint import space_from_data
+from tianshou_ext.core.policy import require_box
 from tianshou_ext.core.skills import warn_if_no_control
 from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.nn.observations import ObservationPreprocessor
+from tianshou_ext.runs.load import saved_blueprint, start_from
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
 
@@ -37,6 +40,10 @@ def build(config: SkillsRecipe | SkillSACRecipe, task: Task) -> Setup:
     policy = SkillVAEPolicy(
         **task.offline_spaces(), device=config.device, **asdict(config.policy), **task.networks
     )
+    saved = saved_blueprint(config.init) if config.init and policy.bounds_from_data else {}
+    if config.init and saved.get("policy") == SkillVAEPolicy.__name__:  # its bounds go with its weights
+        policy.action_space = require_box(space_from_data(saved["spaces"]["action_space"]))
+        start_from(policy, config.init)
 
     def finish(*_: Any) -> dict[str, Any]:
         warn_if_no_control(policy)

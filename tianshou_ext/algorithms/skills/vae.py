@@ -26,7 +26,6 @@ from tianshou_ext.data.scaling import fit_standardizer
 from tianshou_ext.data.validation import (
     bounds_of_data,
     check_action_shape,
-    select_observations,
     with_unit_actions,
 )
 from tianshou_ext.data.windows import WindowBuffer
@@ -180,7 +179,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         """Check the data, hold out whole episodes, and on the first data fit the scaling to the rest."""
         if isinstance(buffer, WindowBuffer):
             return buffer
-        data = select_observations(load_episodes(buffer), self._frame)
+        data = self.matched_data(load_episodes(buffer))
         check_action_shape(data, self.action_space)
         if self.bounds_from_data and not self.n_updates:
             self.action_space = bounds_of_data(self.action_space, data)
