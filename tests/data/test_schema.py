@@ -175,6 +175,15 @@ def test_either_declared_rate_may_be_the_true_one():
     assert schema_of_env(arm).fps is None
 
 
+def test_declared_names_must_be_those_of_columns():
+    arm = Arm(Rig())
+    arm.action_space = gym.spaces.Discrete(4)
+    assert schema_of_env(arm).parts["act"].names is None
+    arm.metadata["observation_names"] = {"state": ["pan", "lift"]}
+    with pytest.raises(InputError, match="give each column a name of its own"):
+        schema_of_env(arm)
+
+
 def test_a_policy_without_data_knows_its_environments_names():
     schema = schema_of_env(Arm(Rig()), ["state"])
     orders = check_env(schema, Arm(Rig(list(HOME)[::-1], cameras={})))

@@ -105,7 +105,9 @@ def declared_names(env: gym.Env) -> ColumnNames:
     metadata, shapes = env.metadata or {}, _shapes(env)
     observed = metadata.get("observation_names", {})
     by_path = leaves(observed) if isinstance(observed, Mapping) else {"": observed}
-    given = {part_key(path): one for path, one in by_path.items()} | {"act": metadata.get("action_names", ())}
+    given = {part_key(path): one for path, one in by_path.items()}
+    if shapes.get("act"):  # the names of a `Discrete` are those of its choices
+        given["act"] = metadata.get("action_names", ())
     names = {key: [str(name) for name in one] for key, one in given.items() if len(one)}
     for key, one in names.items():
         require(
