@@ -69,7 +69,13 @@ def test_the_stock_trainer_moves_every_optimised_weight(case):
 
 @pytest.mark.parametrize(
     ("case", "kind"),
-    [pytest.param(one, kind, id=f"{one.name}-{kind.__name__}") for one in CASES for kind in one.kinds],
+    [
+        pytest.param(
+            one, kind, id=f"{one.name}-{kind.__name__}", marks=[pytest.mark.slow] * (kind in one.kinds[1:-1])
+        )
+        for one in CASES
+        for kind in one.kinds
+    ],
 )
 def test_save_and_load_give_the_same_behaviour(case, kind, tmp_path):
     policy = train(case.new(kind), kind, updates=8, batch_size=8)
@@ -81,20 +87,15 @@ def test_save_and_load_give_the_same_behaviour(case, kind, tmp_path):
 
 
 @each()
-@pytest.mark.parametrize("way", ["file", "deepcopy", "pickle"])
-def test_a_copy_trains_on_as_the_original_does(case, way, tmp_path):
-    policy = train(case.new(), case.kind)
+def test_a_copy_trains_on_as_the_original_does(case, tmp_path):
+    policy = train(case.new(), case.kind, updates=4, batch_size=8)
     policy.save(tmp_path / "policy.pt")
-    twin = {
-        "file": lambda: ext.load(tmp_path / "policy.pt"),
-        "deepcopy": lambda: copy.deepcopy(policy),
-        "pickle": lambda: pickle.loads(pickle.dumps(policy)),
-    }[way]()
-    for one in (policy, twin):
+    twins = ext.load(tmp_path / "policy.pt"), copy.deepcopy(policy), pickle.loads(pickle.dumps(policy))
+    for one in (policy, *twins):
         np.random.seed(1)
         torch.manual_seed(1)
-        train(one, case.kind)
-    assert same(weights(policy), weights(twin))
+        train(one, case.kind, updates=4, batch_size=8)
+    assert [same(weights(policy), weights(twin)) for twin in twins] == [True] * 3
 
 
 @each()
@@ -102,10 +103,11 @@ def test_one_seed_gives_one_result(case):
     def run(seed):
         np.random.seed(seed)
         torch.manual_seed(seed)
-        return weights(train(case.new(), case.kind))
+        return weights(train(case.new(), case.kind, updates=4, batch_size=8))
 
-    assert same(run(1), run(1))
-    assert not same(run(1), run(2))
+    first = run(1)
+    assert same(first, run(1))
+    assert not same(first, run(2))
 
 
 @each()

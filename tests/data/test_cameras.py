@@ -514,7 +514,7 @@ def test_a_run_reads_the_cameras_of_its_environment_and_keeps_to_them(capsys):
 def test_a_run_is_blind_only_if_the_user_chooses_so(no_pyav, capsys):
     write_video_folder(FOLDER, sizes={TOP: SIZES[TOP]})
     warnings.simplefilter("always")
-    assert run("train bc --data set --steps 2 --batch-size 4 --progress false --out offline") == 0
+    assert run("train bc --data set --steps 2 --batch-size 4 --progress false --out offline") == 2
     assert "pass --cameras true" in capsys.readouterr().err
     assert run(f"train bc --data set {ROBOT} {TINY} --policy.obs_keys [agent_pos] --out chosen") == 0
     assert yaml.safe_load(Path("chosen/config.yaml").read_text())["cameras"] is None

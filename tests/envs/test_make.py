@@ -120,6 +120,7 @@ def kitchen():
 
 
 @pytest.mark.skipif(gym.__version__.startswith("0."), reason="its Kitchen needs Gymnasium 1")
+@pytest.mark.slow
 def test_kitchen_trains_past_a_completed_task():
     assert run(f"train sac --env {__name__}:kitchen {BRIEF} --final-episodes 1 --out run") == 0
     assert json.loads(Path("run/result.json").read_text())["env_steps"] == 40

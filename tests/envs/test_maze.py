@@ -41,7 +41,8 @@ def test_a_missing_extra_names_the_command_that_installs_it():
 def test_the_demo_runs_every_stage(tmp_path, monkeypatch, capsys):
     small = {"final_episodes": 1, "progress": False}
     monkeypatch.setattr(demo, "save_demonstrations", partial(save_demonstrations, steps=600))
-    online = {"steps": 400, "eval_every": 400, "eval_episodes": 1, "policy": {"pretrain_updates": 2}}
+    policy = {"pretrain_updates": 2, "distill_updates": 2}
+    online = {"steps": 400, "eval_every": 400, "eval_episodes": 1, "policy": policy}
     for recipe in demo.OPTIONS:
         monkeypatch.setitem(
             demo.OPTIONS, recipe, small | (online if recipe == "skill-tdmpc" else {"steps": 10})

@@ -121,6 +121,7 @@ def test_a_gated_policy_acts_as_the_incumbent_even_after_loading(push, tmp_path)
 def test_every_step_but_the_final_evaluations_is_in_the_budget(options, tmp_path):
     episodes, data = [], slow_demonstrations(REWARDS["sparse"])
     result = refine(tmp_path, lambda: Noting(episodes), data, 200, **options)
+    episodes = [one for one in episodes if one[1]]  # a simulator's first observation is looked at first
     spent, final = episodes[:-20], episodes[-20:]
     assert sum(steps for _, steps in spent) == result["env_steps"] == 200
     assert sum(steps for _, steps in final) == result["eval_steps"]

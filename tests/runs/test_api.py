@@ -16,7 +16,7 @@ from torch import nn
 import tianshou_ext as ext
 from tests.cases import same, weights
 from tests.commands import run
-from tests.families import RUNS
+from tests.families import EACH_RECIPE, RUNS
 from tests.gps.cases import line_cost
 from tests.sac.cases import new_sac
 from tests.tasks import Line, line_demonstrations
@@ -26,7 +26,7 @@ from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.options import merge
 from tianshou_ext.runs.setup import Setup
 
-pytestmark = pytest.mark.usefixtures("among_runs")
+pytestmark = [pytest.mark.usefixtures("among_runs"), pytest.mark.runs()]
 
 SHORT = {"final_episodes": 4, "progress": False}
 ONLINE = SHORT | {"env": Line, "eval_episodes": 2, "batch_size": 16, "n_envs": 2}
@@ -38,6 +38,7 @@ def saved_config(folder):
     return yaml.safe_load(Path(folder, "config.yaml").read_text())
 
 
+@pytest.mark.runs("tdmpc")
 def test_python_and_the_command_line_make_the_same_run():
     options = ONLINE | {"steps": np.int64(300), "eval_every": 150, "policy.action_repeat": 3}
     result = ext.train("tdmpc", out=Path("mine"), warmup_updates=6, prioritized=True, **options)
@@ -82,6 +83,7 @@ def test_the_saved_config_is_complete(name):
         ("skills", SKILLS | {"data": "data.npz", "env": Line}),
     ],
 )
+@pytest.mark.runs("sac", "ppo", "skills")
 def test_at_most_ten_frames_lead_from_train_to_learn(recipe, options, monkeypatch):
     kind, depths = type(ext.load(recipe)), set()
     learn = kind.learn
@@ -95,6 +97,7 @@ def test_at_most_ten_frames_lead_from_train_to_learn(recipe, options, monkeypatc
     assert max(depths) <= 10  # with both of them
 
 
+@pytest.mark.runs("skills")
 def test_a_function_and_episodes_stand_in_for_names_and_files():
     options = SHORT | {"steps": 25, "eval_every": 5, "policy": {"skill_length": 3}, "out": "mine"}
     result = ext.train("skills", env=lambda: Line(), data=line_demonstrations(), **options)
@@ -157,6 +160,7 @@ def test_options_for_the_first_run_are_flags_too():
     assert (skills.n_updates, skills.horizon) == (3, 2)
 
 
+@pytest.mark.runs("ddpg")
 def test_init_starts_from_another_runs_weights_and_warms_up_with_them(monkeypatch):
     source, seen, learn = ext.load("ddpg"), [], ext.DDPGPolicy.learn
 
@@ -176,7 +180,7 @@ def test_init_starts_from_another_runs_weights_and_warms_up_with_them(monkeypatc
     )
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", EACH_RECIPE)
 def test_every_recipe_trains_on_from_init(name):
     assert run(f"train {RUNS[name]} --init {name} --out again") == 0
     updates = json.loads(Path("again/result.json").read_text())["updates"]
@@ -286,6 +290,7 @@ def test_an_episode_has_its_own_start_whatever_the_policy_does():
         ("skill-sac", {"data": "data.npz", "env": "Nothing-v0"}, "Nothing"),
     ],
 )
+@pytest.mark.runs("ddpg", "sac", "skills")
 def test_bad_input_gets_one_line_and_leaves_nothing(recipe, options, message):
     with pytest.raises(ext.InputError, match=message) as caught:
         ext.train(recipe, out="new", **SAC | options)

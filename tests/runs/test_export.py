@@ -24,6 +24,7 @@ from tests.tasks import CameraLine, DictLine, Line, Spot, line_demonstrations
 from tianshou_ext.runs.export_check import SeededModel
 
 NEW = {case.name: case.new for case in CASES}
+SLOW = pytest.mark.slow
 
 
 def metadata(path):
@@ -38,16 +39,25 @@ def open_skills():
 @pytest.mark.parametrize(
     ("new", "new_env"),
     [
-        (open_skills, DictLine),
-        (
+        pytest.param(
+            lambda: train(NEW["DDPGPolicy"](deterministic_eval=False), updates=2), Line, id="OU noise"
+        ),
+        pytest.param(
             lambda: train(new_ppo(Spot, action_space=Spot(5).action_space), lambda: Spot(5), 1),
             lambda: Spot(5),
+            id="choices",
         ),
-        (lambda: train(NEW["DDPGPolicy"](deterministic_eval=False), updates=2), Line),
-        (lambda: train(NEW["MDGPSPolicy"](deterministic_eval=False), updates=1), Line),
-        (lambda: well_trained(miss_rate=0.1), lambda: new_env("Z4C4")),
+        pytest.param(open_skills, DictLine, id="open skills on pairs of dicts", marks=SLOW),
+        pytest.param(
+            lambda: train(NEW["MDGPSPolicy"](deterministic_eval=False), updates=1),
+            Line,
+            id="float64",
+            marks=SLOW,
+        ),
+        pytest.param(
+            lambda: well_trained(miss_rate=0.1), lambda: new_env("Z4C4"), id="familiar scenes", marks=SLOW
+        ),
     ],
-    ids=["open skills on pairs of dicts", "choices", "noise with a memory", "float64", "familiar scenes"],
 )
 def test_other_observations_actions_and_noise(new, new_env, tmp_path):
     new().save(tmp_path / "policy.pt")
@@ -55,6 +65,7 @@ def test_other_observations_actions_and_noise(new, new_env, tmp_path):
     assert_plays_as_its_agent(tmp_path / "policy.onnx", ext.Agent.load(tmp_path / "policy.pt"), new_env())
 
 
+@SLOW
 def test_a_frozen_encoder_is_exported_and_takes_each_cameras_raw_frames(tmp_path):
     encoder = Camera().requires_grad_(False)
     policy = train(over_encoder(new_skill_sac)(CameraLine, encoder), CameraLine, 4)

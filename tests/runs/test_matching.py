@@ -1,17 +1,22 @@
 """A saved policy meets more data, an environment, a robot and observations that are wired otherwise."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 
 import gymnasium as gym
+import h5py
 import numpy as np
 import onnx
 import pytest
+import torch
 from hypothesis import given, settings
 
 import tianshou_ext as ext
 from tests.data.test_schema import DEGREES, HOME, Arm, Rig, rewirings
+from tianshou_ext.algorithms.refine.report import warn_about_rewards
+from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.data.schema import Schema
 from tianshou_ext.envs import watch
 from tianshou_ext.envs.watch import PATIENCE, FrozenCameras, WatchedRobot
@@ -176,3 +181,30 @@ def test_a_robot_must_keep_the_rate_of_the_recordings(declares, seconds, is_busy
     with refusal if is_stopped else nullcontext():
         for _ in range(20):
             env.step(arm.obs["state"])
+
+
+@pytest.mark.parametrize(
+    ("recorded", "paid"),
+    [([0], [0]), ([-1], [-1, 0]), ([0, 1], [-1, -1, 0]), ([0, 1], [-1]), ([0, 1], [0, 10])],
+)
+def test_recorded_rewards_that_are_not_the_environments_are_refused(recorded, paid):
+    with pytest.raises(ext.InputError, match="assume_success"):
+        warn_about_rewards(
+            np.array(paid, float), False, [Trajectory(None, None, torch.tensor(recorded), True)]
+        )
+
+
+def test_recorded_cameras_are_left_out_only_if_the_user_says_so(tmp_path):
+    with h5py.File(data := tmp_path / "episode_0.hdf5", "w") as file:
+        take = Rig().take(0)
+        file["observations/images/top"], file["observations/qpos"] = take.obs["top"], take.obs["state"]
+        file["action"] = take.obs["state"] + 0.01
+    options = {"data": data, "out": tmp_path / "run", "steps": 1, "progress": False}
+    with pytest.raises(ext.InputError, match=r"--cameras true.*--cameras false"):
+        ext.train("bc", **options)
+    assert not ext.train("bc", cameras=False, **options).agent.policy.observations.images
+
+
+def test_a_robot_is_not_driven_from_a_thread_that_hears_no_signal(run):
+    with ThreadPoolExecutor() as pool, pytest.raises(ext.InputError, match="main thread"):
+        pool.submit(played, run, Driven(Rig()), robot=True).result()

@@ -1,5 +1,6 @@
 """One physical environment, which a whole run shares."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ from tianshou_ext.envs.info import (
     TAKEOVER,
     human_action,
 )
+from tianshou_ext.errors import require
 from tianshou_ext.interrupts import GRACE, raise_if_stopped, stoppable
 
 _open_robot: ContextVar["Robot | None"] = ContextVar("robot", default=None)
@@ -54,6 +56,10 @@ def one_robot(make_env: Callable[[], gym.Env]) -> Iterator[Robot]:
     if outer := _open_robot.get():
         yield outer
         return
+    require(
+        threading.current_thread() is threading.main_thread(),
+        "only the main thread hears the signals that must stop a robot: drive it from there",
+    )
     token = _open_robot.set(robot := Robot(make_env))
     with stoppable():
         try:

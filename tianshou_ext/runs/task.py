@@ -193,7 +193,11 @@ class Task:
             config = replace(config, cameras=self.saved_options.get("cameras") or False)
         episodes = read_data(config, self._objects.get("data"), self.observed_space)
         for note in episodes.notes if self._chooses_cameras and not self.env_name else ():
-            if note.startswith(LEFT_OUT):
+            require(
+                not note.startswith(f"{LEFT_OUT} ("),
+                f"{note}. To train a policy that does not see them, pass --cameras false",
+            )
+            if note.startswith(LEFT_OUT):  # depth and the like, which are read only by name
                 warnings.warn(note, stacklevel=1)
         if self._initial_schema:
             return self._initial_schema.match(episodes)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.errors import InputError, require
 
 COLUMNS = {
     "episodes": "episodes",
@@ -17,22 +18,26 @@ COLUMNS = {
     "takeovers": "take-overs",
 }
 TOLERANCE = 0.05  # of the recorded rewards' range: how far a paid reward may be from a recorded one
+SPARSE = 3  # different rewards, at most
 
 
 def warn_about_rewards(paid: np.ndarray, terminated: bool, demonstrations: list[Trajectory]) -> None:
-    """`paid` are the rewards of every step of the clone's episodes, and `terminated` whether any did."""
-    paid = np.unique(paid)
+    """Refuse recorded rewards that are not the environment's, and warn where a weak clone may be the cause.
+
+    `paid` are the rewards of every step of the clone's episodes, and `terminated` whether any did.
+    """
+    usual, paid = np.median(paid, keepdims=True), np.unique(paid)
     recorded = np.unique(np.concatenate([[] if one.rew is None else one.rew for one in demonstrations]))
     tolerance = TOLERANCE * (np.ptp(recorded) or abs(recorded[0]) or 1) if len(recorded) else 0
     is_paid = _distances(recorded, paid) <= tolerance
-    earns_nothing = len(paid) == 1 and not (terminated and paid[0])  # or when an episode ends is the reward
-    if len(recorded) == 1 and (recorded[0] == 0 or paid[-1] > recorded[0] + tolerance):
-        warnings.warn(
+    pays_more = len(recorded) and paid[-1] > recorded[-1] + tolerance
+    if len(recorded) == 1 and (pays_more or recorded[0] == paid[0] == 0):
+        raise InputError(
             f"the demonstrations never earn a reward: every step records {recorded[0]:g}. If they succeed "
-            "all the same, say so with --policy.assume_success true",
-            stacklevel=2,
+            "all the same, say so with --policy.assume_success true"
         )
-    elif earns_nothing and (not len(recorded) or (is_paid.any() and recorded[-1] > paid[0] + tolerance)):
+    earns_nothing = len(paid) == 1 and not (terminated and paid[0])  # or when an episode ends is the reward
+    if earns_nothing and (not len(recorded) or (is_paid.any() and recorded[-1] > paid[0] + tolerance)):
         warnings.warn(
             f"the clone never earned a reward: every step paid {paid[0]:g}, so RL has little to go "
             "on. Check that the demonstrations start as the environment does, record more of them, or pay "
@@ -40,12 +45,14 @@ def warn_about_rewards(paid: np.ndarray, terminated: bool, demonstrations: list[
             stacklevel=2,
         )
     elif len(recorded) and is_paid.mean() <= 0.5:
-        warnings.warn(
+        message = (
             f"the environment never seems to pay the recorded rewards: they run from {recorded[0]:g} to "
             f"{recorded[-1]:g}, and it paid the clone {paid[0]:g} to {paid[-1]:g}. Use the environment that "
-            "they were recorded in, or leave them out with --policy.assume_success true",
-            stacklevel=2,
+            "they were recorded in, or leave them out with --policy.assume_success true"
         )
+        is_shifted = len(recorded) <= SPARSE and _distances(usual, recorded)[0] > tolerance
+        require(is_paid.any() and not (pays_more or is_shifted), message)
+        warnings.warn(message, stacklevel=2)
 
 
 def _distances(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
