@@ -35,7 +35,7 @@ def resumable(
             policy.run_training(OffPolicyTrainerParams(..., **run.callbacks()))
 
     Entering restores the policy and the replay. `run.epoch` counts the epochs done, and `run.finished` says
-    whether the block ran to its end before. SIGTERM, SIGUSR1 and Ctrl-C end the script, saying how to go on.
+    whether the block ran to its end before. A signal, such as Ctrl-C, ends the script and says how to go on.
 
     Args:
         source: the training collector, or for an offline policy what its `process_buffer` returns.
