@@ -115,7 +115,8 @@ def train(
 
 
 def _load_agent(run: Path, objects: dict[str, Any]) -> Agent:
-    return Agent.load(run, **{name: objects[name] for name in custom_networks(run) & objects.keys()})
+    with _one_at_a_time:  # building its networks draws random numbers
+        return Agent.load(run, **{name: objects[name] for name in custom_networks(run) & objects.keys()})
 
 
 def _object_encoder(config: Any, task: Task) -> Any:
