@@ -59,7 +59,8 @@ def test_its_replay_opens_whole(archive, name, old_runs):
     ("archive", "name"), [("format-1-94a68f8", "sac"), ("format-2-dcb7705", "sac-unfinished")]
 )
 def test_an_unfinished_run_goes_on_by_its_command_and_then_by_its_config(archive, name):
-    log, before = pd.read_csv(f"{name}/progress.csv"), ext.load(name)
+    log = pd.read_csv(f"{name}/progress.csv").query("env_steps <= 40")  # up to its last checkpoint
+    before = ext.load(name)
     Path("old.yaml").write_bytes(Path(name, "config.yaml").read_bytes())
 
     assert run(f"train {COMMANDS[archive][name]} --out {name}") == 0
