@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+REPLAY = "replay"  # the folder in a run that holds every recorded row, and all else that only resuming needs
 UNFINISHED = ".*.partial"  # what a process that is killed while writing leaves behind
 
 

@@ -7,7 +7,7 @@ import torch
 from tianshou.data import PrioritizedVectorReplayBuffer, VectorReplayBuffer
 
 import tianshou_ext as ext
-from tianshou_ext.core.checkpoint import read_checkpoint
+from tianshou_ext.core.checkpoint import read_with_training
 from tianshou_ext.runs.resume.plain import from_plain
 from tianshou_ext.runs.resume.replay import ReplayFiles
 
@@ -28,7 +28,7 @@ def values(path, observations):
 
 def replay(folder):
     """The number of transitions that the run's files put into an empty buffer, and their checksums."""
-    state = from_plain(read_checkpoint(folder / "policy.pt")["training"])["replay"]
+    state = from_plain(read_with_training(folder / "policy.pt")["training"])["replay"]
     sizes = {"total_size": len(state["rings"]) * state["capacity"], "buffer_num": len(state["rings"])}
     if "priorities" in state:
         buffer = PrioritizedVectorReplayBuffer(**sizes, alpha=0.6, beta=0.4)

@@ -91,7 +91,7 @@ def _watch_the_policy(tmp_path, monkeypatch):
 
 
 def saved_steps():
-    return ext.core.checkpoint.read_checkpoint(Path("run/policy.pt"))["training"]["progress"]["step"]
+    return ext.core.checkpoint.read_with_training(Path("run/policy.pt"))["training"]["progress"]["step"]
 
 
 @pytest.fixture

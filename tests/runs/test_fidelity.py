@@ -20,7 +20,7 @@ import tianshou_ext as ext
 from tests.cases import same, weights
 from tests.commands import ONLINE, run
 from tests.tasks import Line, PixelLine, save_line_demonstrations
-from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
+from tianshou_ext.core.checkpoint import read_with_training, write_checkpoint
 from tianshou_ext.interrupts import Interrupted, stoppable
 from tianshou_ext.runs.folder import environment_for
 
@@ -42,8 +42,8 @@ def edit_config(folder, steps, **policy):
 def as_release_0_1(folder):
     record = json.loads((file := Path(folder, "run.json")).read_text())
     file.write_text(json.dumps({name: x for name, x in record.items() if name not in ("id", "resolved")}))
-    contents = read_checkpoint(file := Path(folder, "policy.pt"))
-    del contents["training"]["run"]
+    contents = read_with_training(file := Path(folder, "policy.pt"))
+    del contents["training"]["run"], contents["training_file"]
     write_checkpoint(file, contents)
 
 

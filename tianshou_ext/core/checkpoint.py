@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.files import replacing
+from tianshou_ext.files import REPLAY, replacing
 from tianshou_ext.migrations import migrated
 
 FORMAT_VERSION = 3
@@ -58,6 +58,17 @@ def read_checkpoint(path: Path, checksum: int | None = None) -> dict[str, Any]:
         return migrated(contents)
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{path} does not fit the policy it describes: {error!r}") from None
+
+
+def read_with_training(path: Path, required: bool = True) -> dict[str, Any]:
+    """A run's checkpoint, with the entries of the file that it names for its recordings and its training."""
+    contents = read_checkpoint(path)
+    if apart := contents.get("training_file"):
+        file = path.parent / REPLAY / Path(apart["name"]).name
+        if required or file.exists():
+            require(file.exists(), f"{file} is missing, and the run cannot go on without it")
+            contents |= read_checkpoint(file, apart["checksum"])
+    return contents
 
 
 def _plain(value: Any) -> Any:

@@ -79,6 +79,9 @@ class Learner(KernelSwitch):
     # Sub-modules that the trainer's `train()` must not reach: frozen parts and target networks.
     always_eval: ClassVar[tuple[str, ...]] = ()
 
+    # Buffers that hold rows of data. In a file to hand over, they are zero.
+    recorded_buffers: ClassVar[tuple[str, ...]] = ()
+
     acts: ClassVar[bool] = True  # False for a model without an actor
     evaluation_envs: ClassVar[int] = 20  # they share the cost of acting, and each takes its memory
 
@@ -342,11 +345,26 @@ class Learner(KernelSwitch):
         }
 
     def checkpoint_state(self) -> dict[str, Any]:
+        """All that is handed over, which is no row of any episode."""
         optimizers = {name: optim.state_dict() for name, optim in self.optimizers().items()}
-        return {"blueprint": self.constructor_spec(), "weights": self.state_dict(), "optimizers": optimizers}
+        blanks = {name: x.new_zeros(()).expand_as(x) for name, x in self._recorded_weights().items()}
+        weights = self.state_dict() | blanks
+        return {"blueprint": self.constructor_spec(), "weights": weights, "optimizers": optimizers}
+
+    def recordings(self) -> dict[str, Any]:
+        """The entries that `restore` needs beside those, for training to go on exactly."""
+        return {"recorded_weights": self._recorded_weights()}
+
+    def _recorded_weights(self) -> dict[str, Tensor]:
+        return {
+            f"{path}.{name}".lstrip("."): module.get_buffer(name)
+            for path, module in self.named_modules()
+            for name in getattr(module, "recorded_buffers", ())
+        }
 
     def restore(self, contents: dict[str, Any]) -> None:
-        self.load_state_dict(with_first_copies(self, contents["weights"]))
+        weights = contents["weights"] | contents.get("recorded_weights", {})
+        self.load_state_dict(with_first_copies(self, weights))
         for name, optim in self.optimizers().items():
             optim.load_state_dict(contents["optimizers"][name])
 
@@ -355,5 +373,5 @@ class Learner(KernelSwitch):
         self.load_state_dict(with_first_copies(self, weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write weights, normalisers, optimisers, options and spaces, for `tianshou_ext.load`."""
+        """Write weights, normalisers, optimisers, options and spaces, but no data, for `load`."""
         write_checkpoint(Path(path), self.checkpoint_state())

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from tianshou_ext.compat import FORMER_DEFAULTS
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.files import UNFINISHED, write_text
+from tianshou_ext.files import REPLAY, UNFINISHED, write_text
 from tianshou_ext.options import flattened
 from tianshou_ext.runs.options import default_options, input_options, renamed_in_run
 
@@ -31,7 +31,7 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.progress = self.path / "progress.csv"
         self.checkpoint = self.path / "policy.pt"
-        self.replay = self.path / "replay"
+        self.replay = self.path / REPLAY
         self.best = self.path / "best.pt"
         self.result = self.path / "result.json"
         self.picture = self.path / "value.png"

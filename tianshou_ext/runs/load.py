@@ -10,7 +10,7 @@ from torch import nn
 
 from tianshou_ext import registry
 from tianshou_ext.compat import OLD_DEFAULTS
-from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, space_from_data
+from tianshou_ext.core.checkpoint import read_checkpoint, read_with_training, shapes_of, space_from_data
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.skills import check_action_space
@@ -30,7 +30,7 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
     weights are loaded into them. So is a subclass of a policy, under its parent's name: `SACPolicy=Mine`.
     """
     file, device = checkpoint_of(path), usable_device(device)
-    contents = read_checkpoint(file)
+    contents = read_with_training(file, required=False)
     try:
         needed = _custom_networks(contents["blueprint"])
         if "encoder" not in networks and (described := _described_encoder(contents["blueprint"])):
@@ -73,7 +73,8 @@ def start_from(policy: Learner, path: str | os.PathLike[str]) -> None:
     """Give `policy` the weights saved at `path`, which must be of its class and its networks."""
     contents, ours = read_checkpoint(checkpoint_of(path)), policy.constructor_spec()
     try:
-        theirs, weights = contents["blueprint"], upgraded(contents["weights"], policy)
+        own_rows = policy.recordings()["recorded_weights"]
+        theirs, weights = contents["blueprint"], upgraded(contents["weights"], policy) | own_rows
         require(theirs["policy"] == ours["policy"], f"it holds a {theirs['policy']}, not a {ours['policy']}")
         keys = [spec["options"].get("obs_keys") for spec in (theirs, ours)]
         require(keys[0] == keys[1], f"its obs_keys are {keys[0]}, not {keys[1]}")

@@ -50,6 +50,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         options: the fields of `MDGPSConfig`. `episode_length` and `n_conditions` are needed.
     """
 
+    recorded_buffers = ("history", "n_remembered")
     config: MDGPSConfig
     centre: Tensor
     half_range: Tensor

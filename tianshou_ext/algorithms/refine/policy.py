@@ -79,7 +79,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
 
     Args:
         clone: a trained `BCPolicy`. It is copied.
-        demonstrations: anything that `load_episodes` reads. They are saved with the policy.
+        demonstrations: anything that `load_episodes` reads. They are not saved with the policy.
         options: the fields of `RefineConfig`.
     """
 
@@ -126,9 +126,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
 
         self.demonstrations: list[Trajectory] = []
         if demonstrations is not None:
-            require(clone.n_updates, "the clone has not been trained yet")
-            self.rewards.check(data := self.matched_data(load_episodes(demonstrations)))
-            self.demonstrations = read_demonstrations(data, self.clone, self.rewards.reads_recorded)
+            self.set_demonstrations(demonstrations)
             self.rewards.fit(self.demonstrations)
         self.trials: Trials | None = None  # until there is a gate
         self._experience: Experience | None = None
@@ -144,6 +142,13 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
 
     # Learning
 
+    def set_demonstrations(self, demonstrations: Any) -> None:
+        """For a policy from a file, which holds none, to learn on."""
+        require(self.clone.n_updates, "the clone has not been trained yet")
+        self.rewards.check(data := self.matched_data(load_episodes(demonstrations)))
+        self.demonstrations = read_demonstrations(data, self.clone, self.rewards.reads_recorded)
+        self._experience = None
+
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """`learn` samples from the experience, so `batch` gives only its size."""
         self.experience_of(buffer)
@@ -152,7 +157,10 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     def experience_of(self, buffer: ReplayBuffer) -> Experience:
         """Brought up to date."""
         if self._experience is None or self._experience.buffer is not buffer:
-            require(self.demonstrations, "RefinePolicy cannot learn without demonstrations=")
+            require(
+                self.demonstrations,
+                "RefinePolicy cannot learn without demonstrations: call set_demonstrations",
+            )
             require(
                 not isinstance(buffer, PrioritizedReplayBuffer), "RefinePolicy takes no prioritised buffer"
             )
@@ -355,10 +363,13 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
 
     def checkpoint_state(self) -> dict[str, Any]:
         return super().checkpoint_state() | {
-            "demonstrations": self.demonstrations,
             "actors": {name: asdict(actor.conduct) for name, actor in self._actors().items()},
-            "trials": self.trials and vars(self.trials),
+            "trials": self.trials and vars(self.trials.without_rows(self.rewards)),
         }
+
+    def recordings(self) -> dict[str, Any]:
+        trials = self.trials and vars(self.trials)
+        return super().recordings() | {"demonstrations": self.demonstrations, "trials": trials}
 
     def restore(self, contents: dict[str, Any]) -> None:
         apart = "deterministic_incumbent" in contents["actors"]
@@ -369,7 +380,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             actor.conduct = Conduct(**saved | {"sampling": Sampling(*saved["sampling"])})
         self.demonstrations = [
             Trajectory(self.tensor(inputs), self.tensor(act), rew, terminated)
-            for inputs, act, rew, terminated in contents["demonstrations"]
+            for inputs, act, rew, terminated in contents.get("demonstrations", self.demonstrations)
         ]
         self.trials = contents["trials"] and Trials.from_plain(contents["trials"], self.n_updates.device)
         self._experience = None

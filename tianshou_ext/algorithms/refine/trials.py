@@ -1,6 +1,6 @@
 """The episodes that the gate judges by, and what it has decided so far."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -8,6 +8,8 @@ import torch
 from tianshou_ext.algorithms.refine.rewards import Rewards
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.envs.monitor import Outcome, with_rescues_last
+
+GROUPS = "clone", "incumbent", "candidate"
 
 
 class Played(NamedTuple):
@@ -52,13 +54,17 @@ class Trials:
         for group in (self.clone, self.incumbent, self.candidate):
             group[:] = [one for one in group if one.trajectory is not None]
 
+    def without_rows(self, rewards: Rewards) -> Self:
+        """With today's verdict on each episode in place of its trajectory."""
+        groups = zip(GROUPS, self.outcomes(rewards), strict=True)
+        judged: dict[str, Any] = {name: list(map(Played, outcomes)) for name, outcomes in groups}
+        return replace(self, **judged)
+
     @classmethod
     def from_plain(cls, saved: dict[str, Any], device: torch.device) -> Self:
         def played(reported: Any, trajectory: Any, helped: bool) -> Played:
             on_device = trajectory and Trajectory(trajectory[0].to(device), *trajectory[1:])
             return Played(Outcome(*reported), on_device, helped)
 
-        groups: dict[str, Any] = {
-            name: [played(*one) for one in saved[name]] for name in ("clone", "incumbent", "candidate")
-        }
+        groups: dict[str, Any] = {name: [played(*one) for one in saved[name]] for name in GROUPS}
         return cls(**saved | groups)

@@ -14,12 +14,12 @@ def prior_report(skills: Any, evaluator: Any, episodes: int, seed: int) -> dict[
 
     Each has `spread`: the standard deviation of the states visited, as a share of the data's. That tells a
     prior which moves like the demonstrations from one which does not, even where neither earns any reward.
-    Images have no such measure.
+    Images have no such measure, nor have skills that were handed over without their data.
     """
     frame = skills.frame_preprocessor
 
     def explore(wrap: Any) -> dict[str, float]:
-        if frame.images:
+        if frame.images or not skills.examples.any():
             return evaluator(episodes, seed, wrap=wrap)
         visited = []
         result = evaluator(

@@ -97,6 +97,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         options: the fields of `SkillVAEConfig`.
     """
 
+    recorded_buffers = ("examples", "probe_obs")
     config: SkillVAEConfig
     examples: Tensor
     probe_obs: Tensor
@@ -196,8 +197,9 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             held_out = WindowBuffer(usable[:n_held_out], self.horizon, self.frames)
             self._held_out = held_out.sample(len(self.probe_obs))[0]
         windows = WindowBuffer(usable[n_held_out:], self.horizon, self.frames)
-        if not self.n_updates:
+        if not (self.n_updates and self.examples.any()):
             self._keep_examples(windows)
+        if not self.n_updates:
             self._fit_scaling(windows, np.concatenate([np.asarray(episode.act) for episode in usable]))
         return windows
 
@@ -257,7 +259,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         It is mean (decoder(s, z) − decoder(s, z′))² / (2·mean Var a), for two samples of the prior at states
         that were held out, if any were. It is None if the model has no record of its data.
         """
-        if not self.action_variance:
+        if not (self.action_variance and self.probe_obs.any()):
             return None
         with torch_train_mode(self, enabled=False), seeded(0, self.probe_obs.device):
             prior, limit = self.prior_at(self.probe_obs), self.config.skill_range

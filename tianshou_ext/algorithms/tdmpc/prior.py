@@ -62,6 +62,7 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
     ) -> None:
         config = configure(TDMPCPriorConfig, options)
         require(hasattr(skills, "prior_at"), f"skills must be a SkillVAEPolicy, not {type(skills).__name__}")
+        _require_examples(skills)
         warn_if_no_control(skills)
         frozen: Any = frozen_copy(skills)  # type: ignore[type-var]
         (size,), limit = skills.skill_space.shape, config.skill_range or float(skills.skill_space.high[0])
@@ -152,6 +153,7 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
             self._distill()
 
     def _distill(self) -> None:
+        _require_examples(self.skills)
         optim = adam([*self.model.encoder.parameters(), *self.actor.parameters()], self.config.lr)
         reference_obs = self.skills.examples
         obs = self.observations.standardize(reference_obs)
@@ -181,3 +183,11 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
 
     def _constructor_args(self) -> dict[str, Any]:
         return {"policies": {"skills": self.skills.constructor_spec()}}
+
+
+def _require_examples(skills: Any) -> None:
+    require(
+        skills.examples.any() or not getattr(skills, "n_updates", 0),
+        "the planner first learns the prior at observations of the skills' data, which a file to hand over "
+        "does not hold: load the skills' run folder with its replay/, or call skills.process_buffer(data)",
+    )

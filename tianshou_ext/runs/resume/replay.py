@@ -10,7 +10,6 @@ from tianshou.data.batch import alloc_by_keys_diff
 
 from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.errors import require
-from tianshou_ext.files import UNFINISHED
 from tianshou_ext.host.storage import drop_unfit_info, widen
 from tianshou_ext.runs.resume.plain import from_plain, to_plain
 
@@ -68,7 +67,7 @@ class ReplayFiles:
     def prune(self) -> None:
         """Once a checkpoint is safe, delete the files that it does not name."""
         named = {file["name"] for file in self.files}
-        for path in (*self.folder.glob("replay_*.pt"), *self.folder.glob(UNFINISHED)):
+        for path in self.folder.glob("replay_*.pt"):
             if path.name not in named:
                 path.unlink()
 

@@ -1,4 +1,4 @@
-"""All of training as one checkpoint: the policy's file with a `training` entry, and the replay's files."""
+"""All of training as one checkpoint: the policy's file, which names that of its training and the replay's."""
 
 from pathlib import Path
 from typing import Any
@@ -7,9 +7,10 @@ from tianshou.data import Collector, ReplayBuffer
 from tianshou.env import VectorEnvNormObs
 
 from tianshou_ext.compat import renamed
-from tianshou_ext.core.checkpoint import read_checkpoint, shapes_of, write_checkpoint
+from tianshou_ext.core.checkpoint import read_with_training, shapes_of, write_checkpoint
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.files import UNFINISHED
 from tianshou_ext.nn.saved import upgraded
 from tianshou_ext.options import flattened
 from tianshou_ext.runs.folder import RunFolder
@@ -30,7 +31,7 @@ class TrainingState:
         self.collection = Collection(source) if isinstance(source, Collector) else None
         self.buffer = source.buffer if self.collection else source
         self.replay = ReplayFiles(folder.replay, self.buffer) if self.collection else None
-        self._collected = 0
+        self._collected = self._saves = 0
         self._saved: dict[str, Any] = {}
 
     def save(self, step: int, progress: dict[str, Any]) -> None:
@@ -45,7 +46,16 @@ class TrainingState:
             before, self._collected = self._collected, self.collection.collector.collect_step
             training["collection"] = self.collection.state()
             training["replay"] = self.replay.save(step, self._collected - before)
-        write_checkpoint(self.path, self._contents() | {"training": to_plain(training)})
+        # Until the policy's file names the new one, a kill must leave the old one in place.
+        self._saves += 1
+        file = self.folder.replay / f"training_{self._saves}.pt"
+        checksum = write_checkpoint(file, self.policy.recordings() | {"training": to_plain(training)})
+        named = {"name": file.name, "checksum": checksum, "count": self._saves}
+        write_checkpoint(self.path, self._contents() | {"training_file": named})
+        for other in {*self.folder.replay.glob("training_*.pt"), *self.folder.replay.glob(UNFINISHED)} - {
+            file
+        }:
+            other.unlink()
         if self.replay:
             self.replay.prune()
 
@@ -62,7 +72,7 @@ class TrainingState:
         """Restore the policy and the replay, if there is a checkpoint. If it is refused, nothing changes."""
         if not self.path.exists():
             return None
-        contents = read_checkpoint(self.path)
+        contents = read_with_training(self.path)
         try:
             self._check(contents, saved := from_plain(contents.get("training")))
         except (KeyError, TypeError, AttributeError) as error:
@@ -72,7 +82,7 @@ class TrainingState:
             self.policy.lr_scheduler.load_state_dict(saved["scheduler"])
         if self.replay:
             self.replay.load(saved["replay"])
-        self._saved = saved
+        self._saved, self._saves = saved, contents.get("training_file", {}).get("count", 0)
         return saved["progress"]
 
     def rewind(self) -> None:
