@@ -56,4 +56,4 @@ results: install
 	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.learning_runs $(if $(RECORDINGS),--recordings '$(RECORDINGS)')
 	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report
-	$(BIN)/python -m benchmarks.pictures
+	$(BIN)/python -m benchmarks.reports.pictures

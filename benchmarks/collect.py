@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 
-from benchmarks import crafter_world
-from benchmarks.kitchen import OTHER_TASKS, task_shares
 from benchmarks.learning_runs import ROOT
+from benchmarks.tasks import crafter_world
+from benchmarks.tasks.kitchen import OTHER_TASKS, task_shares
 from tianshou_ext import evaluate, load, load_episodes
 from tianshou_ext.envs.maze import GOAL, Maze
 
@@ -20,9 +20,9 @@ DROPPED = ("seconds", "updates", "eval_steps", "episodes", "length", "return_std
 # Evaluations in another environment than the training one: its name, its arguments and the episodes.
 TRANSFERS = {
     "hunter": (None, {"spawn": "Z4C4"}, 500),
-    "babyai": ("benchmarks.babyai:make", {"distractors": [7]}, 200),
-    "errand": ("benchmarks.errand:make", {"counts": [8]}, 200),
-    "free-errand": ("benchmarks.free_errand:make", {"counts": [8]}, 200),
+    "babyai": ("benchmarks.tasks.babyai:make", {"distractors": [7]}, 200),
+    "errand": ("benchmarks.tasks.errand:make", {"counts": [8]}, 200),
+    "free-errand": ("benchmarks.tasks.free_errand:make", {"counts": [8]}, 200),
 }
 
 
@@ -77,7 +77,7 @@ def measures(run: str, seed: int, folder: Path) -> dict[str, float]:
     if run == "maze/icvf":
         return rank_correlations(folder)
     if run.startswith("pendulum/") or run == "pixels/skills":  # the same 200 starts for prior and policy
-        env = "benchmarks.dot:make" if run == "pixels/skills" else None
+        env = "benchmarks.tasks.dot:make" if run == "pixels/skills" else None
         longer = evaluate(folder, env=env, episodes=200)
         found |= numbers(longer) | numbers(longer.get("random", {}), "random_")
     return found

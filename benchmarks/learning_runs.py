@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.kitchen import OTHER_TASKS, TASKS
+from benchmarks.tasks.kitchen import OTHER_TASKS, TASKS
 
 ROOT = Path("runs/results")
 # stable_baselines/gail/dataset/expert_pendulum.npz of hill-a/stable-baselines; see docs/skills.md.
@@ -33,24 +33,24 @@ ICVF = f"--icvf {DEMO}/icvf"
 SHAPED = f"{MAZE} {ICVF}"
 TRIPS = f"--data {DEMO}/demonstrations.npz --replay-data false"
 RUN_ON = f"--skills {DEMO}/skills {ICVF} {TRIPS} --steps 150000 --eval-every 50000"
-DOT = "--env benchmarks.dot:make --batch-size 64"
+DOT = "--env benchmarks.tasks.dot:make --batch-size 64"
 SHORT_SKILLS = "--policy.skill_length 3 --policy.decoding open --steps 1000"
 PIXEL_PLANNER = "--steps 12000 --eval-episodes 10 --policy.latent_size 32 --policy.distill_updates 100"
 HUNTER = "--env TianshouExt/Hunter-v0"
-BABYAI = "--env benchmarks.babyai:make --steps 100000"
-FREE_ERRAND = "--env benchmarks.free_errand:make --steps 150000"
+BABYAI = "--env benchmarks.tasks.babyai:make --steps 100000"
+FREE_ERRAND = "--env benchmarks.tasks.free_errand:make --steps 150000"
 CRAFTER = (
-    "--env benchmarks.crafter_world:make --env-kwargs 'out: {out}' --policy.tile 7 --steps 300000 "
+    "--env benchmarks.tasks.crafter_world:make --env-kwargs 'out: {out}' --policy.tile 7 --steps 300000 "
     "--eval-every 300000 --eval-episodes 1 --final-episodes 50"
 )
 NAVIGATION = "--env TianshouExt/Navigation-v0 --final-episodes 200"
-REACHER = "--env benchmarks.reacher:make --steps 10000 --final-episodes 100"
+REACHER = "--env benchmarks.tasks.reacher:make --steps 10000 --final-episodes 100"
 FROM_A_COST = "--env Reacher-v5 --steps 30000 --eval-every 5000 --eval-episodes 20 --final-episodes 100"
 CHEETAH = "--env HalfCheetah-v5 --steps 50000 --eval-every 10000"
 ARMS = ("pick-place", "push", "peg-insert-side")
 ARM = "--config examples/robot_arm_{}.yaml --data {{dir}}/{}-demos-{{seed}}/data.npz"
 ARM_SAC = "--env examples.robot_arm:make --steps 100000 --eval-every 20000 --policy.compile true"
-G1 = f"benchmarks.g1 {shlex.quote(G1_DATA or '')}"
+G1 = f"benchmarks.scores.g1 {shlex.quote(G1_DATA or '')}"
 PRECISE = (
     "--policy.beta 1e-5 --policy.skill_size 64 --policy.width 256 --policy.decoder_depth 1 "
     "--policy.prior_depth 1 --policy.norm none --policy.normalize_obs false --policy.input_noise 0 "
@@ -64,8 +64,8 @@ PRETRAINED = f"{PLAY_SKILLS} {PLAY} --replay-data false"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {
     "pusht": ("--env examples.pusht:make --data {recordings}/pusht_human_sparse80.npz", 30_000),
-    "square": ("--env benchmarks.square:make --data {recordings}/robomimic_square_ph.npz", 30_000),
-    "quarter": ("--env benchmarks.square:make --data {dir}/quarter-data-0/data.npz", 100_000),
+    "square": ("--env benchmarks.tasks.square:make --data {recordings}/robomimic_square_ph.npz", 30_000),
+    "quarter": ("--env benchmarks.tasks.square:make --data {dir}/quarter-data-0/data.npz", 100_000),
     "door": ("--env AdroitHandDoorSparse-v1 --data {recordings}/adroit_door_human.npz", 20_000),
     "relocate": (
         "--env AdroitHandRelocateSparse-v1 --env-kwargs 'max_episode_steps: 450' "
@@ -76,7 +76,7 @@ DEMONSTRATED = {
         f"--env FrankaKitchen-v1 --env-kwargs {KITCHEN} --data {{recordings}}/kitchen_complete_human.npz",
         20_000,
     ),
-    "car": ("--env benchmarks.variants:mountain_car --data {recordings}/mountaincar_human.npz", 20_000),
+    "car": ("--env benchmarks.tasks.variants:mountain_car --data {recordings}/mountaincar_human.npz", 20_000),
     "fetch": ("--env FetchPickAndPlace-v4 --data {dir}/fetch-demos-{seed}/data.npz", 30_000),
     **{
         task: (
@@ -90,19 +90,19 @@ DEMONSTRATED = {
 # Tasks that are only cloned.
 CLONED = {
     "pendulum": "--env Pendulum-v1 --data {recordings}/sb_expert_pendulum.npz",
-    "blind": "--env benchmarks.variants:blind_pendulum --data {dir}/blind-data-0/data.npz",
+    "blind": "--env benchmarks.tasks.variants:blind_pendulum --data {dir}/blind-data-0/data.npz",
     "cartpole": "--env CartPole-v1 --data {recordings}/imitation_cartpole.npz",
 }
 PUSHT_CLONE = f"--env examples.pusht:make --bc {ROOT}/cloning/pusht-refine-{{seed}}/bc"
-PROBE = "benchmarks.encoder_probe --data {recordings}/pusht_human_sparse80.npz"
-CAMERA = "--env benchmarks.pusht_camera:make --data {dir}/videos-0"
+PROBE = "benchmarks.scores.encoder_probe --data {recordings}/pusht_human_sparse80.npz"
+CAMERA = "--env benchmarks.tasks.pusht_camera:make --data {dir}/videos-0"
 # The end of an episode would tell the learner of its success.
 UNPAID = "--env-kwargs 'ends_on_success: false' --policy.learned_reward"
 
 
 def kitchen(recipe: str, options: str, tasks: tuple[str, ...] = TASKS) -> str:
     arguments = f"'{{{{tasks: [{', '.join(tasks)}], log: {{out}}/tasks.csv}}}}'"
-    env = f"--env benchmarks.kitchen:make --env-kwargs {arguments}"
+    env = f"--env benchmarks.tasks.kitchen:make --env-kwargs {arguments}"
     return f"{TRAIN} {recipe} {env} --final-episodes 20 {options}"
 
 
@@ -115,19 +115,22 @@ def refine(task: str) -> str:
 # A stage reads what earlier ones wrote.
 STAGES = [
     {
-        "maze/trips": (range(5), "benchmarks.maze_trips"),
+        "maze/trips": (range(5), "benchmarks.tasks.maze_trips"),
         "maze/demo": (range(5, 15), "tianshou_ext demo"),
-        "cloning/fetch-demos": (range(3), "benchmarks.fetch_demos"),
+        "cloning/fetch-demos": (range(3), "benchmarks.tasks.fetch_demos"),
         "cloning/quarter-data": (
             range(1),
-            "benchmarks.variants --data {recordings}/robomimic_square_ph.npz --every 4",
+            "benchmarks.tasks.variants --data {recordings}/robomimic_square_ph.npz --every 4",
         ),
         "cloning/blind-data": (
             range(1),
-            "benchmarks.variants --data {recordings}/sb_expert_pendulum.npz --columns 2",
+            "benchmarks.tasks.variants --data {recordings}/sb_expert_pendulum.npz --columns 2",
         ),
-        "robot/videos": (range(1), "benchmarks.pusht_camera --data {recordings}/pusht_human_sparse80.npz"),
-        "pixels/trips": (range(1), "benchmarks.dot"),
+        "robot/videos": (
+            range(1),
+            "benchmarks.tasks.pusht_camera --data {recordings}/pusht_human_sparse80.npz",
+        ),
+        "pixels/trips": (range(1), "benchmarks.tasks.dot"),
         **{f"arm/{task}-demos": (range(3), f"examples.robot_arm {task}") for task in ARMS},
     },
     {
@@ -152,7 +155,7 @@ STAGES = [
     {
         **{f"cloning/{task}-refine": (range(3), refine(task)) for task in DEMONSTRATED},
         **{
-            f"cloning/{task}-plain": (range(3), f"benchmarks.plain_clone {inputs}")
+            f"cloning/{task}-plain": (range(3), f"benchmarks.baselines.plain_clone {inputs}")
             for task, inputs in ({task: x for task, (x, _) in DEMONSTRATED.items()} | CLONED).items()
         },
         **{
@@ -167,11 +170,11 @@ STAGES = [
             DEMO_SEEDS,
             f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true --shaping.zero_at far",
         ),
-        "maze/sac": (range(2), "benchmarks.sb3_sac --steps 300000"),
-        "maze/sac-short": (range(2, 5), "benchmarks.sb3_sac --steps 100000"),
+        "maze/sac": (range(2), "benchmarks.baselines.sb3_sac --steps 300000"),
+        "maze/sac-short": (range(2, 5), "benchmarks.baselines.sb3_sac --steps 100000"),
         "maze/sac-icvf": (
             range(5),
-            "benchmarks.sb3_sac --steps 100000 --eval-every 25000 --icvf {dir}/icvf-{seed}",
+            "benchmarks.baselines.sb3_sac --steps 100000 --eval-every 25000 --icvf {dir}/icvf-{seed}",
         ),
         "maze/skill-tdmpc": (DEMO_SEEDS, f"{TRAIN} skill-tdmpc {MAZE} {TRIPS}"),
         "maze/run-on": (range(5, 8), f"{TRAIN} skill-tdmpc {RUN_ON}"),
@@ -196,11 +199,11 @@ STAGES = [
             f"{TRAIN} skill-tdmpc {DOT} --skills {{dir}}/skills-{{seed}} {PIXEL_PLANNER}",
         ),
         **{
-            f"discovery/{scene}": (range(3), f"benchmarks.discovery {scene}")
+            f"discovery/{scene}": (range(3), f"benchmarks.scores.discovery {scene}")
             for scene in ("hunter", "noisy", "minigrid")
         },
         **{
-            f"discovery/{scene}": (range(3), f"benchmarks.free_discovery {scene}")
+            f"discovery/{scene}": (range(3), f"benchmarks.scores.free_discovery {scene}")
             for scene in ("pusht", "errand")
         },
         **{f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}") for name in ("rrl", "ppo", "smorl")},
@@ -238,26 +241,29 @@ STAGES = [
         "g1/default": (range(3), G1),
         "g1/precise": (range(3), f"{G1} {PRECISE}"),
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
-        "cheetah/sb3": (range(3), "benchmarks.sb3_cheetah"),
-        "hunter/yardsticks": (range(1), "benchmarks.hunter_yardsticks"),
+        "cheetah/sb3": (range(3), "benchmarks.baselines.sb3_cheetah"),
+        "hunter/yardsticks": (range(1), "benchmarks.baselines.hunter_yardsticks"),
         **{f"free-errand/{name}": (range(3), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
         **{f"crafter/{name}": (range(2), f"{TRAIN} {name} {CRAFTER}") for name in ("ocarl", "ppo")},
         "crafter/ocarl-small-bonus": (range(2), f"{TRAIN} ocarl {CRAFTER} --policy.ent_coef 0.01"),
-        "discovery/crafter": (range(2, 5), "benchmarks.discovery crafter --tile 7"),
-        "discovery/crafter-plain": (range(2, 5), "benchmarks.discovery crafter --tile 7 --method sprites"),
-        "crafter/random": (range(2), "benchmarks.crafter_world"),
-        "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.errand:make --steps 80000"),
+        "discovery/crafter": (range(2, 5), "benchmarks.scores.discovery crafter --tile 7"),
+        "discovery/crafter-plain": (
+            range(2, 5),
+            "benchmarks.scores.discovery crafter --tile 7 --method sprites",
+        ),
+        "crafter/random": (range(2), "benchmarks.tasks.crafter_world"),
+        "errand/smorl": (range(3), f"{TRAIN} smorl --env benchmarks.tasks.errand:make --steps 80000"),
     },
     {
         **{
-            f"cloning/{task}-bc": (range(3), f"benchmarks.clone_score {{dir}}/{task}-refine-{{seed}}")
+            f"cloning/{task}-bc": (range(3), f"benchmarks.scores.clone {{dir}}/{task}-refine-{{seed}}")
             for task in DEMONSTRATED
         },
         "cloning/door-longer": (
             range(3),
             f"{TRAIN} refine --bc {{dir}}/door-refine-{{seed}}/bc --steps 100000",
         ),
-        "robot/keypoints-bc": (range(4, 7), "benchmarks.clone_score {dir}/keypoints-{seed}"),
+        "robot/keypoints-bc": (range(4, 7), "benchmarks.scores.clone {dir}/keypoints-{seed}"),
         "robot/probe-resnet": (range(1), f"{PROBE} microsoft/resnet-50"),
         "robot/probe-keypoints": (range(4, 5), f"{PROBE} {{dir}}/keypoints-{{seed}}/bc"),
         "robot/one": (range(3), f"{TRAIN} refine {PUSHT_CLONE} --steps 30000 --robot"),

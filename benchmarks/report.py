@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.cloning_report import cloning_tables, draw_cloning_curves
-from benchmarks.kitchen_report import draw_kitchen_tasks, kitchen_table
 from benchmarks.learning_runs import ARMS
-from benchmarks.objects_report import PPO_METHODS, object_tables
-from benchmarks.results import (
+from benchmarks.reports.cloning import cloning_tables, draw_cloning_curves
+from benchmarks.reports.kitchen import draw_kitchen_tasks, kitchen_table
+from benchmarks.reports.objects import PPO_METHODS, object_tables
+from benchmarks.reports.results import (
     Table,
     by_seed,
     cells,
@@ -23,7 +23,7 @@ from benchmarks.results import (
     values,
     with_seeds,
 )
-from benchmarks.robot_report import robot_tables
+from benchmarks.reports.robot import robot_tables
 
 MAZE_METHODS = {
     "SAC": "maze/sac",

@@ -33,8 +33,8 @@ if TYPE_CHECKING:  # for editors and type checkers
     from tianshou_ext.algorithms.tdmpc.prior import TDMPCPriorPolicy as TDMPCPriorPolicy
     from tianshou_ext.api import evaluate as evaluate
     from tianshou_ext.api import train as train
-    from tianshou_ext.data.episodes import Episode as Episode
-    from tianshou_ext.data.episodes import Episodes as Episodes
+    from tianshou_ext.data.episodes.episode import Episode as Episode
+    from tianshou_ext.data.episodes.episode import Episodes as Episodes
     from tianshou_ext.data.load import load_episodes as load_episodes
     from tianshou_ext.envs.checked import CheckedEnv as CheckedEnv
     from tianshou_ext.envs.conditions import Conditions as Conditions
@@ -59,8 +59,8 @@ _SHARED = [
     "api.evaluate",
     "api.train",
     "algorithms.common.seeding.seed_replay",
-    "data.episodes.Episode",
-    "data.episodes.Episodes",
+    "data.episodes.episode.Episode",
+    "data.episodes.episode.Episodes",
     "data.load.load_episodes",
     "envs.checked.CheckedEnv",
     "envs.conditions.Conditions",

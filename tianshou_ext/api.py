@@ -15,7 +15,7 @@ import torch
 
 from tianshou_ext import registry
 from tianshou_ext.core.summary import describe_action_errors, summary_of
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import require

@@ -16,8 +16,8 @@ from tests.bc.cases import new_bc
 from tests.commands import LINE, run
 from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import DictLine, Line, PixelLine, Spot, line_demonstrations, save_line_demonstrations
-from tianshou_ext.data.action_error import action_errors
-from tianshou_ext.data.scaling import fit_scales, input_noise
+from tianshou_ext.data.sampling.action_error import action_errors
+from tianshou_ext.data.sampling.scaling import fit_scales, input_noise
 from tianshou_ext.nn.actions import find_position_targets
 from tianshou_ext.nn.normalizers import RunningNormalizer
 

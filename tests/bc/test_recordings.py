@@ -20,7 +20,7 @@ from tests.commands import run
 from tests.marks import slow_except
 from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import Line
-from tianshou_ext.data.demonstrations import Demonstrations, failures
+from tianshou_ext.data.sampling.demonstrations import Demonstrations, failures
 from tianshou_ext.host.action_spaces import to_row
 from tianshou_ext.nn.actions import ActionNormalizer
 from tianshou_ext.nn.observations import ObservationPreprocessor

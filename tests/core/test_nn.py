@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.plain_tdmpc import member
+from benchmarks.baselines.plain_tdmpc import member
 from encoders import ConvEncoder, FrameEncoder, ImpalaEncoder, RandomShift
 from tests.tasks import DictLine, PixelLine
 from tests.tdmpc.cases import new_tdmpc

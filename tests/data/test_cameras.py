@@ -39,7 +39,7 @@ from tests.data.videos import (
 )
 from tianshou_ext import InputError, load_episodes
 from tianshou_ext.data.formats.video import frames_at
-from tianshou_ext.data.windows import JoinedImages
+from tianshou_ext.data.sampling.windows import JoinedImages
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tianshou.data import Batch, ReplayBuffer, VectorReplayBuffer
 
 from tianshou_ext import Episode, InputError, load_episodes
-from tianshou_ext.data.windows import WindowBuffer
+from tianshou_ext.data.sampling.windows import WindowBuffer
 
 episode_lengths = st.lists(st.integers(2, 6), min_size=2, max_size=5)
 

@@ -13,7 +13,7 @@ import zarr
 from tests.data.layouts import write_csv, write_hdf5, write_npz, write_zarr
 from tests.data.test_formats import lerobot_rows, write_lerobot
 from tianshou_ext import InputError, load_episodes
-from tianshou_ext.data.validation import infer_action_space
+from tianshou_ext.data.episodes.validation import infer_action_space
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

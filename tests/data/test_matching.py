@@ -12,8 +12,8 @@ from minari.data_collector import EpisodeBuffer
 from tests.commands import run
 from tianshou_ext import Episodes, InputError, load, load_episodes
 from tianshou_ext.commands.inspect import inspect_data
-from tianshou_ext.data.episodes import RecordedEnv
-from tianshou_ext.data.validation import matching_keys
+from tianshou_ext.data.episodes.episode import RecordedEnv
+from tianshou_ext.data.episodes.validation import matching_keys
 from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.folder import RunFolder

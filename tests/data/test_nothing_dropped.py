@@ -14,7 +14,7 @@ from tests.commands import run
 from tests.data.layouts import write_csv, write_hdf5, write_npz
 from tests.data.videos import write_table
 from tianshou_ext import InputError, load_episodes
-from tianshou_ext.data.validation import require_one_task
+from tianshou_ext.data.episodes.validation import require_one_task
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

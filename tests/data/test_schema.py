@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tianshou_ext import Episode, Episodes, InputError, load_episodes
-from tianshou_ext.data.matching import Matched, check_env, in_order_of, schema_of_env
-from tianshou_ext.data.schema import Schema
+from tianshou_ext.data.episodes.matching import Matched, check_env, in_order_of, schema_of_env
+from tianshou_ext.data.episodes.schema import Schema
 
 HOME = {"pan": 0.9, "lift": -1.4, "elbow": 0.4, "height": 0.25}
 CAMERAS = {"top": (40, 90, 160), "wrist": (170, 120, 60), "side": (90, 200, 90)}

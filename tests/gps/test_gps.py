@@ -10,7 +10,7 @@ from tianshou.utils.torch_utils import policy_within_training_step
 from torch import nn
 
 import tianshou_ext as ext
-from benchmarks import point_mass
+from benchmarks.tasks import point_mass
 from tests import host_training
 from tests.cases import same, train, weights
 from tests.gps.cases import new_mdgps

@@ -17,8 +17,8 @@ from torch import nn
 
 import encoders
 import tianshou_ext as ext
-from benchmarks import errand
-from benchmarks.discovery import scene, score, starts
+from benchmarks.scores.discovery import scene, score, starts
+from benchmarks.tasks import errand
 from encoders import Objects
 from encoders.detection import category_map
 from encoders.ocarl import category_loss, route_and_pool

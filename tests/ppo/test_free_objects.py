@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import encoders
 import tianshou_ext as ext
-from benchmarks import free_errand
-from benchmarks.free_discovery import errand_frames, score
+from benchmarks.scores.free_discovery import errand_frames, score
+from benchmarks.tasks import free_errand
 from encoders.centres import fit_centres
 from encoders.cutouts import find_cutouts, paste, pose
 from encoders.discovery import explained_share
@@ -22,7 +22,7 @@ from tests.commands import run as run_command
 from tests.runs.test_export import assert_plays_as_its_agent
 from tianshou_ext.nn.seeding import seeded
 
-ERRAND = f"--env benchmarks.free_errand:make {SHORT} --eval-episodes 2 --n-envs 2"
+ERRAND = f"--env benchmarks.tasks.free_errand:make {SHORT} --eval-episodes 2 --n-envs 2"
 
 
 @cache

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import encoders
 import tianshou_ext as ext
-from benchmarks.discovery import score, starts
+from benchmarks.scores.discovery import score, starts
 from encoders.lights import fit_lit_sprites, in_light_of, light_changes
 from encoders.tiles import cut, join
 from tests.cases import same, weights

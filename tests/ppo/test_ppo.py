@@ -11,7 +11,7 @@ from torch import nn
 
 import encoders
 import tianshou_ext as ext
-from benchmarks import errand
+from benchmarks.tasks import errand
 from tests import host_training
 from tests.cases import same, train, weights
 from tests.ppo.cases import line_sprites, new_ocarl, new_ppo, new_smorl

@@ -17,7 +17,7 @@ import tianshou_ext as ext
 from tests.data.test_schema import DEGREES, HOME, Arm, Rig, rewirings
 from tianshou_ext.algorithms.refine.report import warn_about_rewards
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
-from tianshou_ext.data.schema import Schema
+from tianshou_ext.data.episodes.schema import Schema
 from tianshou_ext.envs import watch
 from tianshou_ext.envs.watch import PATIENCE, FrozenCameras, WatchedRobot
 

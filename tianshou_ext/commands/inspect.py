@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium as gym
 
 from tianshou_ext.data.contact_sheet import HEIGHT, image_paths, write_contact_sheet
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.validation import matching_keys
 from tianshou_ext.data.summary import cloning_refusals, misfits, summarize
-from tianshou_ext.data.validation import matching_keys
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.config import DataConfig

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from tianshou_ext.data.schema import Schema
+from tianshou_ext.data.episodes.schema import Schema
 
 
 @dataclass(frozen=True)

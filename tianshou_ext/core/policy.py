@@ -21,10 +21,10 @@ from tianshou_ext.core.checkpoint import space_to_data, write_checkpoint
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.summary import describe_result
-from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.matching import Matched
-from tianshou_ext.data.schema import Schema
-from tianshou_ext.data.validation import select_observations
+from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.matching import Matched
+from tianshou_ext.data.episodes.schema import Schema
+from tianshou_ext.data.episodes.validation import select_observations
 from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.info import HUMAN_ACTIONS, RESTING_ACTION, TAKEN_ACTION, TAKEOVER
 from tianshou_ext.envs.limit import LimitedVectorEnv, largest_changes

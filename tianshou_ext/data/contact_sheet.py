@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.files import replacing
 from tianshou_ext.nn.observations import leaves
 

@@ -14,17 +14,17 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer as StableBaselinesBuffer
 from tianshou.data import ReplayBuffer
 
-from tianshou_ext.data.actions import OutOfBounds
-from tianshou_ext.data.arrays import Autoreset, ImageSize, Recording
-from tianshou_ext.data.buffers import read_stable_baselines, read_tianshou
-from tianshou_ext.data.cameras import check_camera_options, takes_names, with_names_of
-from tianshou_ext.data.columns import Keys, check_keys
-from tianshou_ext.data.episodes import ActionUnits, Episode, Episodes
+from tianshou_ext.data.episodes.actions import OutOfBounds
+from tianshou_ext.data.episodes.arrays import Autoreset, ImageSize, Recording
+from tianshou_ext.data.episodes.cameras import check_camera_options, takes_names, with_names_of
+from tianshou_ext.data.episodes.columns import Keys, check_keys
+from tianshou_ext.data.episodes.episode import ActionUnits, Episode, Episodes
+from tianshou_ext.data.episodes.joining import join
+from tianshou_ext.data.episodes.reading import Layout, Reading
 from tianshou_ext.data.formats import read_hdf5, read_paths
+from tianshou_ext.data.formats.buffers import read_stable_baselines, read_tianshou
 from tianshou_ext.data.formats.flat import read_arrays, with_d4rl_units
 from tianshou_ext.data.formats.mappings import by_path, is_mapping
-from tianshou_ext.data.joining import join
-from tianshou_ext.data.reading import Layout, Reading
 from tianshou_ext.errors import InputError, require
 
 MOST_WARNINGS = 3  # a folder of a thousand files may give the same one for each

@@ -8,11 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tianshou_ext.data.demonstrations import require_commands
-from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.matching import Matched, in_order_of
-from tianshou_ext.data.schema import Schema
-from tianshou_ext.data.validation import (
+from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.matching import Matched, in_order_of
+from tianshou_ext.data.episodes.schema import Schema
+from tianshou_ext.data.episodes.validation import (
     bounds_of_data,
     check_action_shape,
     matching_keys,
@@ -20,6 +19,7 @@ from tianshou_ext.data.validation import (
     require_one_task,
     select_observations,
 )
+from tianshou_ext.data.sampling.demonstrations import require_commands
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.action_spaces import column_bounds
 from tianshou_ext.host.spaces import is_bounded

@@ -6,7 +6,7 @@ from contextlib import closing, redirect_stderr
 import gymnasium as gym
 import numpy as np
 
-from tianshou_ext.data.episodes import Episode, Episodes
+from tianshou_ext.data.episodes.episode import Episode, Episodes
 from tianshou_ext.envs.make import make_env
 from tianshou_ext.errors import import_extra
 

@@ -3,7 +3,7 @@
 import warnings
 from contextlib import closing
 
-from tianshou_ext.data.episodes import Episodes, RecordedEnv
+from tianshou_ext.data.episodes.episode import Episodes, RecordedEnv
 from tianshou_ext.data.summary import misfits
 from tianshou_ext.envs.make import make_env
 from tianshou_ext.errors import InputError

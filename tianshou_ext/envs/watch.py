@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tianshou_ext.data.matching import ENVIRONMENT, check_env, declared_rates
-from tianshou_ext.data.schema import Schema
+from tianshou_ext.data.episodes.matching import ENVIRONMENT, check_env, declared_rates
+from tianshou_ext.data.episodes.schema import Schema
 from tianshou_ext.errors import InputError
 from tianshou_ext.nn.observations import leaves
 

@@ -11,7 +11,7 @@ from tianshou.env import DummyVectorEnv
 from tianshou.utils.torch_utils import torch_train_mode
 
 from tianshou_ext.core.policy import Learner
-from tianshou_ext.data.matching import ENVIRONMENT
+from tianshou_ext.data.episodes.matching import ENVIRONMENT
 from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.envs.make import limited, step_limit
 from tianshou_ext.envs.monitor import Monitor, Outcome, summarize

@@ -15,7 +15,7 @@ import torch
 
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner
-from tianshou_ext.data.schema import Part, Schema, part_key
+from tianshou_ext.data.episodes.schema import Part, Schema, part_key
 from tianshou_ext.errors import InputError, import_extra, require
 from tianshou_ext.files import replacing
 from tianshou_ext.host.action_spaces import column_bounds

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.formats.paths import matches
 from tianshou_ext.errors import InputError
 from tianshou_ext.runs.folder import checkpoint_of

@@ -6,9 +6,9 @@ import numpy as np
 from tianshou.data import Batch
 
 from tianshou_ext.core.policy import Learner
-from tianshou_ext.data.action_error import action_errors
-from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.validation import check_action_shape, policy_actions
+from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.validation import check_action_shape, policy_actions
+from tianshou_ext.data.sampling.action_error import action_errors
 from tianshou_ext.errors import require
 from tianshou_ext.host.action_spaces import CHOICES, column_bounds, flat_space, to_row
 from tianshou_ext.nn.seeding import seeded

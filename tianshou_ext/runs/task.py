@@ -14,12 +14,16 @@ import gymnasium as gym
 from tianshou_ext import registry
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner
-from tianshou_ext.data.cameras import LEFT_OUT
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes.cameras import LEFT_OUT
+from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.matching import ENVIRONMENT, in_order_of, schema_of_env
+from tianshou_ext.data.episodes.schema import Schema
+from tianshou_ext.data.episodes.validation import (
+    infer_action_space,
+    infer_discrete_space,
+    infer_observation_space,
+)
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.matching import ENVIRONMENT, in_order_of, schema_of_env
-from tianshou_ext.data.schema import Schema
-from tianshou_ext.data.validation import infer_action_space, infer_discrete_space, infer_observation_space
 from tianshou_ext.envs.info import NamedKeys
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.recorded import usable_env

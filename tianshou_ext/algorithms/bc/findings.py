@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tianshou_ext.algorithms.bc.config import BCConfig
-from tianshou_ext.data.demonstrations import Demonstrations
-from tianshou_ext.data.probe import errors_of_networks, held_out, held_out_errors
+from tianshou_ext.data.sampling.demonstrations import Demonstrations
+from tianshou_ext.data.sampling.probe import errors_of_networks, held_out, held_out_errors
 from tianshou_ext.nn.heads import Head, Sampling
 from tianshou_ext.nn.rotations import find_angles, find_quaternions
 

@@ -18,16 +18,16 @@ from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner
 from tianshou_ext.core.policy import configure
 from tianshou_ext.core.summary import describe_action_errors, describe_result
-from tianshou_ext.data.action_error import action_errors
-from tianshou_ext.data.demonstrations import Demonstrations, failures, require_commands
-from tianshou_ext.data.episodes import Episode, Episodes
-from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.scaling import fit_scales, input_noise
-from tianshou_ext.data.validation import (
+from tianshou_ext.data.episodes.episode import Episode, Episodes
+from tianshou_ext.data.episodes.validation import (
     bounds_of_data,
     check_action_shape,
     policy_actions,
 )
+from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.sampling.action_error import action_errors
+from tianshou_ext.data.sampling.demonstrations import Demonstrations, failures, require_commands
+from tianshou_ext.data.sampling.scaling import fit_scales, input_noise
 from tianshou_ext.errors import require
 from tianshou_ext.host import OfflineBase, TrainingStats
 from tianshou_ext.host.action_spaces import column_bounds

@@ -10,7 +10,7 @@ from tianshou_ext.algorithms.bc.config import ENCODER_UPDATES, STEPS, TWO_STAGE_
 from tianshou_ext.algorithms.bc.policy import BCPolicy, resolve_options
 from tianshou_ext.core.checkpoint import space_from_data
 from tianshou_ext.core.gate import admits, is_weak, rules_out
-from tianshou_ext.data.validation import matching_keys
+from tianshou_ext.data.episodes.validation import matching_keys
 from tianshou_ext.envs.monitor import Outcome
 from tianshou_ext.errors import require
 from tianshou_ext.nn.features import describe_object_encoder

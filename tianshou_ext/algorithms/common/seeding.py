@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from tianshou.data import Batch, ReplayBuffer
 
-from tianshou_ext.data.episodes import Episode
+from tianshou_ext.data.episodes.episode import Episode
+from tianshou_ext.data.episodes.validation import check_action_shape, with_unit_actions
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.validation import check_action_shape, with_unit_actions
-from tianshou_ext.data.windows import WindowBuffer
+from tianshou_ext.data.sampling.windows import WindowBuffer
 from tianshou_ext.envs.skills import SKILL_STEPS
 from tianshou_ext.errors import require
 

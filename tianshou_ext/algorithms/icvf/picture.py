@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from tianshou_ext.algorithms.icvf.policy import ICVFPolicy
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.windows import EpisodeBuffer
+from tianshou_ext.data.sampling.windows import EpisodeBuffer
 from tianshou_ext.errors import require
 
 MOST_POINTS = 10_000

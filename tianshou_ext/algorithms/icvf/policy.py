@@ -18,7 +18,7 @@ from tianshou_ext.algorithms.icvf.sampler import GoalBuffer, SameState
 from tianshou_ext.core.checkpoint import space_to_data
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, configure
-from tianshou_ext.data.episodes import Episode, Episodes
+from tianshou_ext.data.episodes.episode import Episode, Episodes
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host import OfflineBase, TrainingStats

@@ -6,7 +6,7 @@ from typing import Any
 from tianshou_ext.algorithms.icvf.config import ICVFRecipe
 from tianshou_ext.algorithms.icvf.picture import check_dims, plot_value
 from tianshou_ext.algorithms.icvf.policy import ICVFPolicy, default_stride
-from tianshou_ext.data.validation import matching_keys
+from tianshou_ext.data.episodes.validation import matching_keys
 from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.shaping import GoalPotential
 from tianshou_ext.envs.shaping_config import GOAL_KEY

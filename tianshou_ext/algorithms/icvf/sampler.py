@@ -7,8 +7,8 @@ import numpy as np
 from tianshou.data import Batch
 
 from tianshou_ext.algorithms.icvf.config import ICVFConfig
-from tianshou_ext.data.episodes import Episode
-from tianshou_ext.data.windows import EpisodeBuffer
+from tianshou_ext.data.episodes.episode import Episode
+from tianshou_ext.data.sampling.windows import EpisodeBuffer
 
 SameState = Callable[[Any, Any], np.ndarray]
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tianshou_ext.data.episodes.validation import infer_observation_space
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.validation import infer_observation_space
-from tianshou_ext.data.windows import EpisodeBuffer
+from tianshou_ext.data.sampling.windows import EpisodeBuffer
 from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.features import our_encoders

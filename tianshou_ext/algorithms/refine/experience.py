@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from tianshou_ext.algorithms.refine.losses import ValueRange, discounted_returns
 from tianshou_ext.algorithms.refine.rewards import Rewards
 from tianshou_ext.algorithms.refine.trajectories import Trajectory, taken_over
-from tianshou_ext.data.demonstrations import failures
-from tianshou_ext.data.episodes import Episode
+from tianshou_ext.data.episodes.episode import Episode
+from tianshou_ext.data.sampling.demonstrations import failures
 from tianshou_ext.host.subbuffers import EpisodeTracker
 
 HEADROOM = 1.1  # a sigmoid needs room above the best return

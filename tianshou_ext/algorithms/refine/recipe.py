@@ -13,7 +13,7 @@ from tianshou_ext.algorithms.refine.report import comparison, describe_demonstra
 from tianshou_ext.algorithms.refine.rewards import kind_of_rewards
 from tianshou_ext.algorithms.refine.schedule import TrialSchedule
 from tianshou_ext.algorithms.refine.trajectories import encode
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.envs.make import limited
 from tianshou_ext.envs.monitor import summarize
 from tianshou_ext.errors import InputError, require

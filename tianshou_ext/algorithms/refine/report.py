@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.errors import InputError, require
 
 COLUMNS = {

@@ -12,7 +12,7 @@ from tianshou_ext.algorithms.refine.config import RefineConfig
 from tianshou_ext.algorithms.refine.success import LEAST_DEMONSTRATIONS, SuccessDetector, score_of
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.core.chunks import Clone
-from tianshou_ext.data.episodes import Episodes
+from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.envs.info import SUCCESS_KEYS, TAKEOVER
 from tianshou_ext.envs.monitor import Outcome
 from tianshou_ext.errors import require

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from tianshou_ext.algorithms.refine.replay import holds_features
 from tianshou_ext.core.chunks import Clone
-from tianshou_ext.data.demonstrations import Demonstrations
-from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.validation import policy_actions, select_observations
+from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.validation import policy_actions, select_observations
+from tianshou_ext.data.sampling.demonstrations import Demonstrations
 from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.errors import require
 from tianshou_ext.nn.inputs import previous_rows

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tianshou_ext.data.scaling import step_std
+from tianshou_ext.data.sampling.scaling import step_std
 
 LEAST_EXPLAINED = 0.5  # the R² from which an action counts as moving a number
 WIDEST, SMALL = 0.5, 0.2  # in standard deviations

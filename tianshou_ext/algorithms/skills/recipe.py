@@ -11,7 +11,7 @@ from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy, default_frames, r
 from tianshou_ext.core.checkpoint import space_from_data
 from tianshou_ext.core.policy import require_box
 from tianshou_ext.core.skills import warn_if_no_control
-from tianshou_ext.data.validation import matching_keys
+from tianshou_ext.data.episodes.validation import matching_keys
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.load import saved_blueprint, start_from
 from tianshou_ext.runs.setup import Setup

@@ -20,15 +20,15 @@ from tianshou_ext.algorithms.skills.report import prior_report, prior_summary
 from tianshou_ext.core.backend import KernelCache
 from tianshou_ext.core.policy import Learner, configure, require_box
 from tianshou_ext.core.skills import advance_skills, initial_skill_state, trace_skills
-from tianshou_ext.data.episodes import Episodes
-from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.scaling import fit_standardizer
-from tianshou_ext.data.validation import (
+from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.validation import (
     bounds_of_data,
     check_action_shape,
     with_unit_actions,
 )
-from tianshou_ext.data.windows import WindowBuffer
+from tianshou_ext.data.load import load_episodes
+from tianshou_ext.data.sampling.scaling import fit_standardizer
+from tianshou_ext.data.sampling.windows import WindowBuffer
 from tianshou_ext.envs.skills import stacked_space
 from tianshou_ext.errors import require
 from tianshou_ext.host import OfflineBase, TrainingStats

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import h5py
 
-from tianshou_ext.data.arrays import Recording
+from tianshou_ext.data.episodes.arrays import Recording
+from tianshou_ext.data.episodes.reading import Measured, Reading, refuse_lfs_pointer
 from tianshou_ext.data.formats import csv, flat, lerobot, minari, npz, robomimic, tianshou, zarr
 from tianshou_ext.data.formats.arrow import arrow_errors, episode_rows, table_arrays
 from tianshou_ext.data.formats.flat import Holds
+from tianshou_ext.data.formats.groups import find_groups, has_observations, read_groups, without_numbers
 from tianshou_ext.data.formats.hdf5 import datasets, opened
 from tianshou_ext.data.formats.paths import (
     RLDS,
@@ -22,8 +24,6 @@ from tianshou_ext.data.formats.paths import (
     matches,
     minari_folder,
 )
-from tianshou_ext.data.groups import find_groups, has_observations, read_groups, without_numbers
-from tianshou_ext.data.reading import Measured, Reading, refuse_lfs_pointer
 from tianshou_ext.errors import require
 
 PICKLES = (".pkl", ".pickle", ".pt", ".pth")

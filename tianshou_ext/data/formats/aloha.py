@@ -3,11 +3,11 @@
 import h5py
 import numpy as np
 
-from tianshou_ext.data.arrays import Camera, Recording
-from tianshou_ext.data.cameras import candidates, choose_cameras, choose_extras
+from tianshou_ext.data.episodes.arrays import Camera, Recording
+from tianshou_ext.data.episodes.cameras import candidates, choose_cameras, choose_extras
+from tianshou_ext.data.episodes.frames import observation_names, with_row_numbers
+from tianshou_ext.data.episodes.reading import Members, Reading, Source, Stored
 from tianshou_ext.data.formats.hdf5 import frame_decoder, is_camera
-from tianshou_ext.data.frames import observation_names, with_row_numbers
-from tianshou_ext.data.reading import Members, Reading, Source, Stored
 
 
 def read(arrays: Source, reading: Reading, file: h5py.Group | None) -> Recording:

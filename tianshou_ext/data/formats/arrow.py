@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.data.reading import Stored, refuse_lfs_pointer
+from tianshou_ext.data.episodes.reading import Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, import_extra, require
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tianshou_ext.data.arrays import EMPTY_LINE, EMPTY_ROW, FLAGS, Columns, Recording
-from tianshou_ext.data.columns import LIMB_ACTION, refuse_limb_actions
-from tianshou_ext.data.episodes import ColumnNames
+from tianshou_ext.data.episodes.arrays import EMPTY_LINE, EMPTY_ROW, FLAGS, Columns, Recording
+from tianshou_ext.data.episodes.columns import LIMB_ACTION, refuse_limb_actions
+from tianshou_ext.data.episodes.episode import ColumnNames
+from tianshou_ext.data.episodes.reading import Reading
 from tianshou_ext.data.formats.csv_cells import as_numbers, with_decimal_points
 from tianshou_ext.data.formats.csv_header import (
     VECTOR_ROLES,
@@ -22,7 +23,6 @@ from tianshou_ext.data.formats.csv_header import (
     part_names,
 )
 from tianshou_ext.data.formats.flat import Holds
-from tianshou_ext.data.reading import Reading
 from tianshou_ext.errors import InputError, require
 
 HEADER_LINES = 30

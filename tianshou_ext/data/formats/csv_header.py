@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tianshou_ext.data.columns import ALIASES, STATE_ALIASES, Keys, find_names
+from tianshou_ext.data.episodes.columns import ALIASES, STATE_ALIASES, Keys, find_names
 from tianshou_ext.errors import InputError, require
 
 SEPARATORS = ",;\t| "

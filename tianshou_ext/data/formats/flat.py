@@ -6,11 +6,11 @@ from typing import Literal
 import h5py
 import numpy as np
 
-from tianshou_ext.data.arrays import Recording
-from tianshou_ext.data.columns import find_columns
+from tianshou_ext.data.episodes.arrays import Recording
+from tianshou_ext.data.episodes.columns import find_columns
+from tianshou_ext.data.episodes.reading import Members, Reading, Source
 from tianshou_ext.data.formats import aloha
-from tianshou_ext.data.groups import find_groups, read_groups
-from tianshou_ext.data.reading import Members, Reading, Source
+from tianshou_ext.data.formats.groups import find_groups, read_groups
 from tianshou_ext.errors import InputError
 
 SHARED_NAMES = {"observations", "actions", "terminals"}  # of D4RL and OGBench

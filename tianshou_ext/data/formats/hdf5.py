@@ -11,9 +11,9 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from tianshou_ext.data.arrays import Decode, ImageSize
-from tianshou_ext.data.frames import decode_picture, resized
-from tianshou_ext.data.reading import Members, Stored, refuse_lfs_pointer
+from tianshou_ext.data.episodes.arrays import Decode, ImageSize
+from tianshou_ext.data.episodes.frames import decode_picture, resized
+from tianshou_ext.data.episodes.reading import Members, Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, require
 
 BLOCK_BYTES = 2**23  # of frames, read at once

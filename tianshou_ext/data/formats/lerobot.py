@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from tianshou_ext.data.arrays import Camera, Columns, Recording, count_rows, take
-from tianshou_ext.data.cameras import choose_cameras, choose_extras
-from tianshou_ext.data.columns import Keys, listed, part_paths
-from tianshou_ext.data.episodes import ColumnNames
+from tianshou_ext.data.episodes.arrays import Camera, Columns, Recording, count_rows, take
+from tianshou_ext.data.episodes.cameras import choose_cameras, choose_extras
+from tianshou_ext.data.episodes.columns import Keys, listed, part_paths
+from tianshou_ext.data.episodes.episode import ColumnNames
+from tianshou_ext.data.episodes.frames import observation_names, with_row_numbers
+from tianshou_ext.data.episodes.reading import Reading, Source
+from tianshou_ext.data.episodes.schema import part_key
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
 from tianshou_ext.data.formats.lerobot_cameras import Cameras, first_rows
 from tianshou_ext.data.formats.lerobot_metadata import Metadata
-from tianshou_ext.data.frames import observation_names, with_row_numbers
-from tianshou_ext.data.reading import Reading, Source
-from tianshou_ext.data.schema import part_key
 from tianshou_ext.errors import require
 from tianshou_ext.nn.observations import leaves
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tianshou_ext.data.arrays import Decode, ImageSize
+from tianshou_ext.data.episodes.arrays import Decode, ImageSize
+from tianshou_ext.data.episodes.frames import decode_picture
+from tianshou_ext.data.episodes.reading import Source, refuse_lfs_pointer
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
 from tianshou_ext.data.formats.lerobot_metadata import INFO, Metadata
 from tianshou_ext.data.formats.video import EXACT, frame_times, frames_at
-from tianshou_ext.data.frames import decode_picture
-from tianshou_ext.data.reading import Source, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, import_extra, missing_extra, require
 
 

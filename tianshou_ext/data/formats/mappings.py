@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tianshou_ext.data.episodes.reading import Source
 from tianshou_ext.data.formats import npz
-from tianshou_ext.data.reading import Source
 
 
 def is_mapping(source: Any) -> bool:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tianshou_ext.data.arrays import Recording
-from tianshou_ext.data.episodes import RecordedEnv
+from tianshou_ext.data.episodes.arrays import Recording
+from tianshou_ext.data.episodes.episode import RecordedEnv
+from tianshou_ext.data.episodes.reading import Reading, Stored
 from tianshou_ext.data.formats.arrow import arrow_errors, table_arrays
+from tianshou_ext.data.formats.groups import read_groups
 from tianshou_ext.data.formats.hdf5 import datasets, numbered, opened
-from tianshou_ext.data.groups import read_groups
-from tianshou_ext.data.reading import Reading, Stored
 from tianshou_ext.errors import InputError, require
 
 HDF5_FILE = "main_data.hdf5"

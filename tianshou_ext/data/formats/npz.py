@@ -13,10 +13,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from tianshou_ext.data.arrays import Recording, count_rows, take
-from tianshou_ext.data.episodes import SAVED_MARK, SAVED_VERSION, Episode, RecordedEnv
+from tianshou_ext.data.episodes.arrays import Recording, count_rows, take
+from tianshou_ext.data.episodes.episode import SAVED_MARK, SAVED_VERSION, Episode, RecordedEnv
+from tianshou_ext.data.episodes.reading import Members, Reading, Source, Stored, refuse_lfs_pointer
 from tianshou_ext.data.formats.flat import Holds, read_arrays
-from tianshou_ext.data.reading import Members, Reading, Source, Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, require
 
 

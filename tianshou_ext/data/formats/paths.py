@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tianshou_ext.data.formats import lerobot, minari, zarr
-from tianshou_ext.data.groups import in_number_order
+from tianshou_ext.data.formats.groups import in_number_order
 from tianshou_ext.errors import InputError, require
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]

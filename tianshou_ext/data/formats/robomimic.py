@@ -7,13 +7,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tianshou_ext.data.arrays import Camera, Recording
-from tianshou_ext.data.cameras import candidates, choose_cameras, choose_extras
-from tianshou_ext.data.columns import listed
+from tianshou_ext.data.episodes.arrays import Camera, Recording
+from tianshou_ext.data.episodes.cameras import candidates, choose_cameras, choose_extras
+from tianshou_ext.data.episodes.columns import listed
+from tianshou_ext.data.episodes.frames import observation_names, with_row_numbers
+from tianshou_ext.data.episodes.reading import Reading, Source
+from tianshou_ext.data.formats.groups import read_groups
 from tianshou_ext.data.formats.hdf5 import datasets, frame_decoder, is_camera, numbered
-from tianshou_ext.data.frames import observation_names, with_row_numbers
-from tianshou_ext.data.groups import read_groups
-from tianshou_ext.data.reading import Reading, Source
 from tianshou_ext.errors import require
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tianshou_ext.data.arrays import Recording
-from tianshou_ext.data.buffers import from_rings
+from tianshou_ext.data.episodes.arrays import Recording
+from tianshou_ext.data.episodes.reading import Reading, Stored
+from tianshou_ext.data.formats.buffers import from_rings
 from tianshou_ext.data.formats.hdf5 import datasets
-from tianshou_ext.data.reading import Reading, Stored
 from tianshou_ext.errors import require
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.data.arrays import ImageSize
-from tianshou_ext.data.frames import scaled
+from tianshou_ext.data.episodes.arrays import ImageSize
+from tianshou_ext.data.episodes.frames import scaled
 from tianshou_ext.errors import InputError, import_extra, require
 
 EXACT = 1e-4  # seconds: no other frame can be nearer than this

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tianshou_ext.data.arrays import FLAGS, Recording
-from tianshou_ext.data.columns import ROLE_OF, listed
+from tianshou_ext.data.episodes.arrays import FLAGS, Recording
+from tianshou_ext.data.episodes.columns import ROLE_OF, listed
+from tianshou_ext.data.episodes.reading import Members, Reading, Stored, refuse_lfs_pointer
 from tianshou_ext.data.formats.flat import Holds, read_arrays
-from tianshou_ext.data.reading import Members, Reading, Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, import_extra, require
 
 METADATA = (".zgroup", "zarr.json", ".zarray")

@@ -11,7 +11,7 @@ from tianshou.data import Collector, ReplayBuffer
 from tianshou.utils import LazyLogger
 
 from tianshou_ext.core.policy import Learner
-from tianshou_ext.data.windows import EpisodeBuffer
+from tianshou_ext.data.sampling.windows import EpisodeBuffer
 from tianshou_ext.errors import require
 from tianshou_ext.host import BEFORE_COLLECT
 from tianshou_ext.interrupts import GRACE, Interrupted, Stop, stoppable

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from tianshou.data import ReplayBuffer
 
-from tianshou_ext.data.windows import EpisodeBuffer
+from tianshou_ext.data.sampling.windows import EpisodeBuffer
 
 
 def generator_states(buffer: ReplayBuffer, device: torch.device) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The docs' tables and pictures, from the CSV files in docs/results."""

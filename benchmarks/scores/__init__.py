@@ -1,0 +1,1 @@
+"""Scores that no run of `train` gives by itself."""

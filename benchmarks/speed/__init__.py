@@ -1,0 +1,1 @@
+"""Speed benchmarks. `python -m benchmarks.speed` runs them all."""

@@ -1,0 +1,50 @@
+"""TD-MPC's update and planner beside a plain, step-by-step version, on one thread."""
+
+import copy
+
+import gymnasium as gym
+import numpy as np
+from tianshou.data import Batch
+
+from benchmarks.baselines.plain_tdmpc import PlainTDMPC
+from benchmarks.speed.timing import Row, race
+from tianshou_ext import TDMPCPolicy, UniformVectorReplayBuffer
+
+N_ENVS, N_OBS, N_ACTIONS, BATCH = 8, 4, 10, 128
+SIZES = {"latent_size": 32, "width": 128, "encoder_width": 128, "unroll_steps": 3, "plan_horizon": 3}
+SEARCH = {"iterations": 3, "samples": 128, "actor_samples": 6, "elites": 16, "schedule": 0}
+
+
+def build() -> tuple[TDMPCPolicy, PlainTDMPC, UniformVectorReplayBuffer]:
+    rng = np.random.default_rng(0)
+    buffer = UniformVectorReplayBuffer(8_000, N_ENVS, random_seed=0)
+    obs = rng.normal(size=(1001, N_ENVS, N_OBS))
+    never = np.zeros(N_ENVS, bool)
+    for t in range(1000):
+        act, rew = rng.uniform(-1, 1, (N_ENVS, N_ACTIONS)).astype(np.float32), rng.random(N_ENVS)
+        cut = never | (t % 100 == 99)
+        buffer.add(Batch(obs=obs[t], act=act, rew=rew, obs_next=obs[t + 1], terminated=never, truncated=cut))
+    policy = TDMPCPolicy(
+        observation_space=gym.spaces.Box(-np.inf, np.inf, (N_OBS,)),
+        action_space=gym.spaces.Box(-1, 1, (N_ACTIONS,)),
+        normalize_obs=False,
+        **SIZES,
+        **SEARCH,
+    )
+    policy.is_within_training_step = True
+    return policy, PlainTDMPC(policy), buffer
+
+
+def measure() -> list[Row]:
+    policy, plain, buffer = build()
+    obs = buffer.obs[:N_ENVS]
+    update = {"TD-MPC update": lambda: policy.update(sample_size=BATCH, buffer=buffer)}
+    policy.update(sample_size=BATCH, buffer=buffer)
+    twin = copy.deepcopy(policy)
+    twin.backend, in_torch = "torch", lambda: twin(Batch(obs=obs))
+    plan = {f"TD-MPC plans for {N_ENVS} environments": lambda: policy(Batch(obs=obs)), "torch": in_torch}
+    peers = {"our torch planner": in_torch, "a plain version": lambda: [plain.plan(one) for one in obs]}
+    return [
+        *race(update, {"a plain version": lambda: plain.update(buffer, BATCH)}),
+        race(plan, peers)[0],
+    ]

@@ -1,0 +1,1 @@
+"""The environments and the recordings of the learning runs."""
