@@ -9,8 +9,8 @@ from torch import nn
 
 from tests import host_training
 from tests.tasks import CameraLine, DictLine, Line, PixelLine, line_demonstrations
+from tianshou_ext.config.needs import options_checked
 from tianshou_ext.host import OfflineBase, OnPolicyBase
-from tianshou_ext.needs import options_checked
 
 # For what gives a policy small sizes, not all of which act on every task or beside a test's own network.
 with_small_sizes = options_checked()

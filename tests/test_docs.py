@@ -26,8 +26,8 @@ from tianshou_ext import api, cli, registry
 from tianshou_ext.algorithms.refine import policy as refine_policy
 from tianshou_ext.algorithms.refine import success
 from tianshou_ext.commands import sweep
+from tianshou_ext.config.merging import parse_flags
 from tianshou_ext.envs.maze_demos import save_demonstrations
-from tianshou_ext.runs.options import parse_flags
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -14,23 +14,24 @@ import gymnasium as gym
 import torch
 
 from tianshou_ext import registry
+from tianshou_ext.config.inputs import input_runs
+from tianshou_ext.config.merging import merge, refuse_idle_options
+from tianshou_ext.config.needs import Context, options_checked
 from tianshou_ext.core.summary import describe_action_errors, summary_of
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import require
 from tianshou_ext.kernels.jit import set_threads
-from tianshou_ext.needs import Context, options_checked
 from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import allocation_errors
 from tianshou_ext.nn.features import build_encoder, pretrained_encoder
 from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
-from tianshou_ext.runs.config import DataConfig, input_runs
+from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.folder import RunFolder, checkpoint_of
 from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, saved_encoder, start_from
-from tianshou_ext.runs.options import merge, refuse_idle_options
 from tianshou_ext.runs.play import play
 from tianshou_ext.runs.record import describe, label
 from tianshou_ext.runs.recordings import score_on_recordings

@@ -21,13 +21,13 @@ import yaml
 
 from tianshou_ext import registry
 from tianshou_ext.commands.sweep import plan_sweep, run_sweep
+from tianshou_ext.config.merging import merge, parse_flags, refuse_idle_options
+from tianshou_ext.config.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.core.summary import summary_of
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import Interrupted, stoppable
-from tianshou_ext.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.options import merge, parse_flags, refuse_idle_options
 from tianshou_ext.version import __version__
 
 

@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 
 from tianshou_ext import evaluate
-from tianshou_ext.files import write_text
 from tianshou_ext.runs.config import RunConfig
 from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.storage.files import write_text
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

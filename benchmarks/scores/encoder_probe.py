@@ -11,8 +11,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from benchmarks.tasks import pusht_camera
 from tianshou_ext import load, load_episodes
-from tianshou_ext.files import write_text
 from tianshou_ext.nn.features import pretrained_encoder
+from tianshou_ext.storage.files import write_text
 
 EVERY = 12  # frames
 

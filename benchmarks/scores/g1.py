@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import tianshou_ext as ext
+from tianshou_ext.config.merging import parse_flags
 from tianshou_ext.data.episodes.validation import with_unit_actions
-from tianshou_ext.runs.options import parse_flags
 
 
 def errors(skills: ext.SkillVAEPolicy, episodes: list[ext.Episode]) -> dict[str, float]:

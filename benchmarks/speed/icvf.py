@@ -5,7 +5,7 @@ import numpy as np
 
 from benchmarks.speed.timing import Row, race
 from tianshou_ext import ICVFPolicy, load_episodes
-from tianshou_ext.runs.options import policy_options
+from tianshou_ext.config.merging import policy_options
 
 N_OBS, BATCH = 29, 256
 

@@ -22,8 +22,8 @@ from torch import nn
 import encoders
 import tianshou_ext as ext
 from benchmarks.speed.timing import Row, peak_gigabytes, race
+from tianshou_ext.config.merging import policy_options
 from tianshou_ext.host import epochs
-from tianshou_ext.runs.options import policy_options
 
 HUNTER = partial(gym.make, "TianshouExt/Hunter-v0")
 N_ENVS, ROWS, BATCH, REPEAT = 8, 256, 256, 4  # the paper's work for each step, in shorter rollouts

@@ -16,9 +16,9 @@ from tianshou.utils import LazyLogger
 import tianshou_ext as ext
 from benchmarks.speed.sac import Noise
 from benchmarks.speed.timing import Call, Row, in_turns, peak_gigabytes
+from tianshou_ext.config.merging import parse_flags
 from tianshou_ext.host import epochs
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.options import parse_flags
 from tianshou_ext.runs.resume.state import TrainingState
 
 N_ENVS, MILLION, NEW = 8, 10**6, 10_000

@@ -18,8 +18,8 @@ from tests.ppo.cases import line_sprites, new_ocarl, new_ppo, new_smorl
 from tests.tasks import Line, PixelLine, Spot
 from tests.vectors import cases
 from tianshou_ext.algorithms.ppo import losses
+from tianshou_ext.config.merging import policy_options
 from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.options import policy_options
 
 CLOSE = {"rtol": 1e-5, "atol": 1e-5}
 ERRAND = errand.Errand.observation_space

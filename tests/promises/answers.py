@@ -7,9 +7,9 @@ import torch
 from tianshou.data import PrioritizedVectorReplayBuffer, VectorReplayBuffer
 
 import tianshou_ext as ext
-from tianshou_ext.core.checkpoint import read_with_training
-from tianshou_ext.runs.resume.plain import from_plain
 from tianshou_ext.runs.resume.replay import ReplayFiles
+from tianshou_ext.storage.checkpoint import read_with_training
+from tianshou_ext.storage.plain import from_plain
 
 
 def actions(path, observations, deterministic):

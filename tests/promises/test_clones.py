@@ -9,7 +9,7 @@ from tests.commands import run
 from tests.promises import archives
 from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import Line
-from tianshou_ext.core.checkpoint import read_checkpoint
+from tianshou_ext.storage.checkpoint import read_checkpoint
 
 COMMANDS = archives.COMMANDS["format-2-dcb7705-clones"]
 pytestmark = [

@@ -18,8 +18,8 @@ from tests.commands import run
 from tests.promises.algorithm import GreedyPolicy
 from tests.tasks import Line
 from tianshou_ext import registry
-from tianshou_ext.migrations import RETIRED
-from tianshou_ext.options import as_flag
+from tianshou_ext.config.paths import as_flag
+from tianshou_ext.storage.migrations.constants import CONSTANTS
 
 HERE = Path(__file__).parent
 RELEASES = [json.loads((HERE / name).read_text("utf-8")) for name in ("names.json", "names-2.json")]
@@ -60,7 +60,7 @@ def test_every_command_has_its_flags(command, capsys):
 @pytest.mark.parametrize("recipe", promised("options"))
 def test_every_recipe_has_its_options_and_presets(recipe, capsys):
     flags = flags_of(f"train {recipe} --help-all", capsys) | {"--recipe"}  # which config.yaml has
-    retired = {"prioritized", *(f"policy.{name}" for name in RETIRED)} if recipe == "refine" else set()
+    retired = set(CONSTANTS.get(recipe, ()))
     assert set(map(as_flag, set(promised("options")[recipe]) - retired)) <= flags
     assert set(promised("presets")[recipe]) <= set(registry.presets(recipe))
 

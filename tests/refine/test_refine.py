@@ -28,10 +28,10 @@ from tests.tasks import Line
 from tianshou_ext.algorithms.refine.networks import score
 from tianshou_ext.algorithms.refine.report import warn_about_rewards
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
-from tianshou_ext.core.checkpoint import read_checkpoint
 from tianshou_ext.host import subbuffers
 from tianshou_ext.host.action_spaces import to_row
-from tianshou_ext.runs.resume.plain import from_plain
+from tianshou_ext.storage.checkpoint import read_checkpoint
+from tianshou_ext.storage.plain import from_plain
 
 QUICK = {"width": 32, "critic_warmup": 40, "critic_lr": 3e-3, "actor_lr": 1e-3, "tau": 0.2, "samples": 4}
 QUICK |= {"edit_size": 1.5}

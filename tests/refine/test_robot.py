@@ -16,10 +16,10 @@ from tests.refine.cases import FLAGS, rewarded_demonstrations
 from tests.refine.test_refine import REWARDS, refine, slow_demonstrations
 from tests.tasks import Line
 from tianshou_ext.algorithms.refine.policy import RefinePolicy
-from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.core.chunks import ChunkedLearner
 from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.runs.episodes import EpisodeCollector
+from tianshou_ext.storage.checkpoint import read_checkpoint, read_with_training, write_checkpoint
 
 COMMAND = (
     "train refine --robot --env tests.refine.test_robot:Arm --data demos.npz --out run --steps 120 "
@@ -91,7 +91,7 @@ def _watch_the_policy(tmp_path, monkeypatch):
 
 
 def saved_steps():
-    return ext.core.checkpoint.read_with_training(Path("run/policy.pt"))["training"]["progress"]["step"]
+    return read_with_training(Path("run/policy.pt"))["training"]["progress"]["step"]
 
 
 @pytest.fixture

@@ -21,9 +21,9 @@ from tests.gps.cases import line_cost
 from tests.sac.cases import new_sac
 from tests.tasks import Line, line_demonstrations
 from tianshou_ext.algorithms.sac import recipe as sac_recipe
-from tianshou_ext.options import flattened
+from tianshou_ext.config.merging import merge
+from tianshou_ext.config.paths import flattened
 from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.options import merge
 from tianshou_ext.runs.setup import Setup
 
 pytestmark = [pytest.mark.usefixtures("among_runs"), pytest.mark.runs()]

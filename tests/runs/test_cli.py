@@ -20,8 +20,8 @@ from tests.commands import LINE, PPO, SPLIT, SPRITES, run
 from tests.families import EACH_RECIPE, OFFLINE, RUNS
 from tests.tasks import save_line_demonstrations
 from tianshou_ext import registry
+from tianshou_ext.config.merging import merge, parse_flags, policy_options
 from tianshou_ext.core.policy import configure
-from tianshou_ext.runs.options import merge, parse_flags, policy_options
 from tianshou_ext.runs.resume.state import TrainingState
 
 pytestmark = [pytest.mark.usefixtures("among_runs"), pytest.mark.runs()]

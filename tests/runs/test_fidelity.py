@@ -20,9 +20,9 @@ import tianshou_ext as ext
 from tests.cases import same, weights
 from tests.commands import ONLINE, run
 from tests.tasks import Line, PixelLine, save_line_demonstrations
-from tianshou_ext.core.checkpoint import read_with_training, write_checkpoint
 from tianshou_ext.interrupts import Interrupted, stoppable
 from tianshou_ext.runs.folder import environment_for
+from tianshou_ext.storage.checkpoint import read_with_training, write_checkpoint
 
 SAC = f"train sac {ONLINE} --steps 20"
 SKILLS = "train skills --steps 2 --batch-size 8 --policy.skill_length 3 --progress false"

@@ -19,9 +19,9 @@ from tests.ppo.cases import new_ppo
 from tests.sac.cases import new_sac
 from tests.tasks import Line, PixelLine, line_demonstrations, save_line_demonstrations
 from tianshou_ext import registry
-from tianshou_ext.needs import Context, options_checked
-from tianshou_ext.options import as_flag, defaults_of, flattened, groups_of
-from tianshou_ext.runs.options import merge, parse_flags
+from tianshou_ext.config.merging import merge, parse_flags
+from tianshou_ext.config.needs import Context, options_checked
+from tianshou_ext.config.paths import as_flag, defaults_of, flattened, groups_of
 
 
 @pytest.fixture(autouse=True)

@@ -30,8 +30,8 @@ from tests.sac.cases import new_ddpg, new_sac
 from tests.skills.cases import new_skill_sac, new_skills
 from tests.tasks import DictLine, Line, line_demonstrations
 from tianshou_ext.host import OfflineBase, OffPolicyBase, OnPolicyBase
-from tianshou_ext.runs.resume.plain import from_plain, to_plain
 from tianshou_ext.runs.resume.replay import ReplayFiles
+from tianshou_ext.storage.plain import from_plain, to_plain
 
 
 @pytest.fixture(autouse=True)

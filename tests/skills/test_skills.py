@@ -15,9 +15,9 @@ from tests.cases import train
 from tests.skills.cases import new_skill_sac, new_skills, trained_skills
 from tests.tasks import DictLine, Line, PixelLine, line_arrays, line_demonstrations
 from tests.tdmpc.cases import new_skill_tdmpc
+from tianshou_ext.config.merging import policy_options
 from tianshou_ext.envs.skills import ActionRepeat
 from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.options import policy_options
 
 
 def size(module):

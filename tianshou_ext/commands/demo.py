@@ -11,8 +11,8 @@ from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs import fetch_demos
 from tianshou_ext.envs.maze_demos import save_demonstrations
 from tianshou_ext.errors import require
-from tianshou_ext.files import write_text
 from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.storage.files import write_text
 
 MAZE = "TianshouExt/Maze-v0"
 DATA, PICTURE = "demonstrations.npz", "demo.png"

@@ -19,12 +19,12 @@ from urllib.parse import quote
 import yaml
 
 from tianshou_ext import registry
+from tianshou_ext.config.merging import merge, parse_flags, refuse_idle_options
+from tianshou_ext.config.needs import Context
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import GRACE, Interrupted
-from tianshou_ext.needs import Context
 from tianshou_ext.runs.cluster import ray_cluster
 from tianshou_ext.runs.folder import RunFolder
-from tianshou_ext.runs.options import merge, parse_flags, refuse_idle_options
 
 MOST_RUNS = 1000
 RESTARTS = 5  # of a run whose worker dies

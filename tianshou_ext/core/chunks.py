@@ -9,7 +9,6 @@ from tianshou.data import Batch
 from torch import Tensor, nn
 
 from tianshou_ext.core.backend import Backend
-from tianshou_ext.core.checkpoint import space_to_data
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner, require_finite
 from tianshou_ext.envs.skills import check_action_space
@@ -20,6 +19,7 @@ from tianshou_ext.nn.actions import ActionNormalizer
 from tianshou_ext.nn.heads import ChunkHeads, Sampling
 from tianshou_ext.nn.inputs import CloneInputs
 from tianshou_ext.nn.observations import ObservationPreprocessor
+from tianshou_ext.storage.spaces import space_to_data
 
 
 @runtime_checkable

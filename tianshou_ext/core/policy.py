@@ -15,9 +15,10 @@ from tianshou.env import BaseVectorEnv
 from torch import Tensor, nn
 
 from tianshou_ext import registry
-from tianshou_ext.compat import keep_old_names, renamed
+from tianshou_ext.config.checks import typed_option
+from tianshou_ext.config.compat import keep_old_names, renamed
+from tianshou_ext.config.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.core.backend import KernelSwitch
-from tianshou_ext.core.checkpoint import space_to_data, write_checkpoint
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.summary import describe_result
@@ -29,13 +30,14 @@ from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.info import HUMAN_ACTIONS, RESTING_ACTION, TAKEN_ACTION, TAKEOVER
 from tianshou_ext.envs.limit import LimitedVectorEnv, largest_changes
 from tianshou_ext.envs.skills import check_action_space
-from tianshou_ext.errors import InputError, require, typed_option
+from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.batches import batch_of
-from tianshou_ext.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.nn.cameras import JOINING
 from tianshou_ext.nn.features import describe_object_encoder, describe_pretrained
 from tianshou_ext.nn.frozen import frozen_parts, with_first_copies
 from tianshou_ext.nn.observations import ObservationPreprocessor
+from tianshou_ext.storage.checkpoint import write_checkpoint
+from tianshou_ext.storage.spaces import space_to_data
 
 Config = TypeVar("Config")
 
@@ -137,7 +139,7 @@ class Learner(KernelSwitch):
         )
 
     def refuse_idle_options(self) -> None:
-        """For a constructor, once it has `config` and `observations`. See `tianshou_ext.needs`."""
+        """For a constructor, once it has `config` and `observations`. See `tianshou_ext.config.needs`."""
         refuse_unmet(unmet_needs(self.config, self.option_context()))
 
     def tensor(self, array: Any) -> Tensor:

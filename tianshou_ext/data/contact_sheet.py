@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from tianshou_ext.data.episodes.episode import Episodes
-from tianshou_ext.files import replacing
 from tianshou_ext.nn.observations import leaves
+from tianshou_ext.storage.files import replacing
 
 MOST_EPISODES, FRAMES = 8, 8
 HEIGHT, CAPTION, GAP = 96, 14, 4  # pixels

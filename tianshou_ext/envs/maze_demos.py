@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from tianshou_ext.envs.maze import Cell, Maze
-from tianshou_ext.files import replacing
+from tianshou_ext.storage.files import replacing
 
 LONGEST_TRIP = 10  # cells; the task's start and goal are 15 apart
 TRIP_STEP_LIMIT = 800

@@ -8,9 +8,10 @@ import numpy as np
 from tianshou.data import Batch, Collector, CollectStats, ReplayBuffer
 from tianshou.env import BaseVectorEnv
 
+from tianshou_ext.config.checks import check_options
 from tianshou_ext.envs.shaping_config import GOAL_KEY, ShapingConfig
 from tianshou_ext.envs.skills import SkillVectorEnv
-from tianshou_ext.errors import InputError, check_options, require
+from tianshou_ext.errors import InputError, require
 
 Potential = Callable[[Any, Batch], np.ndarray]
 """From observations and their `info`, for N environments, to N numbers."""

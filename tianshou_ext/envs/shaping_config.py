@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tianshou_ext.errors import check_options
+from tianshou_ext.config.checks import check_options
 
 GOAL_KEY = "goal_obs"
 

@@ -11,7 +11,7 @@ import torch
 from tianshou.data import Batch
 from torch import Tensor, nn
 
-from tianshou_ext.compat import keep_old_names
+from tianshou_ext.config.compat import keep_old_names
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.cameras import Cameras, Shape
 from tianshou_ext.nn.normalizers import RunningNormalizer

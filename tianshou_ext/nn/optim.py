@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.compat import keep_old_names
+from tianshou_ext.config.compat import keep_old_names
 from tianshou_ext.nn.frozen import shared_copy
 
 M = TypeVar("M", bound=nn.Module)

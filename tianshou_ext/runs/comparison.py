@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import trim_mean
 
+from tianshou_ext.config.inputs import input_options
+from tianshou_ext.config.paths import flattened
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.options import flattened
 from tianshou_ext.runs.folder import FREE_OPTIONS, RunFolder
-from tianshou_ext.runs.options import input_options
 
 RESAMPLES = 2000
 

@@ -2,39 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
-from tianshou_ext.errors import check_options, require
-from tianshou_ext.needs import Context, Need
+from tianshou_ext.config.checks import check_options
+from tianshou_ext.config.inputs import input_run, input_runs
+from tianshou_ext.config.needs import Context, Need
+from tianshou_ext.errors import require
 
 # Each run takes its environments' seeds from its own block, so runs with different seeds share none.
 SEED_BLOCK, EVAL_SEEDS, FINAL_SEEDS = 10_000, 5_000, 7_500
 
 Preset = dict[str, Any]
 """Options that replace the defaults, under their names on the command line."""
-
-
-class InputRun(NamedTuple):
-    policy: str | None
-    recipe: str | None
-    gives_env: bool
-
-
-def input_run(
-    policy: str | None, recipe: str | None = None, *, gives_env: bool = False
-) -> dict[str, InputRun]:
-    """The `metadata` of a config's field that names a run folder or a checkpoint.
-
-    Args:
-        policy: the name of the class that it must hold.
-        recipe: in a `PretrainConfig`, the recipe that makes that run from the data if it is not given.
-        gives_env: whether that run's environment is the default.
-    """
-    return {"input_run": InputRun(policy, recipe, gives_env)}
-
-
-def input_runs(kind: type) -> dict[str, InputRun]:
-    return {one.name: one.metadata["input_run"] for one in fields(kind) if "input_run" in one.metadata}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,13 +17,13 @@ from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.episodes.schema import Part, Schema, part_key
 from tianshou_ext.errors import InputError, import_extra, require
-from tianshou_ext.files import replacing
 from tianshou_ext.host.action_spaces import column_bounds
 from tianshou_ext.host.spaces import LARGEST_BOUND
 from tianshou_ext.runs.export_check import CHECKED_STEPS, largest_gap
 from tianshou_ext.runs.folder import folder_of
 from tianshou_ext.runs.load import load_to_act
 from tianshou_ext.runs.play import play
+from tianshou_ext.storage.files import replacing
 from tianshou_ext.version import __version__
 
 TOLERANCE = 1e-3

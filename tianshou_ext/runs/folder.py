@@ -13,11 +13,12 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from tianshou_ext.compat import FORMER_DEFAULTS
+from tianshou_ext.config.compat import FORMER_DEFAULTS
+from tianshou_ext.config.inputs import input_options
+from tianshou_ext.config.merging import default_options, renamed_in_run
+from tianshou_ext.config.paths import flattened
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.files import REPLAY, UNFINISHED, write_text
-from tianshou_ext.options import flattened
-from tianshou_ext.runs.options import default_options, input_options, renamed_in_run
+from tianshou_ext.storage.files import REPLAY, UNFINISHED, write_text
 
 EVENTS_SUFFIX = ".tianshou-ext"
 # The options that may change when a run goes on.

@@ -9,18 +9,19 @@ import torch
 from torch import nn
 
 from tianshou_ext import registry
-from tianshou_ext.compat import OLD_DEFAULTS
-from tianshou_ext.core.checkpoint import read_checkpoint, read_with_training, shapes_of, space_from_data
+from tianshou_ext.config.compat import OLD_DEFAULTS
+from tianshou_ext.config.needs import options_checked
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.needs import options_checked
 from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_detector, build_object_encoder, build_pretrained
 from tianshou_ext.nn.saved import upgraded
 from tianshou_ext.runs.folder import checkpoint_of, folder_of
+from tianshou_ext.storage.checkpoint import read_checkpoint, read_with_training, shapes_of
+from tianshou_ext.storage.spaces import space_from_data
 
 
 def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **networks: Any) -> Any:

@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tianshou_ext.errors import require
-from tianshou_ext.files import replacing, write_text
 from tianshou_ext.runs.comparison import Run, aligned_curves, copies, find_runs, group, interquartile_mean
+from tianshou_ext.storage.files import replacing, write_text
 
 DEFAULT_METRICS = ("eval/return", "train/return", "validation/loss", "update/loss")
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tianshou_ext.config.inputs import input_options
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.formats.paths import matches
 from tianshou_ext.errors import InputError
 from tianshou_ext.runs.folder import checkpoint_of
-from tianshou_ext.runs.options import input_options
 from tianshou_ext.version import __version__
 
 PACKAGES = ("tianshou", "torch", "gymnasium", "numpy")

@@ -12,6 +12,9 @@ from typing import Any, TypeVar
 import gymnasium as gym
 
 from tianshou_ext import registry
+from tianshou_ext.config.inputs import input_runs
+from tianshou_ext.config.needs import Context
+from tianshou_ext.config.paths import flattened
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.episodes.cameras import LEFT_OUT
@@ -30,10 +33,8 @@ from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.envs.robot import Robot, one_robot
 from tianshou_ext.envs.watch import ROBOT, require_match
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.needs import Context
 from tianshou_ext.nn.observations import leaves
-from tianshou_ext.options import flattened
-from tianshou_ext.runs.config import DataConfig, OnlineConfig, RobotConfig, RunConfig, input_runs
+from tianshou_ext.runs.config import DataConfig, OnlineConfig, RobotConfig, RunConfig
 from tianshou_ext.runs.evaluation import check_start
 from tianshou_ext.runs.folder import RunFolder, environment_for
 from tianshou_ext.runs.load import custom_networks, load, saved_deployment

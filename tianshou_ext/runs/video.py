@@ -12,9 +12,9 @@ import numpy as np
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.make import limited
 from tianshou_ext.errors import InputError, import_extra, require
-from tianshou_ext.files import replacing
 from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.runs.agent import Agent
+from tianshou_ext.storage.files import replacing
 
 
 def film(policy: Learner, make_env: Callable[..., gym.Env], path: Path, seed: int) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from tianshou_ext.errors import Names, check_options, require
-from tianshou_ext.needs import Context, Need
+from tianshou_ext.config.checks import Names, check_options
+from tianshou_ext.config.needs import Context, Need
+from tianshou_ext.errors import require
 from tianshou_ext.runs.config import OfflineConfig, RobotConfig
 
 STEPS, BATCH = 5_000, 256

@@ -8,7 +8,6 @@ import gymnasium as gym
 
 from tianshou_ext.algorithms.bc.config import ENCODER_UPDATES, STEPS, TWO_STAGE_STEPS, BCConfig, BCRecipe
 from tianshou_ext.algorithms.bc.policy import BCPolicy, resolve_options
-from tianshou_ext.core.checkpoint import space_from_data
 from tianshou_ext.core.gate import admits, is_weak, rules_out
 from tianshou_ext.data.episodes.validation import matching_keys
 from tianshou_ext.envs.monitor import Outcome
@@ -19,6 +18,7 @@ from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.load import saved_blueprint
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
+from tianshou_ext.storage.spaces import space_from_data
 
 HELD_OUT = 0.1
 TRIAL_EPISODES, ROUND = 20, 5

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tianshou_ext.config.inputs import input_run
+from tianshou_ext.config.needs import Context, Need
 from tianshou_ext.envs.shaping_config import ShapingConfig
 from tianshou_ext.errors import require
-from tianshou_ext.needs import Context, Need
-from tianshou_ext.runs.config import OffPolicyConfig, OnlineConfig, PretrainConfig, input_run
+from tianshou_ext.runs.config import OffPolicyConfig, OnlineConfig, PretrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,10 +11,10 @@ from tianshou.data import Batch, Collector
 
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.algorithms.common.seeding import add_segments, skill_segments
+from tianshou_ext.config.needs import describe_need
 from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
 from tianshou_ext.errors import require
 from tianshou_ext.host.collector import LeanCollector
-from tianshou_ext.needs import describe_need
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.setup import Setup, replay_buffer
 from tianshou_ext.runs.task import Task

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from tianshou_ext.errors import Names, check_options, require
-from tianshou_ext.needs import Context, Need
+from tianshou_ext.config.checks import Names, check_options
+from tianshou_ext.config.needs import Context, Need
+from tianshou_ext.errors import require
 from tianshou_ext.runs.config import OnlineConfig, Preset
 
 NAVIGATION = "TianshouExt/Navigation-v0"

@@ -15,7 +15,6 @@ from tianshou_ext.algorithms.icvf import losses
 from tianshou_ext.algorithms.icvf.config import ICVFConfig
 from tianshou_ext.algorithms.icvf.networks import Monolithic, Multilinear, target_values
 from tianshou_ext.algorithms.icvf.sampler import GoalBuffer, SameState
-from tianshou_ext.core.checkpoint import space_to_data
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, configure
 from tianshou_ext.data.episodes.episode import Episode, Episodes
@@ -26,6 +25,7 @@ from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step
+from tianshou_ext.storage.spaces import space_to_data
 
 QUERY_ROWS = 1024  # at a time, so that a query over a whole data set needs little memory
 

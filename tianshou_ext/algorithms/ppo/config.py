@@ -7,8 +7,9 @@ from typing import ClassVar, Literal, Self
 import gymnasium as gym
 
 from tianshou_ext.algorithms.common.config import ShapingOptions
-from tianshou_ext.errors import Names, check_options, require
-from tianshou_ext.needs import Context, Need
+from tianshou_ext.config.checks import Names, check_options
+from tianshou_ext.config.needs import Context, Need
+from tianshou_ext.errors import require
 from tianshou_ext.runs.config import OnPolicyConfig, Preset
 
 DEFAULT_QUERIES = 4

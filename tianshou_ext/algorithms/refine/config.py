@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from tianshou_ext.errors import Names, check_options, require
-from tianshou_ext.needs import Context, Need
-from tianshou_ext.runs.config import EpisodicConfig, PretrainConfig, RobotConfig, input_run
+from tianshou_ext.config.checks import Names, check_options
+from tianshou_ext.config.inputs import input_run
+from tianshou_ext.config.needs import Context, Need
+from tianshou_ext.errors import require
+from tianshou_ext.runs.config import EpisodicConfig, PretrainConfig, RobotConfig
 
 DEFAULT_GAMMA = 0.99
 

@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from tianshou_ext.algorithms.common.config import ShapingOptions
+from tianshou_ext.config.checks import Names, check_options
+from tianshou_ext.config.needs import Context, Need
 from tianshou_ext.envs.subtasks_keys import REWARD_KEY, TERMINATED_KEY
-from tianshou_ext.errors import Names, check_options, require
-from tianshou_ext.needs import Context, Need
+from tianshou_ext.errors import require
 from tianshou_ext.runs.config import OffPolicyConfig, Preset
 
 

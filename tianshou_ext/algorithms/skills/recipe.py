@@ -8,7 +8,6 @@ from tianshou_ext.algorithms.common.recipe import build_over_skills, resolve_ove
 from tianshou_ext.algorithms.skills.config import SkillSACRecipe, SkillsRecipe
 from tianshou_ext.algorithms.skills.sac import SkillPriorSACPolicy
 from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy, default_frames, resolve_options
-from tianshou_ext.core.checkpoint import space_from_data
 from tianshou_ext.core.policy import require_box
 from tianshou_ext.core.skills import warn_if_no_control
 from tianshou_ext.data.episodes.validation import matching_keys
@@ -16,6 +15,7 @@ from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.load import saved_blueprint, start_from
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
+from tianshou_ext.storage.spaces import space_from_data
 
 
 def default_steps(config: SkillsRecipe, task: Task) -> int:

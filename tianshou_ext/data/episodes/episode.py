@@ -18,9 +18,9 @@ from tianshou.data import Batch, ReplayBuffer
 from tianshou_ext.data.episodes.actions import OutOfBounds, check_shape, scale_to_unit
 from tianshou_ext.data.episodes.schema import Orders, Schema, reordered
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.files import replacing
 from tianshou_ext.host.spaces import is_bounded
 from tianshou_ext.nn.observations import leaves
+from tianshou_ext.storage.files import replacing
 
 ActionUnits = Literal["env", "unit"]
 ColumnNames = dict[str, list[str]]

@@ -8,10 +8,10 @@ import numpy as np
 from tianshou.data import HERReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
 from tianshou.data.batch import alloc_by_keys_diff
 
-from tianshou_ext.core.checkpoint import read_checkpoint, write_checkpoint
 from tianshou_ext.errors import require
 from tianshou_ext.host.storage import drop_unfit_info, widen
-from tianshou_ext.runs.resume.plain import from_plain, to_plain
+from tianshou_ext.storage.checkpoint import read_checkpoint, write_checkpoint
+from tianshou_ext.storage.plain import from_plain, to_plain
 
 SUBBUFFER_STATE = ("_insertion_idx", "_size", "_ep_start_idx", "_ep_return", "_ep_len")
 

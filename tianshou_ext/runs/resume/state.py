@@ -6,18 +6,18 @@ from typing import Any
 from tianshou.data import Collector, ReplayBuffer
 from tianshou.env import VectorEnvNormObs
 
-from tianshou_ext.compat import renamed
-from tianshou_ext.core.checkpoint import read_with_training, shapes_of, write_checkpoint
+from tianshou_ext.config.compat import renamed
+from tianshou_ext.config.paths import flattened
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.files import UNFINISHED
 from tianshou_ext.nn.saved import upgraded
-from tianshou_ext.options import flattened
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.resume.collection import Collection
 from tianshou_ext.runs.resume.generators import generator_states, set_generator_states
-from tianshou_ext.runs.resume.plain import from_plain, to_plain
 from tianshou_ext.runs.resume.replay import ReplayFiles
+from tianshou_ext.storage.checkpoint import read_with_training, shapes_of, write_checkpoint
+from tianshou_ext.storage.files import UNFINISHED
+from tianshou_ext.storage.plain import from_plain, to_plain
 
 
 class TrainingState:

@@ -1,40 +1,15 @@
-"""Bringing the plain data of an older file up to today's format. Nothing here imports torch."""
+"""From format 2 to format 3."""
 
-from collections.abc import Callable
 from typing import Any
+
+from tianshou_ext.storage.migrations.constants import blueprint_without_constants
 
 Plain = dict[str, Any]
 
-# Options of `refine` that format 3 has as constants, with their defaults before.
-RETIRED = {
-    "elite": 0.3,
-    "actor_interval": 2,
-    "average_tau": 0.01,
-    "clone_interval": 1_875,
-    "clone_updates": 300,
-    "clone_noise": 0.3,
-    "clone_lr": 3e-4,
-}
 
-
-def migrated(contents: Plain) -> Plain:
-    """The contents of a checkpoint."""
-    for version, step in STEPS.items():
-        if contents["format_version"] < version and "blueprint" in contents:
-            contents = step(contents) | {"format_version": version}
-    return contents
-
-
-def migrated_options(options: Plain) -> Plain:
-    """Those of a run. A retired one stays if it was changed, so that training on is refused by its name."""
-    if options.get("recipe") not in ("refine", "RefinePolicy") or not isinstance(options.get("policy"), dict):
-        return options
-    policy = {name: x for name, x in options["policy"].items() if name not in RETIRED or x != RETIRED[name]}
-    return {name: x for name, x in options.items() if name != "prioritized"} | {"policy": policy}
-
-
-def _to_format_3(contents: Plain) -> Plain:
+def checkpoint(contents: Plain) -> Plain:
     """A clone gains a flow beside its regression, and a refiner its choice among samples."""
+    contents = contents | {"blueprint": blueprint_without_constants(contents["blueprint"])}
     policy = contents["blueprint"].get("policy")
     if policy == "BCPolicy":
         weights = _clone_weights(
@@ -69,7 +44,7 @@ def _refiner(contents: Plain) -> Plain:
     """It was an editor of one sample. Its two critics count twice, and the first starts the value network."""
     blueprint, old, gate = contents["blueprint"], contents["weights"], contents["gate"]
     clone, variance = _clone(blueprint["policies"]["clone"]), old["clone.action_variance"]
-    options = {name: x for name, x in blueprint["options"].items() if name not in RETIRED}
+    options = blueprint["options"]
     n_inputs = len(old["clone.input_noise"])
 
     def critics(prefix: str) -> Plain:
@@ -135,6 +110,3 @@ def _part(prefix: str, weights: Plain) -> Plain:
 
 def _under(prefix: str, weights: Plain) -> Plain:
     return {prefix + name: x for name, x in weights.items()}
-
-
-STEPS: dict[int, Callable[[Plain], Plain]] = {3: _to_format_3}

@@ -7,8 +7,8 @@ from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
 
+from tianshou_ext.config.paths import defaults_of, flattened, groups_of, nested
 from tianshou_ext.errors import require
-from tianshou_ext.options import defaults_of, flattened, groups_of, nested
 
 RENAMED = {
     "Observations": "ObservationPreprocessor",

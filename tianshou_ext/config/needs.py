@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tianshou_ext.config.paths import as_flag, defaults_of, flattened, groups_of
 from tianshou_ext.errors import InputError
-from tianshou_ext.options import as_flag, defaults_of, flattened, groups_of
 
 _checked = ContextVar("checked", default=False)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from tianshou_ext import registry
-from tianshou_ext.compat import old_options
-from tianshou_ext.options import as_flag, defaults_of, flattened, groups_of
+from tianshou_ext.config.compat import old_options
+from tianshou_ext.config.paths import as_flag, defaults_of, flattened, groups_of
 
 
 def recipe_help(recipe: str, descriptions: Mapping[str, str], everything: bool) -> str:

@@ -19,13 +19,13 @@ import jsonargparse
 import yaml
 
 from tianshou_ext import registry
-from tianshou_ext.compat import by_path, old_options, renamed
+from tianshou_ext.config.compat import by_path, old_options, renamed
+from tianshou_ext.config.help import recipe_help
+from tianshou_ext.config.inputs import input_runs
+from tianshou_ext.config.needs import Context, describe_need, refuse_unmet, unmet_needs
+from tianshou_ext.config.paths import as_flag, defaults_of
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.migrations import migrated_options
-from tianshou_ext.needs import Context, describe_need, refuse_unmet, unmet_needs
-from tianshou_ext.options import as_flag, defaults_of
-from tianshou_ext.runs.config import input_runs
-from tianshou_ext.runs.help import recipe_help
+from tianshou_ext.storage.migrations import migrated_options
 
 
 def merge(
@@ -137,12 +137,6 @@ def _policy_config(name: Any) -> type | None:
     policy = registry.policy_class(name)
     kind = getattr(policy, "config_class", get_annotations(policy).get("config"))
     return kind if isinstance(kind, type) and is_dataclass(kind) else None
-
-
-def input_options() -> list[str]:
-    """The options that name a file or a run, in any recipe."""
-    runs = {name for recipe in registry.recipes() for name in input_runs(registry.config_class(recipe))}
-    return ["data", *sorted(runs)]
 
 
 def policy_options(recipe: str, preset: str) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Reading and writing saved files, which hold tensors and plain data."""

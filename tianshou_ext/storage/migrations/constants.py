@@ -1,0 +1,65 @@
+"""The options of format 2 that format 3 has as constants.
+
+A checkpoint loses them, so its policy loads. A run's options keep one that had another value than the
+constant, so that training it further is refused by that option's name.
+"""
+
+from typing import Any
+
+Plain = dict[str, Any]
+
+ANY = object()  # for an option that changed only the speed, so that no value stands in the way
+
+# Under each recipe, the constants by their names on the command line.
+CONSTANTS: dict[str, Plain] = {
+    "refine": {
+        "prioritized": False,
+        "policy.elite": 0.3,
+        "policy.actor_interval": 2,
+        "policy.average_tau": 0.01,
+        "policy.clone_interval": 1_875,
+        "policy.clone_updates": 300,
+        "policy.clone_noise": 0.3,
+        "policy.clone_lr": 3e-4,
+    },
+}
+
+# A checkpoint, and the run of a script, name the policy's class in place of a recipe.
+RECIPES = {
+    "BCPolicy": "bc",
+    "RefinePolicy": "refine",
+    "SkillVAEPolicy": "skills",
+    "SkillPriorSACPolicy": "skill-sac",
+    "TDMPCPolicy": "tdmpc",
+    "TDMPCPriorPolicy": "skill-tdmpc",
+    "ICVFPolicy": "icvf",
+    "ObjectCentricPPOPolicy": "ppo",
+    "OCARLPolicy": "ocarl",
+    "SMORLPolicy": "smorl",
+    "SACPolicy": "sac",
+    "DDPGPolicy": "ddpg",
+    "HIUSACPolicy": "hiu-sac",
+    "HIUDDPGPolicy": "hiu-ddpg",
+    "MDGPSPolicy": "mdgps",
+}
+
+
+def run_without_constants(options: Plain) -> Plain:
+    recipe = str(options.get("recipe"))
+    return _without(CONSTANTS.get(RECIPES.get(recipe, recipe), {}), options)
+
+
+def blueprint_without_constants(blueprint: Plain) -> Plain:
+    constants = dict.fromkeys(CONSTANTS.get(RECIPES.get(blueprint["policy"], ""), {}), ANY)
+    blueprint = blueprint | {"options": _without(constants, blueprint["options"], "policy.")}
+    inner = {name: blueprint_without_constants(one) for name, one in blueprint.get("policies", {}).items()}
+    return blueprint | {"policies": inner} if inner else blueprint
+
+
+def _without(constants: Plain, options: Plain, above: str = "") -> Plain:
+    kept = {}
+    for name, value in options.items():
+        path = f"{above}{name}"
+        if path not in constants or constants[path] not in (ANY, value):
+            kept[name] = _without(constants, value, f"{path}.") if isinstance(value, dict) else value
+    return kept
