@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,9 +13,15 @@ from encoders.detection import Detector, NoObjectsError, check_frames
 from encoders.lights import fit_lit_sprites, in_light_of, light_changes
 from encoders.sprite_fitting import fit_sprites
 
-Method = Literal["auto", "sprites", "lit_sprites", "centres"]
 DEFAULT_TILE, HELD_OUT = 8, 64
-GOOD_ENOUGH = 0.97  # sprites that explain this much leave nothing for another detector to gain
+GOOD_ENOUGH = 0.97  # a detector that explains this much leaves nothing for another to gain
+
+Options = dict[str, Any]  # those of `fit_sprites` that were given
+
+
+class Method(NamedTuple):
+    applies: Callable[[Tensor, Options], bool]  # to these frames
+    fit: Callable[[Tensor, Tensor, int, Options], tuple[Detector, Tensor]]  # and redraw the held-out ones
 
 
 class Discovery(NamedTuple):
@@ -24,38 +30,36 @@ class Discovery(NamedTuple):
 
 
 def discover(
-    frames: Tensor, *, method: Method = "auto", updates: int = 1000, **sprite_options: Any
+    frames: Tensor, *, method: str = "auto", updates: int = 1000, **sprite_options: Any
 ) -> Discovery:
     """The detector that explains the last of `frames` [n, C, H, W], 0 to 255, after learning from the rest.
 
-    A sprite model makes `updates` updates, and the centre detector twice as many. The other options are
-    those of `fit_sprites`. Asking for `n_categories` or a `max_shift` asks for sprites.
+    `method` is one of `METHODS`, or "auto" for all that apply. A sprite model makes `updates` updates, and
+    the centre detector twice as many. The other options are those of `fit_sprites`.
     """
     check_frames(frames)
-    if method not in ("auto", *FITS) or updates < 1:
-        known = "auto, sprites, lit_sprites or centres"
-        raise ValueError(f"method must be {known}, and updates positive: not {method}, {updates}")
-    given = {name: x for name, x in sprite_options.items() if x is not None}
-    if method == "centres" and given:
-        raise ValueError(f"{min(given)} is an option of the sprite model, and the method is centres")
-    if method == "auto" and (given.get("n_categories") or given.get("max_shift")):
-        method = "sprites"
-    is_tiled = "tile" in given or not any(side % DEFAULT_TILE for side in frames.shape[2:])
+    if method not in ("auto", *METHODS) or updates < 1:
+        known = ", ".join(["auto", *METHODS])
+        raise ValueError(f"method must be one of {known}, and updates positive: not {method}, {updates}")
+    options = {name: x for name, x in sprite_options.items() if x is not None}
+    if method == "centres" and options:
+        raise ValueError(f"{min(options)} is an option of the sprite model, and the method is centres")
     last = frames[-max(len(frames) // 20, 1) :]
     seen, held_out = frames[: max(len(frames) - len(last), 1)], last[:: max(len(last) // HELD_OUT, 1)]
-    background = seen[:: len(seen) // 500 + 1].median(0).values
+    # In each frame's own light, or a change of light would count as an object.
+    background = in_light_of(held_out, seen[:: len(seen) // 500 + 1].median(0).values)
 
-    methods: list[str] = [method]
-    if method == "auto":
-        methods = ["sprites", "centres"] if is_tiled else ["centres"]
-        if is_tiled and light_changes(seen, given.get("tile", DEFAULT_TILE)):
-            methods.insert(0, "lit_sprites")
-    if "lit_sprites" in methods:  # or the lights alone would explain most of a scene, whatever its objects
-        background = in_light_of(held_out, background)
+    names = (
+        [name for name, one in METHODS.items() if one.applies(seen, options)]
+        if method == "auto"
+        else [method]
+    )
+    if not names:
+        raise ValueError("n_categories and max_shift are for sprites: give a tile that divides the frames")
     found, explained, failure = dict[str, Detector](), dict[str, float](), None
-    for name in methods:
+    for name in names:
         try:
-            found[name], redrawn = FITS[name](seen, held_out, updates, given)
+            found[name], redrawn = METHODS[name].fit(seen, held_out, updates, options)
         except NoObjectsError as error:
             failure = error
             continue
@@ -80,23 +84,36 @@ def explained_share(frames: Tensor, redrawn: Tensor, background: Tensor) -> floa
     return min(1 - energy(redrawn) / max(energy(background), 1.0), 1.0)
 
 
+def _is_tiled(frames: Tensor, options: Options) -> bool:
+    return "tile" in options or not any(side % DEFAULT_TILE for side in frames.shape[2:])
+
+
+def _is_tiled_in_changing_light(frames: Tensor, options: Options) -> bool:
+    return _is_tiled(frames, options) and light_changes(frames, options.get("tile", DEFAULT_TILE))
+
+
+def _needs_no_sprites(frames: Tensor, options: Options) -> bool:
+    return not (options.get("n_categories") or options.get("max_shift"))
+
+
 def _sprites(
-    fit: Callable[..., Any], seen: Tensor, held_out: Tensor, updates: int, options: dict
+    fit: Callable[..., Any], seen: Tensor, held_out: Tensor, updates: int, options: Options
 ) -> tuple[Detector, Tensor]:
     model = fit(seen, updates=updates, **options)
     with torch.no_grad():
         return model, model.redraw(held_out)
 
 
-def _centres(seen: Tensor, held_out: Tensor, updates: int, options: dict) -> tuple[Detector, Tensor]:
+def _centres(seen: Tensor, held_out: Tensor, updates: int, options: Options) -> tuple[Detector, Tensor]:
     cutouts = find_cutouts(seen)
     detector = fit_centres(cutouts, 2 * updates)
     with torch.no_grad():
         return detector, redraw(detector(held_out.cpu()), cutouts)
 
 
-FITS: dict[str, Callable[..., tuple[Detector, Tensor]]] = {
-    "sprites": partial(_sprites, fit_sprites),
-    "lit_sprites": partial(_sprites, fit_lit_sprites),
-    "centres": _centres,
+# In the order in which they are tried.
+METHODS = {
+    "lit_sprites": Method(_is_tiled_in_changing_light, partial(_sprites, fit_lit_sprites)),
+    "sprites": Method(_is_tiled, partial(_sprites, fit_sprites)),
+    "centres": Method(_needs_no_sprites, _centres),
 }

@@ -15,7 +15,7 @@ from benchmarks.scores.free_discovery import errand_frames, score
 from benchmarks.tasks import free_errand
 from encoders.centres import fit_centres
 from encoders.cutouts import find_cutouts, paste, pose
-from encoders.discovery import explained_share
+from encoders.discovery import METHODS, explained_share
 from tests.cases import same, weights
 from tests.commands import SHORT
 from tests.commands import run as run_command
@@ -134,13 +134,36 @@ def test_free_objects_in_recordings_get_the_centre_detector_at_any_size(side, ca
     ("options", "message"),
     [
         ({"env": Window(0)}, "give one"),
-        ({"method": "slots"}, "auto, sprites, lit_sprites or centres"),
+        ({"method": "slots"}, "auto, lit_sprites, sprites, centres"),
         ({"method": "centres", "max_shift": 1}, "max_shift is an option of the sprite model"),
     ],
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(ext.InputError, match=message):
         ext.discover_objects(data=two_discs(2), **options)
+
+
+@pytest.mark.parametrize(
+    ("side", "dusk", "options", "methods"),
+    [
+        (32, 1, {}, ["sprites", "centres"]),
+        (30, 1, {}, ["centres"]),
+        (30, 1, {"tile": 6}, ["sprites", "centres"]),
+        (32, 1, {"n_categories": 2}, ["sprites"]),
+        (32, 2, {}, ["lit_sprites", "sprites", "centres"]),
+        (32, 2, {"max_shift": 1}, ["lit_sprites", "sprites"]),
+        (30, 2, {}, ["centres"]),
+    ],
+)
+def test_each_method_says_whether_it_applies(side, dusk, options, methods):
+    frames = torch.full((10, 3, side, side), 200)
+    frames[:3] //= dusk
+    assert [name for name, method in METHODS.items() if method.applies(frames, options)] == methods
+
+
+def test_options_of_sprites_are_refused_where_no_tile_fits():
+    with pytest.raises(ext.InputError, match="give a tile"):
+        ext.discover_objects(data=two_discs(2, side=30), n_categories=2)
 
 
 @pytest.mark.filterwarnings("ignore:the discovered objects are unreliable")
