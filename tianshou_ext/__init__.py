@@ -10,6 +10,7 @@ from tianshou_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:  # for editors and type checkers
     from tianshou_ext.algorithms.bc.policy import BCPolicy as BCPolicy
+    from tianshou_ext.algorithms.common.discovery import discover_objects as discover_objects
     from tianshou_ext.algorithms.common.seeding import seed_replay as seed_replay
     from tianshou_ext.algorithms.gps.costs import action_cost as action_cost
     from tianshou_ext.algorithms.gps.costs import state_cost as state_cost
@@ -18,7 +19,6 @@ if TYPE_CHECKING:  # for editors and type checkers
     from tianshou_ext.algorithms.gps.report import condition_report as condition_report
     from tianshou_ext.algorithms.icvf.picture import plot_value as plot_value
     from tianshou_ext.algorithms.icvf.policy import ICVFPolicy as ICVFPolicy
-    from tianshou_ext.algorithms.ppo.discovery import discover_objects as discover_objects
     from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy as ObjectCentricPPOPolicy
     from tianshou_ext.algorithms.ppo.variants import OCARLPolicy as OCARLPolicy
     from tianshou_ext.algorithms.ppo.variants import SMORLPolicy as SMORLPolicy
@@ -58,6 +58,7 @@ if TYPE_CHECKING:  # for editors and type checkers
 _SHARED = [
     "api.evaluate",
     "api.train",
+    "algorithms.common.discovery.discover_objects",
     "algorithms.common.seeding.seed_replay",
     "data.episodes.episode.Episode",
     "data.episodes.episode.Episodes",

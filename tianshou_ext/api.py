@@ -14,6 +14,7 @@ import gymnasium as gym
 import torch
 
 from tianshou_ext import registry
+from tianshou_ext.algorithms.common.discovery import discover_objects
 from tianshou_ext.config.inputs import input_runs
 from tianshou_ext.config.merging import merge, refuse_idle_options
 from tianshou_ext.config.needs import Context, options_checked
@@ -130,8 +131,6 @@ def _object_encoder(config: Any, task: Task) -> Any:
         not any(input_runs(type(config))[name].recipe for name in task.runs),
         f"--encoder {OBJECTS} has nothing to train, as the run that reads the cameras is given",
     )
-    from tianshou_ext.algorithms.ppo.discovery import discover_objects  # few runs need this family
-
     source: dict[str, Any] = {"data": task.data} if getattr(config, "data", None) else {"env": task.env}
     detector = discover_objects(**source, seed=config.train_seed, verbose=config.progress)
     with seeded(config.train_seed, torch.device("cpu")):

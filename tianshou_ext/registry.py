@@ -41,7 +41,6 @@ FAMILIES = [
         "policy.ObjectCentricPPOPolicy",
         "variants.OCARLPolicy",
         "variants.SMORLPolicy",
-        "discovery.discover_objects",
     ),
     _ours(
         "sac",

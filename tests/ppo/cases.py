@@ -10,7 +10,7 @@ from encoders import fit_sprites
 from tests.cases import PolicyCase, spaces_of, with_small_sizes
 from tests.commands import PPO, SPRITES
 from tests.tasks import Line, PixelLine
-from tianshou_ext.algorithms.ppo.discovery import random_frames
+from tianshou_ext.algorithms.common.discovery import random_frames
 from tianshou_ext.nn.seeding import seeded
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from matplotlib.image import imsave
 
+from tianshou_ext.algorithms.common.discovery import discover_objects, frame_reader
 from tianshou_ext.algorithms.common.recipe import collector_for
 from tianshou_ext.algorithms.ppo.config import (
     DEFAULT_QUERIES,
@@ -19,7 +20,6 @@ from tianshou_ext.algorithms.ppo.config import (
     PPORun,
     SMORLConfig,
 )
-from tianshou_ext.algorithms.ppo.discovery import discover_objects, frame_reader
 from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy
 from tianshou_ext.algorithms.ppo.variants import OCARLPolicy, SMORLPolicy, names_a_goal
 from tianshou_ext.errors import require
