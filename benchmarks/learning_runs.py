@@ -207,12 +207,14 @@ STAGES = [
             for scene in ("pusht", "errand")
         },
         **{f"hunter/{name}": (range(3), f"{TRAIN} {name} {HUNTER}") for name in ("rrl", "ppo", "smorl")},
-        "hunter/ocarl": (range(4, 7), f"{TRAIN} ocarl {HUNTER}"),  # seeds 0 to 3 chose its defaults
+        # Seeds 0 to 3 chose its defaults and the preset.
+        "hunter/ocarl": (range(4, 7), f"{TRAIN} ocarl {HUNTER} --preset hunter"),
         **{
             f"hunter/{name}-bonus": (range(4, 7), f"{TRAIN} {name} {HUNTER} --policy.ent_coef 0.05")
             for name in ("rrl", "smorl", "ppo")
         },
-        **{f"babyai/{name}": (range(1), f"{TRAIN} {name} {BABYAI}") for name in ("ocarl", "ppo")},
+        "babyai/ocarl": (range(1), f"{TRAIN} ocarl {BABYAI} --preset hunter"),
+        "babyai/ppo": (range(1), f"{TRAIN} ppo {BABYAI}"),
         **{
             f"navigation/{name}": (range(3), f"{TRAIN} {name} {NAVIGATION}")
             for name in ("hiu-sac", "hiu-ddpg")
@@ -244,8 +246,9 @@ STAGES = [
         "cheetah/sb3": (range(3), "benchmarks.baselines.sb3_cheetah"),
         "hunter/yardsticks": (range(1), "benchmarks.baselines.hunter_yardsticks"),
         **{f"free-errand/{name}": (range(3), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
-        **{f"crafter/{name}": (range(2), f"{TRAIN} {name} {CRAFTER}") for name in ("ocarl", "ppo")},
-        "crafter/ocarl-small-bonus": (range(2), f"{TRAIN} ocarl {CRAFTER} --policy.ent_coef 0.01"),
+        "crafter/ocarl": (range(2), f"{TRAIN} ocarl {CRAFTER} --preset hunter"),
+        "crafter/ppo": (range(2), f"{TRAIN} ppo {CRAFTER}"),
+        "crafter/ocarl-small-bonus": (range(2), f"{TRAIN} ocarl {CRAFTER}"),
         "discovery/crafter": (range(2, 5), "benchmarks.scores.discovery crafter --tile 7"),
         "discovery/crafter-plain": (
             range(2, 5),

@@ -21,7 +21,11 @@ detector = discover_objects(env, steps=3000, updates=100)
 print("categories found:", detector.n_categories)
 
 policy = OCARLPolicy(
-    observation_space=env.observation_space, action_space=env.action_space, detector=detector, gamma=0.9
+    observation_space=env.observation_space,
+    action_space=env.action_space,
+    detector=detector,
+    gamma=0.9,
+    ent_coef=0.05,  # as in the preset `hunter`
 )
 policy.run_training(
     OnPolicyTrainerParams(

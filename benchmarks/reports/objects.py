@@ -2,15 +2,15 @@
 
 from benchmarks.reports.results import Table, by_seed, cells, values, with_seeds
 
-PPO_METHODS = {"OCARL": "ocarl", "RRL": "rrl", "SMORL": "smorl", "plain PPO": "ppo"}
+PPO_METHODS = {"OCARL, preset hunter": "ocarl", "RRL": "rrl", "SMORL": "smorl", "plain PPO": "ppo"}
 SAME_BONUS = {
-    "RRL with OCARL's entropy bonus": "rrl-bonus",
+    "RRL with that preset's entropy bonus": "rrl-bonus",
     "SMORL with it": "smorl-bonus",
     "plain PPO with it": "ppo-bonus",
 }
 CRAFTER_PLAYERS = {
-    "OCARL": "ocarl",
-    "OCARL with PPO's entropy bonus": "ocarl-small-bonus",
+    "OCARL": "ocarl-small-bonus",
+    "OCARL, preset hunter": "ocarl",
     "plain PPO": "ppo",
     "random actions": "random",
 }
@@ -104,7 +104,7 @@ def object_tables() -> dict[str, Table]:
             ["the same", "plain PPO", "150,000", *cells("free-errand/ppo", "success transfer_success", 2)],
             [
                 "BabyAI: 1 or 2 distractors, then 7",
-                "OCARL",
+                "OCARL, preset hunter",
                 "100,000",
                 *cells("babyai/ocarl", "success transfer_success", 2),
             ],

@@ -27,7 +27,6 @@ SHARED = {
 }
 PPO_DEFAULTS = SHARED | {"trunk": "tile", "tile": 8, "width": 256}
 OCARL_DEFAULTS = SHARED | {
-    "ent_coef": 0.05,
     "trunk": "tile",
     "tile": 8,
     "width": 32,

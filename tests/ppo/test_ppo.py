@@ -84,20 +84,6 @@ def test_the_papers_networks_have_the_papers_sizes():
     assert size(ext.SMORLPolicy, "smorl", detector=detector) == 9_342
 
 
-@pytest.mark.parametrize(
-    ("options", "weight"),
-    [
-        ({"action_space": gym.spaces.Discrete(3)}, 0.05),
-        ({"action_space": gym.spaces.Discrete(3), "ent_coef": 0}, 0),
-        ({"action_space": gym.spaces.Discrete(3), **RRL}, 0.01),
-        ({"action_space": Box(-1, 1)}, 0.01),
-    ],
-)
-def test_only_choices_among_categories_get_the_large_entropy_bonus(options, weight):
-    options = {"observation_space": PixelLine.observation_space, "detector": line_sprites()} | options
-    assert ext.OCARLPolicy(**options).config.ent_coef == weight
-
-
 def test_each_frame_is_detected_once_and_encoded_once_a_pass():
     policy, seen = new_ocarl(), {"detector": 0, "trunk": 0}
     for name, module in (("detector", policy.detector), ("trunk", policy.encoder.trunk)):

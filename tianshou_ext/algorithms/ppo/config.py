@@ -1,10 +1,8 @@
 """The options of the PPO policies. They are the constructors' keywords and the recipes' `--policy.*`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal, Self
-
-import gymnasium as gym
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.config.checks import Names, check_options
@@ -13,7 +11,6 @@ from tianshou_ext.errors import require
 from tianshou_ext.runs.config import OnPolicyConfig, Preset
 
 DEFAULT_QUERIES = 4
-ENT_COEF, COMPOSING_ENT_COEF = 0.01, 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +40,7 @@ class PPOLearnerConfig:
     """Estimate the advantages again, from fresh values, before every pass but the first."""
     vf_coef: float = 0.5
     """Weight of the value's squared error."""
-    ent_coef: float = ENT_COEF
+    ent_coef: float = 0.01
     """Weight of the entropy bonus."""
     lr: float = 1.5e-3
     """Learning rate."""
@@ -67,10 +64,6 @@ class PPOLearnerConfig:
 
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["value_clip"], "a vf_coef above 0", self.vf_coef)
-
-    def for_actions(self, space: gym.Space) -> Self:
-        """With the defaults that depend on the kind of action filled in."""
-        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,8 +101,6 @@ class OCARLConfig(PPOConfig):
     main_options: ClassVar[Names] = ("tile", "lr", "ent_coef")
     paper_options: ClassVar[Names] = ("one_hot_positions",)
 
-    ent_coef: float | None = None  # type: ignore[assignment]
-    """Weight of the entropy bonus. Default: 0.05 with categories and discrete actions, and otherwise 0.01."""
     width: int = 32
     """Width of the attention, and half that of the categories' networks."""
     heads: int = 4
@@ -133,15 +124,6 @@ class OCARLConfig(PPOConfig):
     @property
     def needs_objects(self) -> bool:
         return bool(self.show_categories or self.category_weight or self.routing)
-
-    def for_actions(self, space: gym.Space) -> Self:
-        """A large bonus keeps each logit near its action's advantage, as in soft Q-learning.
-
-        Where behaviours that were learned apart then meet, the one with more at stake prevails.
-        """
-        composes = self.needs_objects and isinstance(space, gym.spaces.Discrete)
-        default = COMPOSING_ENT_COEF if composes else ENT_COEF
-        return replace(self, ent_coef=default) if self.ent_coef is None else self
 
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["one_hot_positions"], "the default encoder", "encoder" not in context.networks)
@@ -286,7 +268,7 @@ class SMORLRecipe(ObjectRunConfig):
     policy: SMORLConfig = field(default_factory=SMORLConfig)
 
 
-# The original papers' settings
+# The original papers' settings, and ours for one benchmark
 
 _PPO: Preset = {
     "steps": 5_120_000,
@@ -300,15 +282,15 @@ _PPO: Preset = {
     "policy.return_scaling": False,
     "policy.lr": 5e-4,
 }
-_RELATIONAL = _PPO | {
-    "policy.ent_coef": ENT_COEF,
-    "policy.trunk": "impala",
-    "policy.one_hot_positions": False,
-}
+_RELATIONAL = _PPO | {"policy.trunk": "impala", "policy.one_hot_positions": False}
+
+# A large bonus keeps each logit near its action's advantage, as in soft Q-learning. Where behaviours that
+# were learned apart then meet, the one with more at stake prevails.
+_HUNTER: Preset = {"policy.ent_coef": 0.05}
 
 PRESETS: dict[str, dict[str, Preset]] = {
     "ppo": {"paper": _PPO | {"policy.trunk": "impala"}},
-    "ocarl": {"paper": _RELATIONAL},
+    "ocarl": {"paper": _RELATIONAL, "hunter": _HUNTER},
     "rrl": {"paper": _RELATIONAL},
     "smorl": {"paper": _PPO | {"policy.masked": False}},
 }

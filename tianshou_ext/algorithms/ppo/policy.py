@@ -72,7 +72,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         device: str | torch.device = "cpu",
         **options: Any,
     ) -> None:
-        config = configure(self.config_class, options).for_actions(action_space)
+        config = configure(self.config_class, options)
         distribution = ActionDistribution(action_space)
         bounded = is_bounded(action_space)
         super().__init__(

@@ -34,7 +34,7 @@ POLICIES = {"ppo": ObjectCentricPPOPolicy, "ocarl": OCARLPolicy, "rrl": OCARLPol
 
 
 def resolve(config: PPORun, task: Task) -> PPORun:
-    options = config.policy.for_actions(task.env.action_space)
+    options = config.policy
     if options.gamma is None:
         gamma = task.discount(lookaheads=6.4, low=0.9, high=0.99) or options.default_gamma
         options = replace(options, gamma=gamma)
