@@ -1,1 +1,1 @@
-"""What the recipes of several families share: reward shaping, and learning over skills."""
+"""What the recipes of several families share: reward shaping, learning over skills, and finding objects."""

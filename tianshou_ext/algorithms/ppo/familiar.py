@@ -24,6 +24,11 @@ class FamiliarScenes(Upgradable):
     def __init__(self, n_categories: int) -> None:
         super().__init__()
         self.register_buffer("together", torch.zeros(n_categories + 1, n_categories + 1, dtype=torch.long))
+        self.estranged: list[int] = []  # those with a stranger: a list, as it sets the shapes of an export
+        self.register_load_state_dict_post_hook(FamiliarScenes._list_estranged)
+
+    def _list_estranged(self, *_: Any) -> None:
+        self.estranged = self.strangers.any(-1).nonzero()[:, 0].tolist()
 
     def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
         return {"together": torch.zeros_like(self.together)}
@@ -32,6 +37,7 @@ class FamiliarScenes(Upgradable):
         """From maps [B, rows, columns, S]."""
         present = _present(categories).float()
         self.together += (present.T @ present).long()
+        self._list_estranged()
 
     @property
     def strangers(self) -> Tensor:
@@ -47,11 +53,14 @@ class FamiliarScenes(Upgradable):
 
         Each category that meets a stranger gives one part: the frame with its strangers erased.
         """
+        if not self.estranged:
+            return pixels, categories
         present = _present(categories)
         meeting = self.strangers & present[:, :, None] & present[:, None]
-        if torch.compiler.is_compiling():  # fixed shapes: every category of the one frame gives a part
-            parts = _erased(pixels, categories, trunk, torch.zeros(len(self.together)).long(), meeting[0])
-            best = value(*parts).where(meeting[0].any(-1), -torch.inf).argmax(0, keepdim=True)
+        if torch.compiler.is_compiling():  # fixed shapes: each estranged category gives a part of one frame
+            strangers = meeting[0, self.estranged]
+            parts = _erased(pixels, categories, trunk, torch.zeros(len(strangers)).long(), strangers)
+            best = value(*parts).where(strangers.any(-1), -torch.inf).argmax(0, keepdim=True)
             return parts[0].index_select(0, best), parts[1].index_select(0, best)
         frame, kept = meeting.any(-1).nonzero(as_tuple=True)
         if not len(frame):

@@ -1,7 +1,6 @@
 """OCARL and SMORL: the same PPO, with networks that see objects."""
 
 import math
-from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +11,6 @@ from tianshou_ext.algorithms.ppo.config import DEFAULT_QUERIES, OCARLConfig, SMO
 from tianshou_ext.algorithms.ppo.familiar import FamiliarScenes
 from tianshou_ext.algorithms.ppo.networks import ObjectsOnly, build_trunk, initialized, output_mlp
 from tianshou_ext.algorithms.ppo.policy import ObjectCentricPPOPolicy
-from tianshou_ext.core.graph import Graph
 from tianshou_ext.errors import require
 from tianshou_ext.nn.features import build_encoder
 from tianshou_ext.nn.observations import image_keys, leaves
@@ -62,10 +60,6 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
     def _n_categories(self) -> int:
         return self.detector.n_categories if self.detector else 0
 
-    @property
-    def _seeks_the_familiar(self) -> bool:
-        return self.config.familiar_scenes and hasattr(self, "familiar")
-
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         batch = super().process_fn(batch, buffer, indices)
         if hasattr(self, "familiar"):
@@ -73,7 +67,7 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
         return batch
 
     def _features(self, inputs: tuple) -> Tensor:
-        if self._seeks_the_familiar and not self.is_within_training_step:
+        if self.config.familiar_scenes and hasattr(self, "familiar") and not self.is_within_training_step:
             pixels, objects = inputs
             inputs = self.familiar(
                 pixels, self.encoder.category_map(objects), self.encoder.trunk, self._value
@@ -82,11 +76,6 @@ class OCARLPolicy(ObjectCentricPPOPolicy):
 
     def _value(self, pixels: Tensor, categories: Tensor) -> Tensor:
         return self.head(self.encoder(pixels, categories))[:, 0]
-
-    def graph(self) -> Graph:
-        if self._seeks_the_familiar and not self.familiar.strangers.any():  # the search would cost time
-            self.config = replace(self.config, familiar_scenes=False)
-        return super().graph()
 
 
 class SMORLPolicy(ObjectCentricPPOPolicy):
