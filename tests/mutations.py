@@ -47,7 +47,7 @@ def slips_by_family():
 
 def matches(slip, family, root=ROOT):
     """A file for each place where the slip's text occurs."""
-    files = (root / (slip.folder or f"tianshou_ext/algorithms/{family}")).glob("*.py")
+    files = (root / (slip.folder or f"tianshou_ext/algorithms/{family}")).rglob("*.py")
     return [file for file in files for _ in range(file.read_text("utf-8").count(slip.old))]
 
 
