@@ -28,8 +28,8 @@ def tensor(array):
     return torch.as_tensor(np.array(array), dtype=torch.float32)
 
 
-def linear_schedule(step, first, final, duration, delay=0):
-    share = min(max(step - delay, 0) / duration, 1) if duration else 1
+def linear_schedule(step, first, final, duration):
+    share = min(step / duration, 1) if duration else 1
     return first if final is None else first + share * (final - first)
 
 

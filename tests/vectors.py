@@ -37,6 +37,8 @@ def all_cases(family):
     return json.loads(path.read_text())["cases"] if path.exists() else []
 
 
-def cases(family, kind):
+def cases(family, kind, **constants):
+    """Those whose inputs agree with the `constants`, which the originals had as options."""
     chosen = [case for case in all_cases(family) if case.get("kind", case.get("function")) == kind]
+    chosen = [case for case in chosen if case["inputs"] | constants == constants | case["inputs"]]
     return pytest.mark.parametrize("case", [pytest.param(Case(case), id=case["name"]) for case in chosen])

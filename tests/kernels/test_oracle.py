@@ -75,8 +75,6 @@ def test_ddpg(batch_size, chosen):
     alpha_lr=[0.05],
     min_alpha=[0.04],
     final_target_kl=[5.0],
-    max_kl=[1.0],
-    clip_q_target=[True],
     tau=[0.3],
 )
 def test_skill_sac(batch_size, chosen):

@@ -41,7 +41,6 @@ VAE_DEFAULTS = {
     "norm": "layer",
     "beta": None,
     "target_kl_per_dim": None,
-    "reconstruction_weight": 1.0,
     "prior_loss": "kl",
     "optimizer": "adam",
     "lr": 2e-3,
@@ -58,16 +57,13 @@ SAC_DEFAULTS = {
     "target_kl": 1.5,
     "final_target_kl": None,
     "target_kl_updates": 10_000,
-    "target_kl_delay": 0,
     "kl_samples": 0,
     "reverse_kl": False,
-    "max_kl": 100.0,
     "skill_range": 3.0,
     "squash": False,
     "width": 128,
     "depth": 2,
     "norm": "layer",
-    "clip_q_target": False,
     "actor_lr": 3e-4,
     "critic_lr": 1e-3,
     "tau": 0.01,
@@ -242,7 +238,7 @@ class SkillVAE(SkillNetworks):
         else:
             prior_loss = -log_density(skill.detach(), *prior).sum(-1).mean()
         beta = self.state["beta.log_value"].detach().exp()
-        loss = o.reconstruction_weight * (error / 2 + np.log(2 * np.pi) / 2) + beta * to_unit + prior_loss
+        loss = error / 2 + np.log(2 * np.pi) / 2 + beta * to_unit + prior_loss
         return {"loss": loss, "action_mse": error, "kl": to_unit, "prior_loss": prior_loss, "beta": beta}
 
     def update(self, batch):
@@ -303,7 +299,7 @@ class SkillPriorSAC(SkillNetworks):
             each = (log_density(samples, *q) - log_density(samples, *p)).mean(0)
         else:
             each = kl(q, p)
-        return each.sum(-1).clamp(-o.max_kl, o.max_kl)
+        return each.sum(-1).clamp(-100, 100)
 
     def q(self, obs, skill, critic="critic"):
         o, x = self.options, torch.cat([self.features(obs, f"{critic}.features"), skill], -1)
@@ -319,7 +315,7 @@ class SkillPriorSAC(SkillNetworks):
         scale, bound = self.reward_scale(steps, 10, ["critic.net", "critic_target.net"])
         divergence, skill = self.divergence(obs), self.act(obs)
         if o.tune_alpha:
-            schedule = o.target_kl, o.final_target_kl, o.target_kl_updates, o.target_kl_delay
+            schedule = o.target_kl, o.final_target_kl, o.target_kl_updates
             gap = linear_schedule(int(self.state["n_updates"]), *schedule) - divergence.mean().detach()
             self.step(self.state["alpha.log_value"].exp() * gap, "alpha.", lr=o.alpha_lr)
             self.clamp("alpha.log_value", tensor(o.min_alpha).log().item(), np.log(1e4))
@@ -333,8 +329,6 @@ class SkillPriorSAC(SkillNetworks):
             )
             discount = tensor([discount_of(steps[row], o.gamma, self.skill_length) for row in rows])
             target = scale * rew.clamp(-bound, bound) + discount * (1 - terminated) * value_next
-            if o.clip_q_target:
-                target = target.clamp(-1 / (1 - o.gamma), 1 / (1 - o.gamma))
         q1, q2 = self.q(obs, act)
         critic_loss = (weight * (q1 - target) ** 2).mean() / 2 + (weight * (q2 - target) ** 2).mean() / 2
 

@@ -12,8 +12,8 @@ SLIPS = [
     Slip("reverses the KL", "(prior, actor) if self.config", "(prior, actor) if not self.config"),
     Slip(
         "uses the first β, not the tuned one",
-        "beta=self.beta.value,\n            rec",
-        "beta=self.config.beta or self.beta.value,\n            rec",
+        "beta=self.beta.value,\n            prior",
+        "beta=self.config.beta or self.beta.value,\n            prior",
     ),
     Slip("validates on noisy states", "(flat, act) if sample else (flat, act)", "(flat, act)"),
     Slip("steers further along the noise", "act - noise @ self.gains", "act + noise @ self.gains"),

@@ -27,12 +27,13 @@ def test_gaussian(case):
     case.check(kl=kl, kl_sum=kl.sum(-1), nll=nll, nll_sum=nll.sum(-1), **TIGHT)
 
 
-@cases("skills", "skill_loss")
+@cases("skills", "skill_loss", rec_weight=1.0)
 def test_skill_loss(case):
     q, p = head(case.q_mu, case.q_log_std), head(case.prior_mu, case.prior_log_std)
     z = q.sample(case.noise)
-    options = {"beta": case.beta, "reconstruction_weight": case.rec_weight, "prior_loss": case.prior_loss}
-    loss = losses.skill_loss(case.reconstruction, case.actions, q, z, p, **options)
+    loss = losses.skill_loss(
+        case.reconstruction, case.actions, q, z, p, beta=case.beta, prior_loss=case.prior_loss
+    )
     loss.total.backward()
     inputs = ("q_mu", "q_log_std", "prior_mu", "prior_log_std", "reconstruction")
     gradients = {f"grad_{name}": getattr(case, name).grad for name in inputs}
@@ -65,7 +66,7 @@ def test_divergence(case):
     )
 
 
-@cases("skills", "prior_sac")
+@cases("skills", "prior_sac", clip_q_target=False)
 def test_prior_sac(case):
     dual = DualVariable(math.exp(case.log_alpha), partial(adam, lr=0.1), case.alpha_min or 0.0)
     alpha_loss = dual.loss(case.kl.mean(), case.target_divergence)
@@ -73,7 +74,7 @@ def test_prior_sac(case):
         RewardScaler(case.reward_scale, 10)(case.reward.detach()),
         torch.stack([case.q1_next, case.q2_next]),
     )
-    target = losses.q_target(rew, case.done, q_next, case.kl_next, dual.value, case.gamma, case.clip_q_target)
+    target = losses.q_target(rew, case.done, q_next, case.kl_next, dual.value, case.gamma)
     first, second = losses.critic_losses(torch.stack([case.q1, case.q2]), target)
     actor = losses.actor_loss(torch.stack([case.q1_pi, case.q2_pi]), case.kl, dual.value)
     got = {"alpha": dual.value, "alpha_loss": alpha_loss, "q_target": target, "actor_loss": actor}
@@ -82,14 +83,13 @@ def test_prior_sac(case):
     case.check(**got, critic_loss_1=first, critic_loss_2=second, rtol=1e-5, atol=1e-5)  # log α is float32
 
 
-@cases("skills", "schedule")
+@cases("skills", "schedule", delay=0)
 def test_target_schedule(case):
     given = case.inputs
     policy = new_skill_sac(
         target_kl=given.get("value", given.get("initial")),
         final_target_kl=given.get("final"),
         target_kl_updates=given.get("duration", 0),
-        target_kl_delay=given.get("delay", 0),
     )
     values = []
     for step in given["steps"]:

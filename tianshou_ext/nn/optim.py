@@ -133,11 +133,11 @@ class TargetUpdater:
                 ours.copy_(theirs)
 
 
-def linear_schedule(step: int, initial: float, final: float, duration: int, delay: int = 0) -> float:
-    """Stays at `initial` for `delay` steps, then moves linearly to `final` in `duration` more."""
-    if step >= delay + duration:
+def linear_schedule(step: int, initial: float, final: float, duration: int) -> float:
+    """Moves from `initial` to `final` in `duration` steps, and stays there."""
+    if step >= duration:
         return final
-    return initial + (final - initial) * max(step - delay, 0) / max(duration, 1)
+    return initial + (final - initial) * step / duration
 
 
 keep_old_names(sys.modules[__name__])

@@ -21,7 +21,6 @@ class SkillVAEConfig:
         "posterior_type",
         "posterior_sees_obs",
         "posterior_sees_start",
-        "reconstruction_weight",
         "prior_loss",
         "optimizer",
         "clipped_updates",
@@ -76,8 +75,6 @@ class SkillVAEConfig:
     """Weight of the posterior's KL to N(0, I), or its first if tuned. Default: 0.0045 * action variance."""
     target_kl_per_dim: float | None = None
     """Tune beta towards this KL, in nats for each dimension of a skill."""
-    reconstruction_weight: float = 1.0
-    """Weight of the actions' negative log-likelihood."""
     prior_loss: Literal["kl", "nll"] = "kl"
     """Fit the prior by its KL from the posterior, or by the likelihood of the posterior's samples."""
     optimizer: Literal["adam", "radam"] = "adam"
@@ -110,7 +107,6 @@ class SkillVAEConfig:
                 "velocity_noise",
                 "progress_noise",
                 "beta",
-                "reconstruction_weight",
                 "clipped_updates",
             ],
             fraction=["correction", "validation"],
@@ -142,7 +138,7 @@ class SkillPriorSACConfig:
     """SAC over skills."""
 
     main_options: ClassVar[Names] = ("target_kl", "gamma", "reward_scale")
-    paper_options: ClassVar[Names] = ("kl_samples", "reverse_kl", "max_kl", "squash", "clip_q_target")
+    paper_options: ClassVar[Names] = ("kl_samples", "reverse_kl", "squash")
     default_gamma: ClassVar[float] = 0.97
     former_defaults: ClassVar[Preset] = {"target_kl": 1.0}
 
@@ -164,14 +160,10 @@ class SkillPriorSACConfig:
     """If set, the target moves linearly to this value."""
     target_kl_updates: int = 10_000
     """Updates over which the target moves to final_target_kl."""
-    target_kl_delay: int = 0
-    """Updates before the target starts to move."""
     kl_samples: int = 0
     """Samples in a Monte-Carlo estimate of the KL; 0 for the closed form."""
     reverse_kl: bool = False
     """Use KL(prior, policy) in place of KL(policy, prior)."""
-    max_kl: float = 100.0
-    """Each state's KL is clamped to this magnitude."""
     skill_range: float | None = None
     """Skills are kept within this bound. Default: the skill model's."""
     squash: bool = False
@@ -182,8 +174,6 @@ class SkillPriorSACConfig:
     """Hidden layers of a critic."""
     norm: Literal["layer", "none"] = "layer"
     """Normalisation in the critics' hidden layers."""
-    clip_q_target: bool = False
-    """Clamp the critics' targets to 1 / (1 - gamma) in size."""
     actor_lr: float = 3e-4
     """Learning rate of the actor."""
     critic_lr: float = 1e-3
@@ -200,7 +190,6 @@ class SkillPriorSACConfig:
                 "skill_range",
                 "reward_scale",
                 "alpha_lr",
-                "max_kl",
                 "width",
                 "depth",
                 "actor_lr",
@@ -213,19 +202,16 @@ class SkillPriorSACConfig:
                 "target_kl",
                 "final_target_kl",
                 "target_kl_updates",
-                "target_kl_delay",
                 "kl_samples",
             ],
             fraction=["gamma", "tau"],
         )
         require(self.alpha or not self.tune_alpha, "a tuned alpha cannot start at 0: set tune_alpha to false")
-        require(self.gamma != 1 or not self.clip_q_target, "clip_q_target needs a gamma below 1")
 
     def needs(self, context: Context) -> Iterator[Need]:
-        schedule = ["target_kl_updates", "target_kl_delay"]
-        tuning = ["target_kl", "final_target_kl", "alpha_lr", "min_alpha", *schedule]
+        tuning = ["target_kl", "final_target_kl", "alpha_lr", "min_alpha", "target_kl_updates"]
         yield Need(tuning, "tune_alpha", self.tune_alpha)
-        yield Need(schedule, "final_target_kl", self.final_target_kl is not None)
+        yield Need(["target_kl_updates"], "final_target_kl", self.final_target_kl is not None)
         yield Need(["width", "depth", "norm"], "the default critic", "critic" not in context.networks)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from tianshou.data import Batch, ReplayBuffer
 
+from tianshou_ext.algorithms.skills.losses import MAX_KL
 from tianshou_ext.core.backend import mean_stats
 from tianshou_ext.kernels import skill_sac
 from tianshou_ext.kernels.acting import Network, Observations, normal
@@ -28,17 +29,16 @@ class SkillSACUpdates:
         needs(not config.kl_samples and not config.reverse_kl, "the kernel has no kl_samples or reverse_kl")
         self.policy, self.replay = policy, Replay(views, policy.observations, buffer, shape)
         views.watch(policy.skills, alpha)
-        bound = 1 / (1 - policy.gamma) if config.clip_q_target else np.inf
         self.model = skill_sac.SkillSAC(
             actor=views.mlp(policy.actor, batch_size, trained=True),
             actor_adam=views.adam(policy.actor_optim, policy.actor.parameters()),
             prior=views.mlp(policy.skills.prior, batch_size),
-            critics=views.critics(policy.critic, policy.critic_target, shape, (-bound, bound)),
+            critics=views.critics(policy.critic, policy.critic_target, shape, (-np.inf, np.inf)),
             critic_adam=views.adam(policy.critic_optim, policy.critic.parameters()),
             alpha=views.dual(alpha.log_value, alpha.optim, alpha.floor, alpha.ceiling),
             tau=float(config.tau),
             limit=f32(policy.limit),
-            max_kl=f32(config.max_kl),
+            max_kl=f32(MAX_KL),
             skill=zeros(*shape),
             kl=zeros(batch_size),
         )

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
 
+MAX_KL = 100.0  # at one state, so that an outlier does not swamp a batch
+
 
 class SkillLoss(NamedTuple):
     total: Tensor
@@ -23,7 +25,6 @@ def skill_loss(
     prior: Gaussian,
     *,
     beta: float,
-    reconstruction_weight: float,
     prior_loss: str,
 ) -> SkillLoss:
     """The skill model's loss, from actions [B, H, A] and the `skill` [B, D] sampled from `posterior`.
@@ -37,7 +38,7 @@ def skill_loss(
         prior_term = prior.nll(skill.detach()).sum(-1).mean()
     else:
         prior_term = posterior.detach().kl(prior).mean()
-    total = reconstruction_weight * reconstruction + beta * kl + prior_term
+    total = reconstruction + beta * kl + prior_term
     return SkillLoss(total, reconstruction, kl, prior_term)
 
 
@@ -58,15 +59,13 @@ def q_target(
     kl_next: Tensor,
     alpha: float,
     gamma: float,
-    clip: bool,
     duration: Tensor | float = 1.0,
 ) -> Tensor:
     """r + γ^duration·(1 − terminated)·(min Q̄ − α·KL), of shape [B], from the target critics' `q_next` [2, B].
 
     `duration` [B] is the share of a whole skill that each transition took.
     """
-    target = rew + gamma**duration * (1 - terminated) * (q_next.amin(0) - alpha * kl_next)
-    return target.clamp(-1 / (1 - gamma), 1 / (1 - gamma)) if clip else target
+    return rew + gamma**duration * (1 - terminated) * (q_next.amin(0) - alpha * kl_next)
 
 
 def critic_losses(q: Tensor, target: Tensor, weight: Tensor | float = 1.0) -> Tensor:

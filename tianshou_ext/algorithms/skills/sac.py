@@ -135,9 +135,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
             skill_next, kl_next = self._sample(obs_next)
             q_next, terminated = self.critic_target(obs_next, skill_next), self.tensor(batch.terminated)
             duration = self.tensor(self.durations(batch.get("info", ())))
-            target = losses.q_target(
-                rew, terminated, q_next, kl_next, alpha, self.gamma, self.config.clip_q_target, duration
-            )
+            target = losses.q_target(rew, terminated, q_next, kl_next, alpha, self.gamma, duration)
         q = self.critic(obs, self.tensor(batch.act))
         require(q.shape == (2, len(obs)), "the critic must return two values a row, with shape [2, B]")
         critic_loss = losses.critic_losses(q, target, self.tensor(batch.get("weight", 1.0))).sum()
@@ -162,9 +160,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         """The KL that α aims at, at this update."""
         c = self.config
         final = c.target_kl if c.final_target_kl is None else c.final_target_kl
-        return linear_schedule(
-            int(self.n_updates), c.target_kl, final, c.target_kl_updates, c.target_kl_delay
-        )
+        return linear_schedule(int(self.n_updates), c.target_kl, final, c.target_kl_updates)
 
     def _sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """A reparameterised skill [B, D], and the KL [B], taken before the skill is bounded."""
@@ -172,7 +168,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         samples = self.config.kl_samples
         noise = torch.randn(samples, *actor.mean.shape, device=obs.device) if samples else None
         q, p = (prior, actor) if self.config.reverse_kl else (actor, prior)
-        return self._bound(actor, actor.sample()), losses.kl_divergence(q, p, self.config.max_kl, noise)
+        return self._bound(actor, actor.sample()), losses.kl_divergence(q, p, losses.MAX_KL, noise)
 
     def _bound(self, actor: Gaussian, sample: Tensor) -> Tensor:
         if self.config.squash:

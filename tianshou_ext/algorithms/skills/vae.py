@@ -293,7 +293,6 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             skill,
             Gaussian.to_fit(self.prior(obs[:, 0])),
             beta=self.beta.value,
-            reconstruction_weight=self.config.reconstruction_weight,
             prior_loss=self.config.prior_loss,
         )
 

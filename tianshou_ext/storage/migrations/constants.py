@@ -22,6 +22,8 @@ CONSTANTS: dict[str, Plain] = {
         "policy.clone_noise": 0.3,
         "policy.clone_lr": 3e-4,
     },
+    "skills": {"policy.reconstruction_weight": 1.0},
+    "skill-sac": {"policy.target_kl_delay": 0, "policy.max_kl": 100.0, "policy.clip_q_target": False},
 }
 
 # A checkpoint, and the run of a script, name the policy's class in place of a recipe.
