@@ -22,15 +22,12 @@ DEFAULTS = {
     "p_future": 0.4,
     "p_random": 0.5,
     "p_same_goal": 0.8,
-    "intent_same_episode": False,
-    "max_distance": None,
     "final_observations": True,
     "goal_reward": 1.0,
     "reward_shift": -1.0,
     "terminal": True,
     "gamma": 0.98,
     "expectile": 0.95,
-    "min_q": True,
     "no_intent": False,
     "clip_values": True,
     "tau": 0.05,
@@ -60,14 +57,13 @@ class ICVF(Oracle):
     def last_state(self, row):
         return self.final_row(row) if self.options.final_observations else self.final_row(row) - 1
 
-    def goal_probabilities(self, row, uniform, same_episode):
+    def goal_probabilities(self, row, uniform):
         o, last, later = self.options, self.last_state(row), np.zeros(len(self.rows))
-        ahead = min(math.ceil((last - row) / self.stride), o.max_distance or math.inf)
+        ahead = math.ceil((last - row) / self.stride)
         for k in range(ahead + 1):  # a uniform number from 0 to `ahead`, rounded
             later[min(row + k * self.stride, last)] += 0.5 if k in (0, ahead) else 1
         later /= later.sum()
-        anywhere = later if same_episode else uniform
-        return o.p_current * np.eye(len(later))[row] + o.p_future * later + o.p_random * anywhere
+        return o.p_current * np.eye(len(later))[row] + o.p_future * later + o.p_random * uniform
 
     def probabilities(self):
         """Of each sample, by the rows of its [state, outcome, intent]."""
@@ -75,10 +71,9 @@ class ICVF(Oracle):
         is_state = np.array([row <= self.last_state(row) for row in range(count)])
         uniform, joint = is_state / is_state.sum(), np.zeros((count, count, count))
         for row in np.flatnonzero(is_state):
-            intent = self.goal_probabilities(row, uniform, o.intent_same_episode)
-            own = self.goal_probabilities(row, uniform, same_episode=False)
+            goal = self.goal_probabilities(row, uniform)
             joint[row] = uniform[row] * (
-                o.p_same_goal * np.diag(intent) + (1 - o.p_same_goal) * np.outer(own, intent)
+                o.p_same_goal * np.diag(goal) + (1 - o.p_same_goal) * np.outer(goal, goal)
             )
         return joint
 
@@ -142,9 +137,7 @@ class ICVF(Oracle):
             advantage = torch.zeros(len(s))
         else:
             after, before = self.target_values(s_next, z, z), self.target_values(s, z, z).mean(0)
-            advantage = (
-                intent_rew + o.gamma * intent_mask * (after.amin(0) if o.min_q else after.mean(0)) - before
-            )
+            advantage = intent_rew + o.gamma * intent_mask * after.amin(0) - before
         weight, value = torch.where(advantage >= 0, o.expectile, 1 - o.expectile), self.values(s, g, z)
         loss = sum((weight * (y - v) ** 2).mean() for y, v in zip(target, value, strict=True))
 

@@ -49,7 +49,6 @@ def compare_updates(options, known):
     {"reward_shift": -0.3, "gamma": 0.7, "terminal": False},
     {"gamma": 0.6},
     {"expectile": 0.7},
-    {"min_q": False},
     {"no_intent": True},
     {"clip_values": False},
     {"tau": 0.3},
@@ -82,8 +81,6 @@ def compare_samples(options, known):
     {"stride": 3},
     {"p_current": 0.25, "p_future": 0.6, "p_random": 0.15},
     {"p_same_goal": 0.3},
-    {"p_same_goal": 0.3, "intent_same_episode": True},
-    {"max_distance": 2},
     {"final_observations": False},
 )
 def test_samples(options):

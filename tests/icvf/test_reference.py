@@ -54,10 +54,7 @@ class Table(nn.Module):
 
 
 def policy_and_batch(case, table, **options):
-    shared = {name: case.inputs[name] for name in ("expectile", "min_q", "no_intent")} | {
-        "clip_values": False
-    }
-    shared["min_q"] |= case.no_intent  # it cannot act then
+    shared = {"expectile": case.expectile, "no_intent": case.no_intent, "clip_values": False}
     space = gym.spaces.Box(0, 99, ())
     policy = ICVFPolicy(
         observation_space=space, network=Table(table), gamma=case.discount, **shared, **options
@@ -65,7 +62,7 @@ def policy_and_batch(case, table, **options):
     return policy, Batch({ours: np.array(case.inputs[theirs]) for theirs, ours in BATCH_KEYS.items()})
 
 
-@cases("icvf", "loss")
+@cases("icvf", "loss", min_q=True)
 def test_one_update(case):
     policy, batch = policy_and_batch(case, case.online_table)
     policy.target["value"].values.copy_(case.target_table.detach())
@@ -76,11 +73,11 @@ def test_one_update(case):
     assert list(batch.intent) == case.inputs["desired_goals"]
 
 
-@cases("icvf", "loss")
+@cases("icvf", "loss", min_q=True)
 def test_formulas(case):
     values = losses.TargetValues(case.target_next_g_z, case.target_next_z_z, case.target_s_z_z)
     target = losses.td_target(values, case.rewards, case.masks, case.discount)
-    advantage = losses.advantage(values, case.desired_rewards, case.desired_masks, case.discount, case.min_q)
+    advantage = losses.advantage(values, case.desired_rewards, case.desired_masks, case.discount)
     advantage = advantage * (not case.no_intent)
     loss = losses.expectile_loss(case.v_s_g_z, target, advantage, case.expectile)
     loss.backward()
@@ -114,7 +111,7 @@ def test_updates_and_targets(case):
     )
 
 
-@cases("icvf", "sampler")
+@cases("icvf", "sampler", intent_sametraj=False, max_distance=None)
 def test_sampler(case):
     given, draws = case.inputs, 400_000
     config = ICVFConfig(
@@ -124,8 +121,7 @@ def test_sampler(case):
         p_future=case.p_trajgoal,
         p_random=case.p_randomgoal,
         p_same_goal=case.p_samegoal,
-        intent_same_episode=case.intent_sametraj,
-        **{name: given[name] for name in ("max_distance", "reward_shift", "terminal")},
+        **{name: given[name] for name in ("reward_shift", "terminal")},
         goal_reward=given["reward_scale"],
     )
     ends = np.cumsum(given["episode_lengths"])  # each observation is the number of its transition

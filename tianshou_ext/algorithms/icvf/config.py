@@ -18,12 +18,10 @@ class ICVFConfig:
     main_options: ClassVar[Names] = ("stride", "width", "expectile", "lr")
     paper_options: ClassVar[Names] = (
         "activation",
-        "intent_same_episode",
         "final_observations",
         "goal_reward",
         "reward_shift",
         "terminal",
-        "min_q",
         "clip_values",
         "adam_eps",
     )
@@ -55,10 +53,6 @@ class ICVFConfig:
     """Probability that a goal is any state of the data."""
     p_same_goal: float = 0.8
     """Probability that the outcome is the intent, and not a goal sampled separately."""
-    intent_same_episode: bool = False
-    """Sample intents from later states of the episode, in place of random states."""
-    max_distance: int | None = None
-    """A later state is at most this many transitions ahead."""
     final_observations: bool = True
     """Make each episode's final observation a state too, one that leads to itself."""
     goal_reward: float = 1.0
@@ -72,8 +66,6 @@ class ICVFConfig:
     """Discount per transition."""
     expectile: float = 0.95
     """Weight of transitions whose advantage for the intent is not negative; the others get 1 - expectile."""
-    min_q: bool = True
-    """Compute the advantage from the ensemble's lowest value of the next state, not its mean."""
     no_intent: bool = False
     """Ignore intents, and so evaluate the data's own policy."""
     clip_values: bool = True
@@ -98,7 +90,7 @@ class ICVFConfig:
         return self.reward_shift / (1 - self.gamma), reward if self.terminal else reward / (1 - self.gamma)
 
     def __post_init__(self) -> None:
-        counts = ["width", "depth", "members", "stride", "max_distance", "target_interval"]
+        counts = ["width", "depth", "members", "stride", "target_interval"]
         check_options(
             self,
             positive=[*counts, "goal_reward", "tau", "lr", "adam_eps"],
@@ -116,10 +108,6 @@ class ICVFConfig:
     def needs(self, context: Context) -> Iterator[Need]:
         sizes = ["network_type", "width", "depth", "activation", "norm", "members"]
         yield Need(sizes, "the default network", "network" not in context.networks)
-        yield Need(["min_q"], "intents", not self.no_intent)
-        yield Need(["min_q"], "2 members or more", self.members > 1)
-        yield Need(["intent_same_episode"], "a p_random above 0", self.p_random)
-        yield Need(["max_distance"], "a p_future above 0", self.p_future or self.intent_same_episode)
 
 
 # The recipes

@@ -14,10 +14,9 @@ class TargetValues(NamedTuple):
     intent: Tensor  # V̄(s, z, z)
 
 
-def advantage(values: TargetValues, rew: Tensor, mask: Tensor, gamma: float, min_q: bool) -> Tensor:
-    """How much the step from s to s' serves the intent, [B]. The baseline is always the members' mean."""
-    next_value = values.next_intent.amin(0) if min_q else values.next_intent.mean(0)
-    return rew + gamma * mask * next_value - values.intent.mean(0)
+def advantage(values: TargetValues, rew: Tensor, mask: Tensor, gamma: float) -> Tensor:
+    """How much the step from s to s' serves the intent, [B]: the members' lowest value, less their mean."""
+    return rew + gamma * mask * values.next_intent.amin(0) - values.intent.mean(0)
 
 
 def td_target(values: TargetValues, rew: Tensor, mask: Tensor, gamma: float) -> Tensor:

@@ -140,7 +140,7 @@ class ICVFPolicy(Learner, OfflineBase):
                 values = losses.TargetValues(*(value.clamp(*sorted(config.value_range)) for value in values))
             target = losses.td_target(values, rew, mask, config.gamma)
             intent_rew, intent_mask = self.tensor(batch.intent_rew), self.tensor(batch.intent_mask)
-            advantage = losses.advantage(values, intent_rew, intent_mask, config.gamma, config.min_q)
+            advantage = losses.advantage(values, intent_rew, intent_mask, config.gamma)
             if config.no_intent:
                 advantage.zero_()
         value = self.online["value"](*map(self.online["encode"], (state, outcome, intent)))

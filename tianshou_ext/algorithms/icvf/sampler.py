@@ -35,9 +35,9 @@ class GoalBuffer(EpisodeBuffer):
 
     def sample_goals(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of an outcome and of an intent for each of `rows`."""
-        intents = self._sample(rows, anywhere=not self.config.intent_same_episode)
+        intents = self._sample(rows)
         same = self.rng.random(len(rows)) < self.config.p_same_goal
-        return np.where(same, intents, self._sample(rows, anywhere=True)), intents
+        return np.where(same, intents, self._sample(rows)), intents
 
     def transitions(self, rows: np.ndarray, outcomes: np.ndarray, intents: np.ndarray) -> Batch:
         obs, config = self.view(rows), self.config
@@ -57,10 +57,10 @@ class GoalBuffer(EpisodeBuffer):
     def _any_states(self, count: int) -> np.ndarray:
         return self.states[self.rng.integers(len(self.states), size=count)]
 
-    def _sample(self, rows: np.ndarray, anywhere: bool) -> np.ndarray:
+    def _sample(self, rows: np.ndarray) -> np.ndarray:
         config, last = self.config, self.last_state[rows]
-        ahead = np.minimum(np.ceil((last - rows) / self.stride), config.max_distance or np.inf)
+        ahead = np.ceil((last - rows) / self.stride)
         later = np.minimum(rows + self.stride * np.rint(self.rng.random(len(rows)) * ahead).astype(int), last)
         branch = self.rng.random(len(rows))
-        random = (branch >= config.p_current + config.p_future) & anywhere
+        random = branch >= config.p_current + config.p_future
         return np.where(branch < config.p_current, rows, np.where(random, self._any_states(len(rows)), later))

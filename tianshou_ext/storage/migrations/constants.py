@@ -24,6 +24,7 @@ CONSTANTS: dict[str, Plain] = {
     },
     "skills": {"policy.reconstruction_weight": 1.0},
     "skill-sac": {"policy.target_kl_delay": 0, "policy.max_kl": 100.0, "policy.clip_q_target": False},
+    "icvf": {"policy.intent_same_episode": False, "policy.max_distance": None, "policy.min_q": True},
 }
 
 # A checkpoint, and the run of a script, name the policy's class in place of a recipe.
