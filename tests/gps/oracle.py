@@ -14,20 +14,13 @@ DEFAULTS = {
     "normalize_obs": True,
     "initial_std": 0.1,
     "noise_width": 2.0,
-    "renormalize_noise": True,
-    "sample_on_policy": False,
     "convexify": True,
     "window": 20,
     "max_clusters": 20,
-    "prior_strength": 1.0,
     "policy_prior": "mixture",
-    "initial_state_var": 1e-6,
     "reference": "policy",
     "kl_step": 1.0,
     "step_rule": "laplace",
-    "min_multiplier": 0.5,
-    "max_multiplier": 3.0,
-    "entropy_weight": 0.0,
     "width": 128,
     "depth": 2,
     "fit_updates": 2000,
@@ -81,7 +74,7 @@ def trajectory_kl(controller, reference, dynamics, start):
     return total
 
 
-def backward_pass(dynamics, cost, reference, eta, entropy_weight):
+def backward_pass(dynamics, cost, reference, eta):
     """The best controller for this η, or None if there is no minimum."""
     n_u, n_x = reference[0][0].shape
     v_xx, v_x, controller = np.zeros((n_x, n_x)), np.zeros(n_x), []
@@ -92,10 +85,8 @@ def backward_pass(dynamics, cost, reference, eta, entropy_weight):
             reference[t],
         )
         e, precision = np.hstack([-ref_gain, np.eye(n_u)]), inv(ref_cov)
-        q_zz = (hessian + eta * e.T @ precision @ e) / (eta + entropy_weight) + f_z.T @ v_xx @ f_z
-        q_z = (gradient - eta * e.T @ precision @ ref_offset) / (eta + entropy_weight) + f_z.T @ (
-            v_x + v_xx @ f
-        )
+        q_zz = (hessian + eta * e.T @ precision @ e) / eta + f_z.T @ v_xx @ f_z
+        q_z = (gradient - eta * e.T @ precision @ ref_offset) / eta + f_z.T @ (v_x + v_xx @ f)
         q_zz = (q_zz + q_zz.T) / 2
         if np.linalg.eigvalsh(q_zz[n_x:, n_x:]).min() <= 0:
             return None
@@ -106,12 +97,12 @@ def backward_pass(dynamics, cost, reference, eta, entropy_weight):
     return controller
 
 
-def search(dynamics, cost, reference, start, trial, budget, entropy_weight):
+def search(dynamics, cost, reference, start, trial, budget):
     """A controller whose KL is within a tenth of the budget, with its η and that KL."""
     low, high = 1e-8, 1e16
     for _ in range(50):
         eta, retry = trial, 0
-        while (controller := backward_pass(dynamics, cost, reference, eta, entropy_weight)) is None:
+        while (controller := backward_pass(dynamics, cost, reference, eta)) is None:
             eta, retry = trial + 1e-4 * 2**retry, retry + 1
         kl = trajectory_kl(controller, reference, dynamics, start)
         if abs(kl - budget) < 0.1 * budget:
@@ -155,11 +146,9 @@ class MDGPS(Oracle):
             noise = np.array(
                 [kernel @ padded[t : t + len(kernel)] / kernel.sum() for t in range(o.episode_length)]
             )
-        return noise / noise.std(0) if o.renormalize_noise else noise
+        return noise / noise.std(0)
 
     def explore(self, x, condition, t, noise):
-        if self.options.sample_on_policy and self.state["n_updates"]:
-            return self.mean_action(x) + np.sqrt(self.variance) * noise[t]
         gain, offset, cov = self.controllers[condition][t]
         return gain @ x + offset + np.linalg.cholesky(cov) @ noise[t]
 
@@ -193,8 +182,7 @@ class MDGPS(Oracle):
                         shares, mixture.means_, mixture.covariances_, strict=True
                     )
                 )
-                strength = o.prior_strength
-                priors[-1].append((mean, strength * cov, strength, strength * (n - 2 - size) / n))
+                priors[-1].append((mean, cov, 1, (n - 2 - size) / n))
         return priors
 
     def fit_dynamics(self, rollouts, windows):
@@ -268,7 +256,7 @@ class MDGPS(Oracle):
         starts = [
             (
                 z[0, :, : self.n_x].mean(0),
-                np.diag(np.maximum(window[0, :, : self.n_x].var(0), o.initial_state_var)),
+                np.diag(np.maximum(window[0, :, : self.n_x].var(0), 1e-6)),
             )
             for z, window in zip(rollouts, windows, strict=True)
         ]
@@ -292,12 +280,11 @@ class MDGPS(Oracle):
             before, foreseen = self.previous
             predicted, actual = before - foreseen, before - now
             factor = np.clip(predicted / (2 * max(1e-4, predicted - actual)), 0.1, 5)
-            self.multiplier = np.clip(self.multiplier * factor, o.min_multiplier, o.max_multiplier)
+            self.multiplier = np.clip(self.multiplier * factor, 0.5, 3)
 
         budget = o.kl_step * self.multiplier * o.episode_length
         found = [
-            search(dynamics[m], costs[m], references[m], starts[m], self.eta[m], budget, o.entropy_weight)
-            for m in conditions
+            search(dynamics[m], costs[m], references[m], starts[m], self.eta[m], budget) for m in conditions
         ]
         self.controllers, self.eta, kl = zip(*found, strict=True)
         self.previous = now, model_cost(self.controllers)

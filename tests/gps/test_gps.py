@@ -50,11 +50,9 @@ def eta_of(case):
 
 
 @pytest.mark.reference
-@cases("gps", "lqr_backward")
+@cases("gps", "lqr_backward", entropy_weight=0.0)
 def test_lqr_backward(case):
-    found, eta = lqr.solve(
-        dynamics_of(case), cost_of(case), reference_of(case), eta_of(case), case.entropy_weight
-    )
+    found, eta = lqr.solve(dynamics_of(case), cost_of(case), reference_of(case), eta_of(case))
     case.check(**named("K k cov eta", (*found, eta)))
 
 
@@ -78,9 +76,7 @@ def test_eta_search(case, monkeypatch):
     tried, solve = [], lqr.solve
     monkeypatch.setattr(lqr, "solve", lambda *given: tried.append(given[3].item()) or solve(*given))
     models = dynamics_of(case), cost_of(case), reference_of(case), start_of(case)
-    found, eta, kl = lqr.constrained_step(
-        *models, eta_of(case), 5 * case.kl_step * case.step_mult, case.entropy_weight
-    )
+    found, eta, kl = lqr.constrained_step(*models, eta_of(case), 5 * case.kl_step * case.step_mult)
     case.check(etas_tried=tried, **named("K k cov eta kl", (*found, eta, kl)))
 
 
@@ -92,11 +88,9 @@ def test_niw_condition(case):
 
 
 @pytest.mark.reference
-@cases("gps", "gmm_prior")
+@cases("gps", "gmm_prior", strength=1.0)
 def test_gmm_prior(case):
-    prior = fitting.prior_from_clusters(
-        case.points, case.weights, case.means, case.covs, case.n_fit, case.strength
-    )
+    prior = fitting.prior_from_clusters(case.points, case.weights, case.means, case.covs, case.n_fit)
     case.check(**dict(zip(["mu0", "Phi", "m", "n0"], prior, strict=True)))
 
 
@@ -128,7 +122,7 @@ def test_step_multiplier(case):
 @pytest.mark.reference
 @cases("gps", "step_rule")
 def test_step_rule(case):
-    policy = new_mdgps(step_rule=case.rule, min_multiplier=case.min_mult, max_multiplier=case.max_mult)
+    policy = new_mdgps(step_rule=case.rule)
     policy._adapt_step(case.prev_model.mean().item(), case.prev_sampled.mean().item())
     policy.n_updates += 1
     policy.multiplier.fill_(case.step_mult)
@@ -140,7 +134,7 @@ def test_step_rule(case):
 @pytest.mark.reference
 @cases("gps", "smooth_noise")
 def test_smooth_noise(case):
-    case.check(noise=rollouts.smooth(np.array(case.inputs["white"]), case.width, renormalize=True))
+    case.check(noise=rollouts.smooth(np.array(case.inputs["white"]), case.width))
 
 
 def random_problem(conditions):

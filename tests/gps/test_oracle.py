@@ -83,21 +83,16 @@ def compare(options, known):
 @each_case(
     {},
     {"initial_std": 0.3, "noise_width": 0.0},
-    {"noise_width": 1.2, "renormalize_noise": False},
-    {"depth": 1, "sample_on_policy": True},
+    {"noise_width": 1.2},
+    {"depth": 1},
     {"lr": 0.01, "convexify": False},
     {"weight_decay": 30.0, "window": 6},
     {"deterministic_eval": False, "max_clusters": 1},
-    {"prior_strength": 3.0},
     {"normalize_obs": False},
     {"policy_prior": "mixture-window"},
     {"policy_prior": "constant"},
-    {"initial_state_var": 0.5},
     {"reference": "controller"},
     {"kl_step": 0.3, "step_rule": "mc"},
-    {"min_multiplier": 2.5},
-    {"reference": "controller", "max_multiplier": 1.2},
-    {"entropy_weight": 0.4},
 )
 def test_iterations(options):
-    check(compare, options, {"width": 9, "min_multiplier": 0.01})
+    check(compare, options, {"width": 9})

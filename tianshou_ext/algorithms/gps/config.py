@@ -18,13 +18,7 @@ class MDGPSConfig:
     """Guided policy search."""
 
     main_options: ClassVar[Names] = ("n_conditions", "kl_step", "initial_std", "fit_updates")
-    paper_options: ClassVar[Names] = (
-        "renormalize_noise",
-        "sample_on_policy",
-        "policy_prior",
-        "step_rule",
-        "entropy_weight",
-    )
+    paper_options: ClassVar[Names] = ("policy_prior", "step_rule")
 
     n_conditions: int | None = None
     """Initial states, each with a controller. In a recipe: 25, or fewer if needed to allow six iterations."""
@@ -38,34 +32,20 @@ class MDGPSConfig:
     """The initial controllers' standard deviation, in units of half the action range (or 1, if unbounded)."""
     noise_width: float = 2.0
     """Noise is smoothed over time by a Gaussian of this standard deviation, in steps. With 0 it is white."""
-    renormalize_noise: bool = True
-    """Give each rollout's noise a standard deviation of 1 after the smoothing."""
-    sample_on_policy: bool = False
-    """After the first iteration, collect with the global policy instead of the controllers."""
     convexify: bool = True
     """Raise negative curvature of the cost to 0."""
     window: int = 20
     """The number of each condition's latest rollouts to which the dynamics' prior is fitted."""
     max_clusters: int = 20
     """Clusters of a prior's mixture, at most. There is one for every 40 points."""
-    prior_strength: float = 1.0
-    """The weight of a mixture prior, in rollouts."""
     policy_prior: Literal["mixture", "mixture-window", "constant"] = "mixture"
     """Prior for linearising the network: a mixture on the new rollouts or the window, or ridge regression."""
-    initial_state_var: float = 1e-6
-    """Minimum variance of the initial state."""
     reference: Literal["policy", "controller"] = "policy"
     """What a new controller must stay near: the global policy, or the previous controller."""
     kl_step: float = 1.0
     """The limit on the KL to the reference per time step, before an adaptive multiplier."""
     step_rule: Literal["laplace", "mc"] = "laplace"
     """Adapt the multiplier of kl_step by the predicted costs (laplace), or by the sampled ones (mc)."""
-    min_multiplier: float = 0.5
-    """Minimum of the multiplier of kl_step."""
-    max_multiplier: float = 3.0
-    """Maximum of the multiplier of kl_step."""
-    entropy_weight: float = 0.0
-    """A bonus for the controllers' entropy, in units of the cost."""
     width: int = 128
     """Width of the network's hidden layers."""
     depth: int = 2
@@ -87,31 +67,25 @@ class MDGPSConfig:
                 "initial_std",
                 "window",
                 "max_clusters",
-                "prior_strength",
-                "initial_state_var",
                 "kl_step",
-                "min_multiplier",
-                "max_multiplier",
                 "width",
                 "fit_updates",
                 "lr",
             ],
-            non_negative=["noise_width", "entropy_weight", "depth", "weight_decay"],
+            non_negative=["noise_width", "depth", "weight_decay"],
         )
         require(
             self.episode_length is None or self.episode_length >= 2,
             f"episode_length must be 2 or more, not {self.episode_length}",
         )
         require(
-            not self.renormalize_noise or (self.episode_length or math.inf) >= 5 * self.noise_width,
+            (self.episode_length or math.inf) >= 5 * self.noise_width,
             "noise this smooth is nearly constant, and renormalising would blow it up: "
             "lower noise_width to a fifth of the episode length",
         )
-        require(self.min_multiplier <= self.max_multiplier, "min_multiplier must not exceed max_multiplier")
 
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["policy_prior"], "reference policy", self.reference == "policy")
-        yield Need(["step_rule"], "a multiplier that can change", self.min_multiplier < self.max_multiplier)
         yield Need(["width", "depth"], "the default network", "network" not in context.networks)
 
 

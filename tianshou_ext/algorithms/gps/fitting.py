@@ -60,12 +60,12 @@ def constant_prior(n_states: int, n_actions: int, device: torch.device, strength
     return Prior(torch.zeros_like(scales), strength * scales.diag(), 0.0, strength)
 
 
-def mixture_prior(points: Tensor, pool: Tensor, max_clusters: int, strength: float) -> Prior:
+def mixture_prior(points: Tensor, pool: Tensor, max_clusters: int) -> Prior:
     """A prior for each step's `points` [M, T, N, Z], from a mixture on each condition's `pool` [M, n, Z]."""
     pool = pool[:, torch.randperm(pool.shape[1])[:MOST_POINTS]]
     count = min(max_clusters, max(2, pool.shape[1] // POINTS_PER_CLUSTER))
     priors = [
-        prior_from_clusters(own, *fit_mixture(pooled, count), pool.shape[1], strength)
+        prior_from_clusters(own, *fit_mixture(pooled, count), pool.shape[1])
         for own, pooled in zip(points, pool, strict=True)
     ]
     means, scatters = torch.stack([p.mean for p in priors]), torch.stack([p.scatter for p in priors])
@@ -90,12 +90,10 @@ def fit_mixture(points: Tensor, clusters: int) -> tuple[Tensor, Tensor, Tensor]:
     return weights, means, covs
 
 
-def prior_from_clusters(
-    points: Tensor, weights: Tensor, means: Tensor, covs: Tensor, n_fitted: int, strength: float
-) -> Prior:
-    """The moments of the clusters that are responsible for points [..., N, Z], worth `strength` points."""
+def prior_from_clusters(points: Tensor, weights: Tensor, means: Tensor, covs: Tensor, n_fitted: int) -> Prior:
+    """The moments of the clusters that are responsible for points [..., N, Z], worth one point."""
     log_density = MultivariateNormal(means, covs, validate_args=False).log_prob(points[..., None, :])
     shares = (log_density + weights.log()).softmax(-1).mean(-2)
     mean, gaps = shares @ means, means - (shares @ means)[..., None, :]
     cov = torch.einsum("...j,jab->...ab", shares, covs) + (shares[..., None] * gaps).mT @ gaps
-    return Prior(mean, strength * cov, strength, strength * max(n_fitted - 2 - means.shape[1], 0) / n_fitted)
+    return Prior(mean, cov, 1.0, max(n_fitted - 2 - means.shape[1], 0) / n_fitted)

@@ -68,13 +68,9 @@ def kl_divergence(controller: LinearGaussian, reference: LinearGaussian, z: Mome
 
 
 def solve(
-    dynamics: LinearGaussian,
-    cost: Quadratic,
-    reference: LinearGaussian,
-    eta: Tensor,
-    entropy_weight: float = 0.0,
+    dynamics: LinearGaussian, cost: Quadratic, reference: LinearGaussian, eta: Tensor
 ) -> tuple[LinearGaussian, Tensor]:
-    """Minimise cost + η·KL(controller ‖ reference) − entropy_weight·entropy, for each condition's η [M].
+    """Minimise cost + η·KL(controller ‖ reference), for each condition's η [M].
 
     Where that has no minimum, η is raised until it has. The η that was used is returned too.
     """
@@ -84,8 +80,8 @@ def solve(
     kl_hessian, kl_gradient, used = pull @ deviation, -apply(pull, reference.offset), eta
     for retry in count():
         weight = used[:, None, None]
-        hessian = (cost.hessian + weight[..., None] * kl_hessian) / (weight[..., None] + entropy_weight)
-        gradient = (cost.gradient + weight * kl_gradient) / (weight + entropy_weight)
+        hessian = (cost.hessian + weight[..., None] * kl_hessian) / weight[..., None]
+        gradient = (cost.gradient + weight * kl_gradient) / weight
         controller, failed = backward_pass(dynamics, cost._replace(hessian=hessian, gradient=gradient))
         if not failed.any():
             break
@@ -106,7 +102,6 @@ def constrained_step(
     start: Moments,
     eta: Tensor,
     budget: float,
-    entropy_weight: float = 0.0,
 ) -> tuple[LinearGaussian, Tensor, Tensor]:
     """The cheapest controllers whose total KL is within 10% of `budget`, with their η [M] and KL [M].
 
@@ -118,7 +113,7 @@ def constrained_step(
     searching = torch.ones_like(eta, dtype=torch.bool)
     for _ in range(SEARCH_ROUNDS):
         moving, near = pick(dynamics, searching), pick(reference, searching)
-        found, eta[searching] = solve(moving, pick(cost, searching), near, trial[searching], entropy_weight)
+        found, eta[searching] = solve(moving, pick(cost, searching), near, trial[searching])
         kl[searching] = kl_divergence(found, near, forward_pass(moving, found, pick(start, searching))).sum(1)
         for kept, new in zip(best, found, strict=True):
             kept[searching] = new

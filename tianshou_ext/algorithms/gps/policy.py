@@ -24,6 +24,9 @@ from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
 
+LEAST_START_VARIANCE = 1e-6
+MULTIPLIER_RANGE = 0.5, 3.0  # of the factor on kl_step
+
 
 @dataclass(kw_only=True)
 class MDGPSStats(TrainingStats):
@@ -153,10 +156,10 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         **kwargs: Any,
     ) -> Batch:
         """With `local`, the controllers act even outside training."""
-        x, c = self.observations.flatten(batch.obs).double(), self.config
+        x = self.observations.flatten(batch.obs).double()
         require_finite(x)
         if local is None:
-            local = self.is_within_training_step and not (c.sample_on_policy and self.n_updates)
+            local = self.is_within_training_step
         if local or self.is_within_training_step:
             condition, t = rollouts.condition_and_step(
                 batch.get("info", Batch()), self.n_conditions, self.horizon
@@ -184,7 +187,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
     def _smooth_noise(self, state: Batch | None, t: np.ndarray) -> tuple[Tensor, Batch]:
         c, fresh = self.config, torch.randint(1, 2**62, t.shape).numpy()
         seeds = fresh if state is None else np.where(state.seed, state.seed, fresh)
-        options = (self.horizon, self.n_actions), c.noise_width, c.renormalize_noise
+        options = (self.horizon, self.n_actions), c.noise_width
         noise = [rollouts.rollout_noise(seed, *options)[step] for seed, step in zip(seeds, t, strict=True)]
         return self.variance.new_tensor(np.array(noise)), Batch(seed=seeds)
 
@@ -217,11 +220,9 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         cost, values = expand_cost(self.cost, z, self.n_states, c.convexify)
         recent = self._remember(z)
         pool = fitting.transitions(recent, self.n_states).flatten(1, 2)
-        prior = fitting.mixture_prior(
-            fitting.transitions(z, self.n_states), pool, c.max_clusters, c.prior_strength
-        )
+        prior = fitting.mixture_prior(fitting.transitions(z, self.n_states), pool, c.max_clusters)
         dynamics = fitting.fit_dynamics(z, self.n_states, prior)
-        variance = recent[:, 0, :, : self.n_states].var(1, correction=0).clamp(min=c.initial_state_var)
+        variance = recent[:, 0, :, : self.n_states].var(1, correction=0).clamp(min=LEAST_START_VARIANCE)
         start = Moments(x[:, 0].mean(1), variance.diag_embed())
 
         def model_cost(controller: LinearGaussian) -> float:
@@ -237,9 +238,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         self._adapt_step(model_cost(reference), sampled)
 
         budget = c.kl_step * self.multiplier.item() * self.horizon
-        found, self.eta, kl = lqr.constrained_step(
-            dynamics, cost, reference, start, self.eta, budget, c.entropy_weight
-        )
+        found, self.eta, kl = lqr.constrained_step(dynamics, cost, reference, start, self.eta, budget)
         self.gains, self.offsets, self.covs = found
         self.predicted_cost.fill_(model_cost(found))
         fit_loss = fit()
@@ -269,7 +268,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         else:
             pooled = (x if c.policy_prior == "mixture" else recent[..., : self.n_states]).flatten(1, 2)
             points, pool = torch.cat([x, act], -1), torch.cat([pooled, self._mean_action(pooled)], -1)
-            prior = fitting.mixture_prior(points, pool, c.max_clusters, c.prior_strength)
+            prior = fitting.mixture_prior(points, pool, c.max_clusters)
         return fitting.linearize_policy(x, act, self.variance, prior)
 
     def _adapt_step(self, modelled: float, sampled: float) -> None:
@@ -277,11 +276,8 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         c, before = self.config, self.last_cost.item()
         now = modelled if c.step_rule == "laplace" else sampled
         if self.n_updates:
-            gains, bounds = (
-                (before - self.predicted_cost.item(), before - now),
-                (c.min_multiplier, c.max_multiplier),
-            )
-            self.multiplier.fill_(lqr.next_multiplier(self.multiplier.item(), *gains, *bounds))
+            gains = before - self.predicted_cost.item(), before - now
+            self.multiplier.fill_(lqr.next_multiplier(self.multiplier.item(), *gains, *MULTIPLIER_RANGE))
         self.last_cost.fill_(now)
 
     def _fit_network(self, x: Tensor, batch_size: int, updates: int) -> float:

@@ -12,16 +12,16 @@ from tianshou_ext.errors import InputError, require
 NO_WRAPPER = "MDGPS trains in environments wrapped as Conditions(env, conditions), and these are not"
 
 
-def smooth(white: np.ndarray, width: float, renormalize: bool) -> np.ndarray:
+def smooth(white: np.ndarray, width: float) -> np.ndarray:
     """Noise [T, dU] smoothed over time by a Gaussian of standard deviation `width`, at unit variance."""
     noise = gaussian_filter1d(white, width, axis=0) if width else white
-    return noise / noise.std(0) if renormalize else noise
+    return noise / noise.std(0)
 
 
 @lru_cache(maxsize=1024)
-def rollout_noise(seed: int, shape: tuple[int, int], width: float, renormalize: bool) -> np.ndarray:
+def rollout_noise(seed: int, shape: tuple[int, int], width: float) -> np.ndarray:
     """A rollout's state is this seed, not the noise: a buffer stores the state with every transition."""
-    return smooth(np.random.default_rng(seed).standard_normal(shape), width, renormalize)
+    return smooth(np.random.default_rng(seed).standard_normal(shape), width)
 
 
 def condition_and_step(

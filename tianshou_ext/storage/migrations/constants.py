@@ -25,6 +25,15 @@ CONSTANTS: dict[str, Plain] = {
     "skills": {"policy.reconstruction_weight": 1.0},
     "skill-sac": {"policy.target_kl_delay": 0, "policy.max_kl": 100.0, "policy.clip_q_target": False},
     "icvf": {"policy.intent_same_episode": False, "policy.max_distance": None, "policy.min_q": True},
+    "mdgps": {
+        "policy.renormalize_noise": True,
+        "policy.sample_on_policy": False,
+        "policy.prior_strength": 1.0,
+        "policy.initial_state_var": 1e-6,
+        "policy.min_multiplier": 0.5,
+        "policy.max_multiplier": 3.0,
+        "policy.entropy_weight": 0.0,
+    },
 }
 
 # A checkpoint, and the run of a script, name the policy's class in place of a recipe.
