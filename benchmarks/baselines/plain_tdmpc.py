@@ -65,7 +65,7 @@ class PlainTDMPC(nn.Module):
             q1, q2 = self.q(z, act)
             predicted = self.reward(torch.cat([z, act], -1))[:, 0]
             z = self.dynamics(torch.cat([z, act], -1))
-            weight = config.rho**t * valid
+            weight = 0.5**t * valid
             consistency = consistency + weight * ((z - z_target) ** 2).mean(-1)
             reward = reward + weight * (predicted - rew) ** 2
             value = value + weight * ((q1 - target) ** 2 + (q2 - target) ** 2)
@@ -73,22 +73,20 @@ class PlainTDMPC(nn.Module):
             latents.append(z.detach())
             valids.append(valid)
         model_loss = (
-            config.consistency_weight * consistency.clamp(max=1e4)
-            + config.reward_weight * reward.clamp(max=1e4)
-            + config.value_weight * value.clamp(max=1e4)
+            2 * consistency.clamp(max=1e4) + 0.5 * reward.clamp(max=1e4) + 0.1 * value.clamp(max=1e4)
         ).mean()
         self.model_optim.zero_grad()
         (model_loss / config.unroll_steps).backward()
-        nn.utils.clip_grad_norm_(self.model.parameters(), config.max_grad_norm)
+        nn.utils.clip_grad_norm_(self.model.parameters(), 10)
         self.model_optim.step()
 
         self.critics.requires_grad_(False)
         actor_loss = 0
         for t, (z, valid) in enumerate(zip(latents, valids, strict=True)):
-            actor_loss = actor_loss - config.rho**t * (valid * torch.min(*self.q(z, self.pi(z)))).mean()
+            actor_loss = actor_loss - 0.5**t * (valid * torch.min(*self.q(z, self.pi(z)))).mean()
         self.actor_optim.zero_grad()
         actor_loss.backward()
-        nn.utils.clip_grad_norm_(self.actor.parameters(), config.max_grad_norm)
+        nn.utils.clip_grad_norm_(self.actor.parameters(), 10)
         self.actor_optim.step()
         self.critics.requires_grad_(True)
 

@@ -136,7 +136,6 @@ FIXED = "--policy.tune_alpha false"
         (f"train {SKILL_SAC} {FIXED}", "--policy.target_kl 2", "tune_alpha"),
         (f"train {SKILL_SAC} {FIXED}", "--policy.min_alpha 2", "tune_alpha"),
         (f"train {SKILL_SAC}", "--policy.target_kl_updates 2", "final_target_kl"),
-        (f"train {SKILL_TDMPC}", "--policy.kl_samples 2", "learn_std false"),
         (f"train {SKILL_TDMPC}", "--policy.actor_std 2", "learn_std false"),
         (f"train {SKILL_TDMPC}", "--policy.image_shift 2", "images"),  # before the skills are trained
         (f"train {SKILL_TDMPC} --preset paper-maze", "--policy.target_kl 2", "tune_alpha"),

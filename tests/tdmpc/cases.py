@@ -32,7 +32,7 @@ def latent_q(policy, obs, act):
     return policy.model.values(policy.model.encoder(obs), act).mean(0)
 
 
-QUICK = {"reward_scale": 1.0, "tau": 0.2, "lr": 5e-3, "unroll_steps": 1, "value_weight": 1.0}
+QUICK = {"reward_scale": 1.0, "tau": 0.2, "lr": 5e-3, "unroll_steps": 1}
 
 CASES = [
     PolicyCase(

@@ -18,16 +18,10 @@ DEFAULTS = {
     "actor_std": 0.05,
     "unroll_steps": 3,
     "gamma": 0.99,
-    "rho": 0.5,
     "reward_scale": None,
     "reward_peak": 4.0,
-    "consistency_weight": 2.0,
-    "reward_weight": 0.5,
-    "value_weight": 0.1,
-    "termination_weight": 1.0,
     "lr": 1e-3,
     "adam_eps": 1e-8,
-    "max_grad_norm": 10.0,
     "tau": 0.02,
     "target_interval": 1,
     "act_with": "planner",
@@ -59,7 +53,6 @@ PRIOR_DEFAULTS = DEFAULTS | {
     "exploration": 0.7,
     "skill_range": 3.0,
     "learn_std": True,
-    "kl_samples": 100,
     "prior_samples": 8,
     "distill_updates": 1000,
     "alpha": 0.05,
@@ -143,7 +136,7 @@ class TDMPC(Oracle):
 
     @property
     def predicts_terminations(self):
-        return self.state["seen_ending"] and self.options.termination_weight > 0
+        return self.state["seen_ending"]
 
     # Learning
 
@@ -177,7 +170,7 @@ class TDMPC(Oracle):
                 q_next = self.q(encoded[-1], self.actor(encoded[-1], noise[t]), "critics_target")
                 target = scale * rew[t] + discount[t] * (1 - terminated[t]) * torch.minimum(*q_next)
                 z_target = self.encode(obs[t + 1], "encoder_target")
-            z, counts = latents[t], o.rho**t * real[t]
+            z, counts = latents[t], 0.5**t * real[t]
             q1, q2 = self.q(z, act[t])
             latents.append(self.dynamics(z, act[t]))
             consistency += counts * (latents[-1] - z_target).square().mean(-1)
@@ -187,20 +180,20 @@ class TDMPC(Oracle):
             mean_q += (q1 + q2).mean() / 2 / o.unroll_steps
             logit = self.termination_logit(latents[-1])
             termination -= real[t] * F.logsigmoid(torch.where(terminated[t] == 1, logit, -logit))
-        total = o.consistency_weight * consistency.clamp(max=1e4) + o.reward_weight * reward.clamp(max=1e4)
-        total += o.value_weight * value.clamp(max=1e4)
+        total = 2 * consistency.clamp(max=1e4) + 0.5 * reward.clamp(max=1e4)
+        total += 0.1 * value.clamp(max=1e4)
         if self.predicts_terminations:
-            total += o.termination_weight * termination
+            total += termination
         model_loss, adam = (
             (weight * total).mean(),
-            {"lr": o.lr, "eps": o.adam_eps, "max_norm": o.max_grad_norm},
+            {"lr": o.lr, "eps": o.adam_eps, "max_norm": 10},
         )
         self.step(model_loss / o.unroll_steps, "model.", **adam)
 
         ongoing = torch.cat([torch.ones(1, size), real * (1 - terminated)])
         actor_loss, noise = 0, torch.randn(o.unroll_steps + 1, size, self.n_actions)
         for t, z in enumerate(latent.detach() for latent in latents):
-            actor_loss -= o.rho**t * (ongoing[t] * torch.minimum(*self.q(z, self.actor(z, noise[t])))).mean()
+            actor_loss -= 0.5**t * (ongoing[t] * torch.minimum(*self.q(z, self.actor(z, noise[t])))).mean()
         penalty, more_stats = self.actor_penalty(obs, torch.stack(encoded), ongoing)
         self.step(actor_loss + penalty, "actor.", **adam)
 
@@ -353,7 +346,7 @@ class TDMPCPrior(TDMPC):
         o, output = self.options, self.head(z, "actor.net")
         if o.learn_std:
             return kl(gaussian(output), self.prior(obs)).sum(-1)
-        u = output + o.actor_std * torch.randn(o.kl_samples, *output.shape)
+        u = output + o.actor_std * torch.randn(100, *output.shape)
         log_slope = np.log(o.skill_range) - 2 * u.cosh().log()  # of skill_range·tanh(u)
         ours = log_density(u, output, tensor(o.actor_std)) - log_slope
         return (ours - log_density(o.skill_range * u.tanh(), *self.prior(obs))).sum(-1).mean(0)
@@ -381,7 +374,7 @@ class TDMPCPrior(TDMPC):
             for t, step in enumerate(found):
                 z = self.dynamics(z, tensor([step.act]))
                 target = self.encode(tensor([step.obs_next]), "encoder_target").detach()
-                total += 2 / o.unroll_steps * o.rho**t * real[t] * (z - target).square().mean()
+                total += 2 / o.unroll_steps * 0.5**t * real[t] * (z - target).square().mean()
         return total / len(rows)
 
     def actor_penalty(self, obs, encoded, ongoing):

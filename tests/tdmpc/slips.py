@@ -14,6 +14,7 @@ SLIPS = [
     Slip(
         "cuts the gradient between unrolled steps", "[latents[-1], act[t]]", "[latents[-1].detach(), act[t]]"
     ),
+    Slip("does not clip the model's gradient", "len(valid), MAX_GRAD_NORM)", "len(valid))"),
     Slip("takes the KL at imagined latents", "obs, encoded, ongoing)", "obs, imagined, ongoing)"),
     Slip("reverses the KL to the prior", "actor.kl(prior)", "prior.kl(actor)"),
     Slip("warm-starts from a plan that was not moved on", "state.plan[warm, 1:]", "state.plan[warm, :-1]"),

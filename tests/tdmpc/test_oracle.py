@@ -51,17 +51,10 @@ def compare_updates(new, options, known, largest_reward=-5.0):
     {"unroll_steps": 4},
     {"gamma": 0.6, "action_repeat": 3},
     {"gamma": 0.6},
-    {"rho": 0.8},
     {"reward_scale": 60.0},  # errors pass their clamp
     {"reward_peak": 1.5},
-    {"consistency_weight": 0.7},
-    {"reward_weight": 1.3},
-    {"value_weight": 0.9},
-    {"termination_weight": 0.4},
-    {"termination_weight": 0.0},
     {"lr": 4e-3},
     {"adam_eps": 1e-2},
-    {"max_grad_norm": 0.05},
     {"tau": 0.3},
     {"target_interval": 3},
 )
@@ -75,7 +68,7 @@ def test_updates(options):
     {"unroll_steps": 2},
     {"skill_range": 0.8},
     {"learn_std": False},
-    {"learn_std": False, "actor_std": 0.3, "skill_range": 2.0, "kl_samples": 6},
+    {"learn_std": False, "actor_std": 0.3, "skill_range": 2.0},
     {"learn_std": False, "skill_range": 20.0},  # some divergences pass their clamp
     {"distill_updates": 0},
     {"alpha": 0.15},
@@ -104,7 +97,7 @@ def compare_pretraining(options, known):
         assert_close(ours, theirs, name)
 
 
-@each_case({}, {"unroll_steps": 2}, {"rho": 0.8})
+@each_case({}, {"unroll_steps": 2})
 def test_pretraining(options):
     check(compare_pretraining, options, SMALL)
 
@@ -183,7 +176,6 @@ def compare_actions(new, options, known):
     {"act_with": "actor"},
     {"act_with": "actor", "deterministic_eval": True},
     {"plan_from": "actor"},
-    {"plan_from": "actor", "termination_weight": 0.0},
     {"plan_horizon": 5},
     {"gamma": 0.6},
     {"iterations": 1},

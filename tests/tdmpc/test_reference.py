@@ -37,7 +37,7 @@ def test_td_target(case):
     case.check(td_target=losses.td_target(case.reward, case.terminated, case.q_next[None], case.discount))
 
 
-@cases("tdmpc", "model_loss")
+@cases("tdmpc", "model_loss", rho=0.5, consistency_coef=2, reward_coef=0.5, value_coef=0.1)
 def test_model_loss(case):
     valid = torch.ones_like(case.reward)
     target = losses.td_target(
@@ -47,8 +47,7 @@ def test_model_loss(case):
         case.z_pred - case.z_target,
         case.reward_pred - case.reward,
         torch.stack([case.q1_pred, case.q2_pred]) - target,
-        losses.step_weights(valid, case.rho),
-        (case.consistency_coef, case.reward_coef, case.value_coef),
+        losses.step_weights(valid),
     )
     mean = (case.weights * loss.total).mean()
     (mean / len(valid)).backward()

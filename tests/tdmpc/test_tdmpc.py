@@ -55,12 +55,11 @@ def test_the_planner_finds_each_environments_own_best_action():
     assert first_actions(policy, [0.5, -0.3, 5.0]) == pytest.approx([-0.5, 0.3, -1.0], abs=0.12)
 
 
-@pytest.mark.parametrize(("termination_weight", "low", "high"), [(1.0, 0.0, 0.5), (0.0, 0.8, 1.0)])
-def test_the_planner_counts_nothing_past_an_ending(termination_weight, low, high):
-    """Each step pays 1 + x, but passing x = 0.5 ends the episode. The control ignores that."""
-    policy = with_known_model(
-        lambda x: 1 + x, lambda z: z[:, :1] - 0.5, termination_weight=termination_weight
-    )
+@pytest.mark.parametrize(("seen_ending", "low", "high"), [(True, 0.0, 0.5), (False, 0.8, 1.0)])
+def test_the_planner_counts_nothing_past_an_ending(seen_ending, low, high):
+    """Each step pays 1 + x, but passing x = 0.5 ends the episode. The control has seen no ending."""
+    policy = with_known_model(lambda x: 1 + x, lambda z: z[:, :1] - 0.5)
+    policy.seen_ending.fill_(seen_ending)
     assert low <= first_actions(policy, [0.0])[0] <= high
 
 

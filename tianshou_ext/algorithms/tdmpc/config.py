@@ -41,26 +41,14 @@ class LatentPlannerConfig:
     """Steps that the model is unrolled in training."""
     gamma: float | None = None
     """Discount per action or skill. Default: from a recipe's time limit, else 0.99, or 0.97 for skills."""
-    rho: float = 0.5
-    """Step t of the unrolled model is weighted by rho**t."""
     reward_scale: float | None = None
     """Factor on rewards. Default: the largest reward in the replay is scaled to reward_peak."""
     reward_peak: float = 4.0
     """The size of the largest scaled reward, if reward_scale is not set."""
-    consistency_weight: float = 2.0
-    """Weight of the next latent's error."""
-    reward_weight: float = 0.5
-    """Weight of the reward's error."""
-    value_weight: float = 0.1
-    """Weight of the critics' errors."""
-    termination_weight: float = 1.0
-    """Weight of the termination head's loss; with 0 the planner ignores terminations."""
     lr: float = 1e-3
     """Learning rate."""
     adam_eps: float = 1e-8
     """Adam's epsilon."""
-    max_grad_norm: float = 10.0
-    """Gradients are clipped to this norm."""
     tau: float = 0.02
     """Soft update coefficient of the target networks."""
     target_interval: int = 1
@@ -108,7 +96,6 @@ class LatentPlannerConfig:
                 "reward_peak",
                 "lr",
                 "adam_eps",
-                "max_grad_norm",
                 "tau",
                 "target_interval",
                 "plan_horizon",
@@ -119,17 +106,13 @@ class LatentPlannerConfig:
             non_negative=[
                 "image_shift",
                 "head_gain",
-                "consistency_weight",
-                "reward_weight",
-                "value_weight",
-                "termination_weight",
                 "actor_samples",
                 "temperature",
                 "min_std",
                 "schedule",
                 "exploration",
             ],
-            fraction=["gamma", "rho", "tau", "momentum"],
+            fraction=["gamma", "tau", "momentum"],
         )
         candidates = self.samples + self.actor_samples
         require(self.elites <= candidates, f"{self.elites} elites cannot be chosen from {candidates} samples")
@@ -169,7 +152,7 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     """TD-MPC over skills."""
 
     main_options: ClassVar[Names] = ("plan_horizon", "target_kl", "gamma")
-    paper_options: ClassVar[Names] = ("learn_std", "kl_samples", "actor_std")
+    paper_options: ClassVar[Names] = ("learn_std", "actor_std")
     default_gamma: ClassVar[float] = 0.97
     former_defaults: ClassVar[Preset] = {"encoder_width": 64}
 
@@ -189,8 +172,6 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     """Skills are kept within this bound. Default: the skill model's."""
     learn_std: bool = True
     """Learn the actor's standard deviation. If false, it is actor_std and the actor is squashed by tanh."""
-    kl_samples: int = 100
-    """Samples in the estimate of the KL to the prior, if learn_std is false."""
     prior_samples: int = 8
     """How many of the actor's sequences begin with a sample from the prior instead."""
     distill_updates: int = 1_000
@@ -214,7 +195,7 @@ class TDMPCPriorConfig(LatentPlannerConfig):
         super().__post_init__()
         check_options(
             self,
-            positive=["skill_range", "kl_samples", "max_alpha", "alpha_lr"],
+            positive=["skill_range", "max_alpha", "alpha_lr"],
             non_negative=[
                 "prior_samples",
                 "distill_updates",
@@ -232,7 +213,7 @@ class TDMPCPriorConfig(LatentPlannerConfig):
         )
 
     def needs(self, context: Context) -> Iterator[Need]:
-        yield Need(["kl_samples", "actor_std"], "learn_std false", not self.learn_std)
+        yield Need(["actor_std"], "learn_std false", not self.learn_std)
         yield Need(["target_kl", "alpha_lr", "min_alpha", "max_alpha"], "tune_alpha", self.tune_alpha)
         yield Need(["prior_samples"], "act_with planner", self.act_with == "planner")
 

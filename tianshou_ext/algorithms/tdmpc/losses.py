@@ -8,6 +8,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tianshou_ext.nn.gaussian import Gaussian
 
+RHO = 0.5  # step t of the unrolled model is weighted by ρ^t
+ERROR_WEIGHTS = 2.0, 0.5, 0.1  # of consistency, reward and value
 LARGEST_ERROR = 1e4
 
 
@@ -16,9 +18,9 @@ def td_target(rew: Tensor, terminated: Tensor, q_next: Tensor, gamma: Tensor | f
     return rew + gamma * (1 - terminated) * q_next.amin(0)
 
 
-def step_weights(valid: Tensor, rho: float) -> Tensor:
+def step_weights(valid: Tensor) -> Tensor:
     """ρ^t where step t of a window is real, and 0 where it is padding: [H, B]."""
-    return valid * rho ** torch.arange(len(valid), dtype=valid.dtype, device=valid.device)[:, None]
+    return valid * RHO ** torch.arange(len(valid), dtype=valid.dtype, device=valid.device)[:, None]
 
 
 class ModelLoss(NamedTuple):
@@ -31,20 +33,14 @@ class ModelLoss(NamedTuple):
     priority: Tensor
 
 
-def model_loss(
-    latent_error: Tensor,
-    reward_error: Tensor,
-    value_error: Tensor,
-    steps: Tensor,
-    weights: tuple[float, float, float],
-) -> ModelLoss:
+def model_loss(latent_error: Tensor, reward_error: Tensor, value_error: Tensor, steps: Tensor) -> ModelLoss:
     """From prediction minus target: latents [H, B, L], rewards [H, B] and values [2, H, B].
 
-    `steps` comes from `step_weights`, and `weights` are those of consistency, reward and value.
+    `steps` comes from `step_weights`.
     """
     errors = [latent_error.square().mean(-1), reward_error.square(), value_error.square().sum(0)]
     sums = (torch.stack(errors) * steps).sum(1)
-    total = sums.new_tensor(weights) @ sums.clamp(max=LARGEST_ERROR)
+    total = sums.new_tensor(ERROR_WEIGHTS) @ sums.clamp(max=LARGEST_ERROR)
     priority = (value_error.detach().abs().sum(0) * steps).sum(0).clamp(max=LARGEST_ERROR)
     consistency, reward, value = sums.detach()
     return ModelLoss(total, consistency, reward, value, priority)

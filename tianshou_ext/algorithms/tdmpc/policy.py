@@ -32,6 +32,8 @@ from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, linear_schedule
 from tianshou_ext.nn.seeding import seeded
 
+MAX_GRAD_NORM = 10.0
+
 
 @dataclass(kw_only=True)
 class TDMPCStats(TrainingStats):
@@ -133,7 +135,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     @property
     def _predicts_terminations(self) -> bool:
         """Many tasks never terminate, and need not pay for the head."""
-        return bool(self.seen_ending) and self.config.termination_weight > 0
+        return bool(self.seen_ending)
 
     def planner(self) -> Planner:
         model, actor = self._planning.get(self, planning_networks) or (self.model, self.actor)
@@ -207,15 +209,15 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
 
         loss, q, imagined, encoded = self._model_loss(obs, windows, valid, terminated)
         model_loss = (weight * loss.total).mean()
-        gradient_step(self.model_optim, model_loss / len(valid), self.config.max_grad_norm)
+        gradient_step(self.model_optim, model_loss / len(valid), MAX_GRAD_NORM)
 
         # The actor is trained at the first state and at each later one where the episode went on.
         ongoing = torch.cat([valid[:1], valid * (1 - terminated)])
         with precision(self.config, obs.device):
             q_actor = self.model.values(imagined, self.actor(imagined)).float().view(2, *ongoing.shape)
             penalty, extra = self._actor_penalty(flat, obs, encoded, ongoing)
-        actor_loss = losses.actor_loss(q_actor, losses.step_weights(ongoing, self.config.rho)) + penalty
-        gradient_step(self.actor_optim, actor_loss, self.config.max_grad_norm)
+        actor_loss = losses.actor_loss(q_actor, losses.step_weights(ongoing)) + penalty
+        gradient_step(self.actor_optim, actor_loss, MAX_GRAD_NORM)
 
         batch.weight = loss.priority + 1e-6
         self.n_updates += 1
@@ -260,12 +262,11 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
             (imagined[size:].float() - z_target).view(horizon, size, -1),
             reward - rew,
             q - losses.td_target(rew, terminated, q_next.float(), discount),
-            losses.step_weights(valid, config.rho),
-            (config.consistency_weight, config.reward_weight, config.value_weight),
+            losses.step_weights(valid),
         )
         if termination is not None:
             error = losses.termination_loss(termination.float().view(horizon, size), terminated, valid)
-            loss = loss._replace(total=loss.total + config.termination_weight * error)
+            loss = loss._replace(total=loss.total + error)
         return loss, q.detach(), imagined.detach(), torch.cat([latents[0].detach(), z_next])
 
     def augmented(self, flat: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ class Pretraining:
         z = self.model.encoder(obs)
         with torch.no_grad():
             targets = policy.encoder_target(policy.augmented(flat_next)).unflatten(0, valid.shape)
-        steps = step_weights(valid, self.config.rho)
+        steps = step_weights(valid)
         loss = consistency_loss(unroll(self.model.dynamics, z, act), targets, steps)
         if self.n_numbers:
             loss = loss + observation_loss(self.head(z), obs[:, -self.n_numbers :]).mean() / len(valid)

@@ -29,6 +29,7 @@ from tianshou_ext.nn.optim import adam, frozen_copy, gradient_step
 from tianshou_ext.nn.saved import Upgradable
 
 MAX_KL = 100.0
+KL_SAMPLES = 100  # in the estimate for a squashed actor
 DISTILL_BATCH = 128
 
 
@@ -178,7 +179,7 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
         actor = self.actor.gaussian(z)
         if self.config.learn_std:
             return actor.kl(prior).sum(-1)
-        noise = torch.randn(self.config.kl_samples, *actor.mean.shape, device=z.device)
+        noise = torch.randn(KL_SAMPLES, *actor.mean.shape, device=z.device)
         return squashed_kl(actor, prior, noise, self.limit)
 
     def _constructor_args(self) -> dict[str, Any]:

@@ -10,6 +10,15 @@ Plain = dict[str, Any]
 
 ANY = object()  # for an option that changed only the speed, so that no value stands in the way
 
+_PLANNER = {
+    "policy.rho": 0.5,
+    "policy.consistency_weight": 2.0,
+    "policy.reward_weight": 0.5,
+    "policy.value_weight": 0.1,
+    "policy.termination_weight": 1.0,
+    "policy.max_grad_norm": 10.0,
+}
+
 # Under each recipe, the constants by their names on the command line.
 CONSTANTS: dict[str, Plain] = {
     "refine": {
@@ -34,6 +43,8 @@ CONSTANTS: dict[str, Plain] = {
         "policy.max_multiplier": 3.0,
         "policy.entropy_weight": 0.0,
     },
+    "tdmpc": _PLANNER,
+    "skill-tdmpc": _PLANNER | {"policy.kl_samples": 100},
 }
 
 # A checkpoint, and the run of a script, name the policy's class in place of a recipe.
