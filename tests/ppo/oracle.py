@@ -15,13 +15,11 @@ SHARED = {
     "eps_clip": 0.2,
     "dual_clip": None,
     "value_clip": False,
-    "advantage_normalization": True,
     "return_scaling": True,
     "recompute_advantage": False,
     "vf_coef": 0.5,
     "ent_coef": 0.01,
     "lr": 1.5e-3,
-    "max_grad_norm": 0.5,
     "miss_rate": 0.0,
     "deterministic_eval": False,
 }
@@ -185,8 +183,7 @@ class PPO(Oracle):
         (outputs, aux_loss), self.learning = self.network(*inputs), False
         value, (logp, entropy) = outputs[:, 0], self.log_prob_and_entropy(outputs[:, 1:], act)
         ratio = (logp - logp_old).exp()
-        if o.advantage_normalization:
-            advantage = (advantage - advantage.mean()) / (advantage.std(correction=1) + 1e-8)
+        advantage = (advantage - advantage.mean()) / (advantage.std(correction=1) + 1e-8)
         gain = torch.minimum(ratio * advantage, ratio.clamp(1 - o.eps_clip, 1 + o.eps_clip) * advantage)
         if o.dual_clip:
             gain = torch.where(advantage < 0, torch.maximum(gain, o.dual_clip * advantage), gain)
@@ -195,7 +192,7 @@ class PPO(Oracle):
             clipped = value_old + (value - value_old).clamp(-o.eps_clip, o.eps_clip)
             error = torch.maximum(error, (returns - clipped) ** 2)
         loss = -gain.mean() + o.vf_coef * error.mean() - o.ent_coef * entropy + aux_loss
-        self.step(loss, ("encoder.", "head.", "distribution."), max_norm=o.max_grad_norm, lr=o.lr)
+        self.step(loss, ("encoder.", "head.", "distribution."), max_norm=0.5, lr=o.lr)
         self.state["n_updates"] += 1
         return {
             "clip_loss": -gain.mean(),

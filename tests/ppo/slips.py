@@ -25,6 +25,7 @@ SLIPS = [
         "self.tensor(advantage)[:, None]",
     ),
     Slip("does not shuffle", "np.random.permutation(len(batch))", "np.arange(len(batch))"),
+    Slip("does not clip the gradient", "aux_loss, MAX_GRAD_NORM", "aux_loss"),
     Slip("drops the encoder's own loss", "entropy + aux_loss", "entropy"),
     Slip(
         "swaps the categories' networks",

@@ -103,13 +103,10 @@ def compare(kind, oracle_kind, given, options, known):
     {"eps_clip": 0.05},
     {"dual_clip": 1.02},
     {"eps_clip": 0.05, "value_clip": True},
-    {"advantage_normalization": False},
     {"return_scaling": False},
     {"recompute_advantage": True},
     {"vf_coef": 1.7},
     {"ent_coef": 0.3},
-    {"max_grad_norm": 2.0},
-    {"max_grad_norm": None},
 )
 def test_ppo(options):
     given = {"observation_space": OBSERVATIONS, "action_space": ACTIONS}

@@ -44,7 +44,7 @@ def test_advantages(case):
 
 @pytest.mark.reference
 @cases("objects", "ppo_loss")
-def test_the_policys_own_step_has_the_originals_loss_and_gradients(case):
+def test_the_policys_own_step_has_the_originals_loss_and_gradients(case, monkeypatch):
     class Given(nn.Module):
         def __init__(self):
             super().__init__()
@@ -56,7 +56,9 @@ def test_the_policys_own_step_has_the_originals_loss_and_gradients(case):
     options = {
         name: case.inputs[name] for name in ("eps_clip", "dual_clip", "value_clip", "vf_coef", "ent_coef")
     }
-    options |= {"advantage_normalization": case.normalize_advantage, "max_grad_norm": None}
+    monkeypatch.setattr("tianshou_ext.algorithms.ppo.policy.MAX_GRAD_NORM", None)
+    if not case.normalize_advantage:
+        monkeypatch.setattr(losses, "normalize", torch.clone)
     policy = new_ppo(
         action_space=gym.spaces.Discrete(case.logits.shape[1]), encoder=nn.Identity(), head=Given(), **options
     )

@@ -32,8 +32,6 @@ class PPOLearnerConfig:
     """If set, the ratio is also clipped to this where the advantage is negative. It must exceed 1."""
     value_clip: bool = False
     """Clip the change in each value to eps_clip, as for the ratio."""
-    advantage_normalization: bool = True
-    """Standardise the advantages of each minibatch."""
     return_scaling: bool = True
     """The critic predicts returns divided by their running standard deviation."""
     recompute_advantage: bool = False
@@ -44,8 +42,6 @@ class PPOLearnerConfig:
     """Weight of the entropy bonus."""
     lr: float = 1.5e-3
     """Learning rate."""
-    max_grad_norm: float | None = 0.5
-    """The gradient is clipped to this norm."""
     miss_rate: float = 0.0
     """Drop each detected object with this probability, to test robustness. It holds in evaluation too."""
     deterministic_eval: bool = False
@@ -54,7 +50,7 @@ class PPOLearnerConfig:
     def __post_init__(self) -> None:
         check_options(
             self,
-            positive=["eps_clip", "lr", "max_grad_norm"],
+            positive=["eps_clip", "lr"],
             non_negative=["vf_coef", "ent_coef"],
             fraction=["gamma", "gae_lambda", "miss_rate"],
         )

@@ -31,6 +31,8 @@ from tianshou_ext.nn.normalizers import RunningNormalizer
 from tianshou_ext.nn.observations import image_keys, leaves
 from tianshou_ext.nn.optim import adam, gradient_step
 
+MAX_GRAD_NORM = 0.5
+
 
 @dataclass(kw_only=True)
 class PPOStats(TrainingStats):
@@ -297,12 +299,12 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
             features, aux_loss = self._features(inputs), returns.new_zeros(())
         value, distribution = self._heads(features)
         log_ratio = distribution.log_prob(act.reshape(-1, *distribution.event_shape)) - logp_old
-        advantage = losses.normalize(advantage) if c.advantage_normalization else advantage
+        advantage = losses.normalize(advantage)
         clip_loss, approx_kl, clip_fraction = losses.surrogate(log_ratio, advantage, c.eps_clip, c.dual_clip)
         value_loss = losses.value_loss(value, value_old, returns, c.eps_clip if c.value_clip else None)
         entropy = distribution.entropy().mean()
         gradient_step(
-            self.optim, clip_loss + c.vf_coef * value_loss - c.ent_coef * entropy + aux_loss, c.max_grad_norm
+            self.optim, clip_loss + c.vf_coef * value_loss - c.ent_coef * entropy + aux_loss, MAX_GRAD_NORM
         )
         self.n_updates += 1
         terms = {"clip_loss": clip_loss, "value_loss": value_loss, "aux_loss": aux_loss, "entropy": entropy}

@@ -10,6 +10,7 @@ Plain = dict[str, Any]
 
 ANY = object()  # for an option that changed only the speed, so that no value stands in the way
 
+_PPO = {"policy.advantage_normalization": True, "policy.max_grad_norm": 0.5}
 _PLANNER = {
     "policy.rho": 0.5,
     "policy.consistency_weight": 2.0,
@@ -45,6 +46,7 @@ CONSTANTS: dict[str, Plain] = {
     },
     "tdmpc": _PLANNER,
     "skill-tdmpc": _PLANNER | {"policy.kl_samples": 100},
+    **dict.fromkeys(["ppo", "ocarl", "rrl", "smorl"], _PPO),
 }
 
 # A checkpoint, and the run of a script, name the policy's class in place of a recipe.
