@@ -74,10 +74,21 @@ def run_without_constants(options: Plain) -> Plain:
     return _without(CONSTANTS.get(RECIPES.get(recipe, recipe), {}), options)
 
 
-def blueprint_without_constants(blueprint: Plain) -> Plain:
+def checkpoint_without_constants(contents: Plain) -> Plain:
+    """Two of the constants need more than to be dropped, for a policy to load and act as it did."""
+    blueprint, weights = contents["blueprint"], contents["weights"]
+    options = dict(blueprint["options"])
+    if options.get("termination_weight") == 0:  # its planner ignored endings, as one does that has seen none
+        weights = weights | {"seen_ending": weights["seen_ending"].new_zeros(())}
+    if options.get("renormalize_noise") is False:  # a wider one is now refused; it acts only in training
+        options["noise_width"] = min(options["noise_width"], (options["episode_length"] or 0) // 5)
+    return contents | {"blueprint": _blueprint(blueprint | {"options": options}), "weights": weights}
+
+
+def _blueprint(blueprint: Plain) -> Plain:
     constants = dict.fromkeys(CONSTANTS.get(RECIPES.get(blueprint["policy"], ""), {}), ANY)
     blueprint = blueprint | {"options": _without(constants, blueprint["options"], "policy.")}
-    inner = {name: blueprint_without_constants(one) for name, one in blueprint.get("policies", {}).items()}
+    inner = {name: _blueprint(one) for name, one in blueprint.get("policies", {}).items()}
     return blueprint | {"policies": inner} if inner else blueprint
 
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tianshou_ext.storage.migrations.constants import blueprint_without_constants
+from tianshou_ext.storage.migrations.constants import checkpoint_without_constants
 
 Plain = dict[str, Any]
 
 
 def checkpoint(contents: Plain) -> Plain:
     """A clone gains a flow beside its regression, and a refiner its choice among samples."""
-    contents = contents | {"blueprint": blueprint_without_constants(contents["blueprint"])}
+    contents = checkpoint_without_constants(contents)
     policy = contents["blueprint"].get("policy")
     if policy == "BCPolicy":
         weights = _clone_weights(
