@@ -1,0 +1,29 @@
+"""A policy that had changed what is now a constant."""
+
+import pytest
+import torch
+
+import tianshou_ext as ext
+
+
+@pytest.fixture
+def load_with(old_runs, tmp_path):
+    def load(recipe, weights=(), **options):
+        contents = torch.load(old_runs / "format-2-dcb7705" / recipe / "policy.pt", weights_only=True)
+        contents["blueprint"]["options"] |= options
+        contents["weights"].update(weights)
+        torch.save(contents, tmp_path / "policy.pt")
+        return ext.load(tmp_path / "policy.pt")
+
+    return load
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.3])
+def test_a_planner_that_ignored_endings_still_does(weight, load_with):
+    policy = load_with("tdmpc", {"seen_ending": torch.tensor(True)}, termination_weight=weight)
+    assert policy.planner().predict_terminations == (weight > 0)
+
+
+def test_noise_that_is_too_smooth_to_renormalise_does_not_keep_a_policy_from_loading(load_with):
+    policy = load_with("mdgps", renormalize_noise=False, noise_width=20.0)
+    assert (policy.config.episode_length, policy.config.noise_width) == (30, 6)
