@@ -19,7 +19,7 @@ DEFAULTS = {
     "depth": 2,
     "lr": 2.5e-3,
 }
-HORIZON = 8
+HORIZON = {"flow": 8, "regression": 4}
 HALF_RANGE, MIDDLE = (ACTIONS.high - ACTIONS.low) / 2, (ACTIONS.high + ACTIONS.low) / 2
 
 
@@ -86,8 +86,8 @@ class Scaling(ObservationScaling):
         return torch.where(torch.tensor(self.targets >= 0), chunk, chunk.clamp(low, high))
 
 
-def chunk_at(scaling, episode, t):
-    steps = [min(t + k, len(episode.act) - 1) for k in range(HORIZON)]
+def chunk_at(scaling, episode, t, horizon):
+    steps = [min(t + k, len(episode.act) - 1) for k in range(horizon)]
     return scaling.normalize(episode.obs[steps], episode.act[steps])
 
 
@@ -95,7 +95,7 @@ class Heads(Oracle):
     """The regression and the flow under the name `heads`, with hidden layers of `widths`."""
 
     def regress(self, heads, widths, features):
-        return self.mlp(features, f"{heads}.network", widths, hidden).reshape(len(features), HORIZON, 3)
+        return self.mlp(features, f"{heads}.network", widths, hidden).reshape(len(features), -1, 3)
 
     def velocity(self, heads, widths, features, x, t):
         def normed(h, name):
@@ -129,7 +129,7 @@ class BC(Heads):
         o, steps = self.options, [self.steps[row] for row in rows]
         features = torch.stack([self.scaling.features(one.obs[t]) for one, t in steps])
         features = features + o.input_noise * self.scaling.noise * torch.randn_like(features)
-        chunks = torch.stack([chunk_at(self.scaling, *step) for step in steps])
+        chunks = torch.stack([chunk_at(self.scaling, *step, HORIZON[o.head]) for step in steps])
         predicted = self.regress(*self.heads, features)
         errors = -chunks * predicted.log_softmax(2) if self.discrete else (predicted - chunks).square()
         self.variances.append(errors.mean((0, 1)).detach())
@@ -149,7 +149,7 @@ class BC(Heads):
         for t, obs in enumerate(observations):
             if t % played == 0:
                 features = self.scaling.features(obs)[None]
-                z = o.temperature * (torch.zeros if deterministic else torch.randn)(1, HORIZON, 3)
+                z = o.temperature * (torch.zeros if deterministic else torch.randn)(1, HORIZON[o.head], 3)
                 if o.head == "flow":
                     (chunk,) = self.integrate(*self.heads, features, z)
                 else:

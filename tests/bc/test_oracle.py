@@ -41,7 +41,8 @@ def compare(options, known, discrete=False):
         oracles.assert_same_update(
             policy, oracle, partial(policy.learn, batch), partial(oracle.update, rows), 1e-4
         )
-    observations = random_episode(7).obs * np.float32([1, 1, 40, 1])  # some beyond the clip
+    observations = random_episode(7).obs
+    observations[1:, 2] *= 40  # some beyond the clip
     for deterministic in (True,) if discrete and "head" in options else (True, False):
         agent = ext.Agent(policy, deterministic)
         ours, plain = oracles.same_noise(

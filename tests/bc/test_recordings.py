@@ -20,6 +20,7 @@ from tests.commands import run
 from tests.marks import slow_except
 from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import Line
+from tianshou_ext.data.episodes.validation import infer_observation_space
 from tianshou_ext.data.sampling.demonstrations import Demonstrations, failures
 from tianshou_ext.host.action_spaces import to_row
 from tianshou_ext.nn.actions import ActionNormalizer
@@ -42,6 +43,12 @@ def test_the_head_follows_from_whether_people_chose():
 
 
 @pytest.mark.slow
+def test_a_script_that_trembles_is_cloned_by_a_regression():
+    episodes = [replace(one, act=one.act + np.random.normal(0, 0.5, one.act.shape)) for one in swings()]
+    findings = clone_of(episodes).findings
+    assert (findings.samplings[0][0], findings.horizon) == ("regression", 4)
+
+
 def test_an_export_draws_its_own_noise(tmp_path):
     clone_of(both_ways(), Fork.action_space, 300, temperature=1).save(tmp_path / "clone.pt")
     ext.export(tmp_path / "clone.pt", tmp_path / "clone.onnx")
@@ -141,7 +148,7 @@ def test_actions_survive_normalising(targets, size):
 
 
 def steps_of(episodes):
-    space = ext.data.validation.infer_observation_space(ext.Episodes(episodes))
+    space = infer_observation_space(ext.Episodes(episodes))
     return Demonstrations(episodes, 8, ObservationPreprocessor(space))
 
 
@@ -293,6 +300,19 @@ def test_the_position_of_a_goal_is_a_command_even_if_it_moves():
 def test_history_is_read_only_where_the_observation_lacks_it(sees_velocity):
     episodes = [replace(one, obs=one.obs[:, : 1 + sees_velocity]) for one in swings()]
     assert clone_of(episodes).findings.history != sees_velocity
+
+
+def test_a_missing_velocity_is_found_although_the_last_action_tells_nearly_as_much():
+    def swing():
+        states, act = [np.random.uniform(-1, 1, 2)], []
+        for _ in range(40):
+            (x, v), push = states[-1], np.tanh(3 * states[-1][1])
+            v += 0.2 * (0.1 * push - x) + np.random.normal(0, 0.15)
+            states.append([x + 0.2 * v, v])
+            act.append([push])
+        return ext.Episode(np.float32(states)[:, :1], np.float32(act))
+
+    assert clone_of([swing() for _ in range(24)]).findings.history
 
 
 def test_smooth_motion_alone_brings_no_history():

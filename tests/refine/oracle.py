@@ -12,8 +12,8 @@ DEFAULTS = {
     "assume_success": False,
     "gamma": 0.99,
     "samples": 12,
-    "edit_size": 0.4,
-    "max_edit": 2.0,
+    "edit_size": 0.8,
+    "max_edit": 3.0,
     "noise": 0.0,
     "n_step": 4,
     "width": 128,
@@ -33,7 +33,7 @@ def steps_of(episodes):
 class Refiner(Heads):
     """`steps` are those of the demonstrations, and then of the online episodes."""
 
-    spread = 1  # of the noise in cloning back
+    clone_is_strong = False
 
     def __init__(self, policy, scaling, demonstrations, online, **options):
         super().__init__(policy, DEFAULTS, options)
@@ -103,19 +103,16 @@ class Refiner(Heads):
     def batch(self, rows):
         steps = [self.steps[row] for row in rows]
         features = torch.stack([self.scaling.features(one.obs[t]) for one, t in steps])
-        return features, torch.stack([chunk_at(self.scaling, one, t) for one, t in steps])
+        return features, torch.stack([chunk_at(self.scaling, one, t, HORIZON[self.head]) for one, t in steps])
 
     def blurred(self, features, share):
         return features + share * self.scaling.noise * torch.randn_like(features)
 
-    def update(self, rows, rounds=()):
-        """On the steps `rows`. `rounds` has those of each update in cloning back."""
-        o, count = self.options, int(self.state["n_updates"]) + 1
-        features, chunks = self.batch(rows)
-        target = ((tensor([self.target(*self.steps[row]) for row in rows]) - self.low) / self.span).clamp(
-            0, 1
-        )
-        blurred = self.blurred(features, 1)
+    def update_critics(self, rows, noise):
+        o, (features, chunks) = self.options, self.batch(rows)
+        returns = tensor([self.target(*self.steps[row]) for row in rows])
+        target = ((returns - self.low) / self.span).clamp(0, 1)
+        blurred = self.blurred(features, noise)
         q = torch.stack([self.q("critics", blurred, chunks, member).sigmoid() for member in range(4)])
         v, mean_q = self.network("value", blurred, 0)[:, 0].sigmoid(), q.mean(0).detach()
         loss = -(target * q.log() + (1 - target) * (1 - q).log()).mean()
@@ -123,19 +120,28 @@ class Refiner(Heads):
         value_loss = -(weight * (mean_q * v.log() + (1 - mean_q) * (1 - v).log())).mean()
         self.step(loss + value_loss, ("critics", "value"), lr=o.critic_lr)
         self.soft_update("learner.critics", "critics", o.tau)
-        stats = {"critic_loss": loss, "value": self.low + self.span * target.mean()}
+        return {"critic_loss": loss, "value": self.low + self.span * target.mean()}
 
-        if count > o.critic_warmup and count % 2 == 0 and o.edit_size:
-            edit = self.edit("editor", features, chunks)
-            edited = self.edited("clone.heads", chunks, edit)
-            values = [self.q("critics", features, edited, member).sigmoid().sum() for member in range(4)]
-            gradients = torch.stack([torch.autograd.grad(one, edit, retain_graph=True)[0] for one in values])
-            is_agreed = (gradients > 0).all(0) | (gradients < 0).all(0)
-            agreed = is_agreed * gradients[0].sign() * gradients.abs().min(0).values
-            direction = o.edit_size * agreed / gradients.mean(0).square().mean().sqrt()
-            self.step((edit.square() / 2 - direction * edit).mean(), "editor", lr=o.actor_lr)
-            self.soft_update("learner.editor", "editor", o.tau)
-            stats["edit_size"] = edit.square().mean().sqrt()
+    def update_editor(self, rows):
+        o, (features, chunks) = self.options, self.batch(rows)
+        edit = self.edit("editor", features, chunks)
+        edited = self.edited("clone.heads", chunks, edit)
+        value = sum(self.q("critics", features, edited, member).sigmoid().sum() for member in range(4))
+        (gradient,) = torch.autograd.grad(value, edit, retain_graph=True)
+        direction = o.edit_size * gradient / gradient.square().mean().sqrt()
+        self.step((edit.square() / 2 - direction * edit).mean(), "editor", lr=o.actor_lr)
+        self.soft_update("learner.editor", "editor", o.tau)
+        return {"edit_size": edit.square().mean().sqrt()}
+
+    def update(self, sampled):
+        """`sampled` has the rows of each step of the critics, and then of each update in cloning back."""
+        o, count = self.options, int(self.state["n_updates"]) + 1
+        explores = o.edit_size and not self.clone_is_strong
+        rows, *rounds = sampled
+        stats = self.update_critics(rows, 0 if explores else 1)
+        if explores and count > o.critic_warmup:
+            rows, *rounds = rounds
+            stats = self.update_critics(rows, 0) | self.update_editor(rows)
 
         moments = {}
         for done, rows in enumerate(rounds):
@@ -147,10 +153,10 @@ class Refiner(Heads):
             ):
                 assert {id(self.steps[row][0]) for row in drawn} <= set(map(id, episodes))
             features, chunks = self.batch(rows)
-            features = self.blurred(features, 0.3)
+            features = self.blurred(features, 0.3 if self.head == "flow" else 1)
             if self.head == "flow":
                 z, t = torch.randn_like(chunks), torch.rand(len(chunks), 1)
-                z *= self.spread
+                z *= self.temperature if explores else 1
                 stats["clone_loss"] = self.flow_loss("clone.heads", CLONE_WIDTHS, features, chunks, z, t)
             else:
                 stats["clone_loss"] = (
@@ -169,7 +175,7 @@ class Refiner(Heads):
             if t % self.played == 0:
                 features = self.scaling.features(obs).repeat(samples, 1)
                 if self.head == "flow":
-                    z = self.temperature * torch.randn(samples, HORIZON, 3)
+                    z = self.temperature * torch.randn(samples, HORIZON["flow"], 3)
                     chunks = self.integrate(heads, CLONE_WIDTHS, features, z)
                 else:
                     chunks = self.regress(heads, CLONE_WIDTHS, features)

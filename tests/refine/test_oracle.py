@@ -49,7 +49,7 @@ def new_pair(options, known, head="flow", sparse=False):
     )
     clone.process_buffer(ext.Episodes(demonstrations))
     oracles.set_state(clone, n_updates=1, **{"heads.action_variance": [0.2, 0.5, 0.1]})
-    options = options | ({} if head == "flow" else {"edit_size": 0.4})
+    known = ({} if head == "flow" else {"edit_size": 1.5}) | known
     policy = ext.RefinePolicy(clone=clone, demonstrations=demonstrations, **options)
     scrambled(policy, gradient=0.003)
     if not options:  # so that the defaults' schedule reaches the editor
@@ -82,9 +82,9 @@ def assert_same_update(policy, oracle, buffer):
 
     batch = policy.process_fn(Batch(), buffer, np.zeros(40))
     oracles.assert_same_update(
-        policy, oracle, partial(policy.learn, batch), lambda: oracle.update(sampled[0], sampled[1:]), 1e-4
+        policy, oracle, partial(policy.learn, batch), lambda: oracle.update(sampled), 1e-4
     )
-    return len(sampled) - 1
+    return len(sampled)
 
 
 def compare_updates(options, known, **task):
@@ -114,16 +114,17 @@ def test_declared_successes_beside_a_sparse_reward():
     check(partial(compare_updates, sparse=True), {"assume_success": True}, SMALL)
 
 
-@pytest.mark.parametrize(("head", "is_hand"), [("flow", False), ("flow", True), ("regression", False)])
-def test_a_round_of_cloning_back(head, is_hand, monkeypatch):
+@each_head
+@pytest.mark.parametrize("is_strong", [False, True])
+def test_a_round_of_cloning_back(head, is_strong, monkeypatch):
     monkeypatch.setattr(refining, "CLONE_UPDATES", 3)
     policy, oracle, buffer = new_pair(SMALL, SMALL, head)
-    if is_hand:
-        monkeypatch.setattr(refining, "n_segments", lambda *_: 1)
-        oracle.spread = 0.6
+    policy.trials, oracle.clone_is_strong = Trials(clone_is_weak=not is_strong), is_strong
     oracles.set_state(policy, n_updates=refining.CLONE_INTERVAL - 2)
     oracle.state["n_updates"] += refining.CLONE_INTERVAL - 2
-    assert [assert_same_update(policy, oracle, buffer) for _ in range(3)] == [0, 3, 0]
+    batches = [assert_same_update(policy, oracle, buffer) for _ in range(3)]
+    assert batches == ([1, 4, 1] if is_strong else [2, 5, 2])
+    assert policy.learner.conduct.samples == (1 if is_strong and head == "regression" else 12)
 
 
 @pytest.mark.parametrize(("assume_success", "sparse"), [(False, False), (True, True), (True, False)])

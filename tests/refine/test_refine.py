@@ -176,7 +176,7 @@ def test_refining_starts_as_the_clone_and_leaves_the_users_copy_alone():
     clone, _ = trained_clone()
     before, policy = weights(clone), new_refine()
     obs = Line().reset(seed=0)[0]
-    ours, cloned = oracles.same_noise(*(partial(ext.Agent(one, False).act, obs) for one in (policy, clone)))
+    ours, cloned = oracles.same_noise(*(partial(ext.Agent(one).act, obs) for one in (policy, clone)))
     assert ours == cloned
     train(policy, partial(Line, goal=0.1), updates=120)
     assert same(before, weights(clone))

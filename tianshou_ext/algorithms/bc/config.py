@@ -9,7 +9,7 @@ from tianshou_ext.config.needs import Context, Need
 from tianshou_ext.errors import require
 from tianshou_ext.runs.config import OfflineConfig, RobotConfig
 
-STEPS, BATCH = 5_000, 256
+LEAST_STEPS, STEPS, BATCH = 2_000, 5_000, 256
 DEFAULT_KEYPOINTS = 16
 TWO_STAGE_STEPS, ENCODER_UPDATES, ENCODER_BATCH = 12_000, 3_000, 64
 
@@ -95,7 +95,7 @@ class BCRecipe(OfflineConfig, RobotConfig):
 
     recipe: Literal["bc"] = "bc"
     steps: int | None = None  # type: ignore[assignment]
-    """The budget, in updates. Default: 5,000, or 12,000 from keypoints or objects."""
+    """The budget, in updates. Default: one a recorded step, from 2,000 to 5,000; 12,000 from keypoints."""
     batch_size: int = BATCH
     """Samples in an update. While a camera's encoder is trained, it is 64 at most."""
     policy: BCConfig = field(default_factory=BCConfig)

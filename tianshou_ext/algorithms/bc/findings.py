@@ -13,14 +13,14 @@ from tianshou_ext.data.sampling.probe import errors_of_networks, held_out, held_
 from tianshou_ext.nn.heads import Head, Sampling
 from tianshou_ext.nn.rotations import find_angles, find_quaternions
 
-HORIZON = 8  # actions that the default networks predict
+# The actions that the default networks predict, and play, by the head that acts first. A regression is more
+# precise for not looking far.
+HORIZON: dict[Head, int] = {"flow": 8, "regression": 4}
 MOST_PLAYED: dict[Head, int] = {"flow": 4, "regression": 2}
 MOST_LEVELS = 3  # of a button
 LEAST_ROWS = 40  # fewer show nothing
 NO_CHOICE = 0.03  # the share of the actions' variance that may last unexplained, for a regression
-# Demonstrations whose input noise is under this many steps are nearly alike. They may leave more: into the
-# next step, and through a chunk.
-ALIKE, ALIKE_IN_TIME, ALIKE_IN_CHUNK = 0.74, 0.05, 0.1
+CHOICE_TO_TREMOR = 0.75  # up to this ratio, a flow would mostly learn to tremble
 NO_TREMOR = 0.04  # the share that may be white noise, in data that is clean
 
 
@@ -66,8 +66,7 @@ def before_data(config: BCConfig, own_network: bool, discrete: bool) -> Findings
         chunk_size = config.chunk_size or (1 if discrete else MOST_PLAYED["regression"])
         return Findings(horizon=chunk_size, samplings=[("regression", config.temperature or 1.0, chunk_size)])
     samplings = _samplings(config, "flow", 1.0, MOST_PLAYED["flow"])
-    horizon = max(HORIZON, config.chunk_size or 0)
-    return Findings(horizon=horizon, samplings=samplings, history=bool(config.history))
+    return Findings(horizon=_horizon(samplings), samplings=samplings, history=bool(config.history))
 
 
 def with_rotations(findings: Findings, data: Demonstrations) -> Findings:
@@ -103,9 +102,9 @@ class Evidence:
         self.tested = held_out(torch.as_tensor(data.episode_of_step))
         self.suffices = len(inputs) >= LEAST_ROWS and min(self.tested.sum(), (~self.tested).sum()) > 1
 
-    def error(self, *more_inputs: Tensor) -> float:
-        """The share of the actions' variance that the inputs leave unexplained."""
-        errors = held_out_errors(torch.cat([self.inputs, *more_inputs], 1), self.actions, self.tested)
+    def error(self, actions: Tensor, *more_inputs: Tensor) -> float:
+        """The share of the variance of `actions` that the inputs leave unexplained."""
+        errors = held_out_errors(torch.cat([self.inputs, *more_inputs], 1), actions, self.tested)
         return float(errors.square().mean()) / self.variance
 
     def _is_blurred_by(self, noise: Tensor) -> bool:
@@ -117,19 +116,20 @@ class Evidence:
         return bool(blurred > sharp)
 
     def needs_history(self) -> bool:
-        """Whether the last change explains much of the action, and more than the last action does.
+        """Whether the last change halves the error, and is more than the last action in other terms.
 
-        People move smoothly, so any history gives away their last action. A clone that leans on it only
-        repeats itself.
+        People move smoothly, so a clone that can tell their last action leans on it, and only repeats itself.
         """
         before = np.arange(len(self.inputs)) - (np.diff(self.data.episode_of_step, prepend=-1) == 0)
         change = self.inputs - self.inputs[before]
         change /= change.std(0).clamp(min=1e-3)
         last = self.actions[before] * torch.as_tensor(before != np.arange(len(before)))[:, None]
-        last /= self.variance**0.5
-        plain = self.error()
-        helps = plain > NO_CHOICE and self.error(change) < 0.5 * plain
-        return helps and self.error(last, change) < 0.75 * self.error(last)
+        plain, with_change = self.error(self.actions), self.error(self.actions, change)
+        return (
+            plain > max(NO_CHOICE, 2 * with_change)
+            and with_change < self.error(self.actions, last / self.variance**0.5)
+            and self.error(last, change) > NO_CHOICE
+        )
 
     def with_sampling(
         self, findings: Findings, config: BCConfig, choices: list[slice], noise: Tensor
@@ -151,19 +151,17 @@ class Evidence:
         drops_a_choice = any(
             _is_outvoted(errors[:, 0, one], chunks[self.tested][:, 0, one]) for one in choices
         )
-        step = self.data.changes(self.inputs).numpy().std(0)
-        are_alike = float(noise.norm()) < ALIKE * np.linalg.norm(step)
-        has_one_way = lasting < NO_CHOICE or (
-            are_alike and in_time < ALIKE_IN_TIME and in_chunk < ALIKE_IN_CHUNK
-        )
+        tremor = float(by_lead[0]) - in_time
+        has_one_way = lasting < max(NO_CHOICE, CHOICE_TO_TREMOR * tremor)
         head: Head = "regression" if has_one_way and not drops_a_choice else "flow"
         played = 1 if head == "regression" and choices else foreseen
         temperature = 1.0 if drops_a_choice else round(min(max(0.25 + lasting, 0.5), 1.0), 1)
         # Demonstrations that differ widely show the way back already.
         factor = max(1 - 2 * lasting, 0.0)
-        if by_lead[0] - in_time < NO_TREMOR and self._is_blurred_by(factor * noise.cpu()):
+        if tremor < NO_TREMOR and self._is_blurred_by(factor * noise.cpu()):
             factor = 0.0
-        return replace(findings, samplings=_samplings(config, head, temperature, played), noise=factor)
+        samplings = _samplings(config, head, temperature, played)
+        return replace(findings, horizon=_horizon(samplings), samplings=samplings, noise=factor)
 
 
 def _is_outvoted(errors: Tensor, one_hot: Tensor) -> bool:
@@ -177,7 +175,7 @@ def _samplings(config: BCConfig, head: Head, temperature: float, played: int) ->
     longest, other_temperature = MOST_PLAYED["flow"], 0.5 if temperature > 0.75 else 1.0
     regression = Sampling("regression", 1.0, min(played, MOST_PLAYED["regression"]))
     flow = Sampling("flow", temperature, min(played, longest))
-    other_flow = Sampling("flow", other_temperature, HORIZON if played == longest else longest)
+    other_flow = Sampling("flow", other_temperature, HORIZON["flow"] if played == longest else longest)
     ways = [flow, other_flow, regression] if head == "flow" else [regression, flow]
     allowed = (
         (way.head, config.temperature or way.temperature, config.chunk_size or way.chunk_size)
@@ -185,3 +183,7 @@ def _samplings(config: BCConfig, head: Head, temperature: float, played: int) ->
         if config.head in (None, way.head)
     )
     return list(dict.fromkeys(allowed))
+
+
+def _horizon(samplings: list[Any]) -> int:
+    return max(HORIZON[samplings[0][0]], *(chunk_size for *_, chunk_size in samplings))

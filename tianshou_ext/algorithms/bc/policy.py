@@ -229,7 +229,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     def _examine(self, data: Demonstrations) -> None:
         """Decide the `findings`, and build the networks for them. A user's network keeps its shapes."""
         config, own_network = self.config, "network" in self.custom_networks
-        shapes = self.inputs.size, self.actions.width
+        shapes = self.inputs.size, self.findings.horizon, self.actions.width
         if not self.discrete:
             free = [] if own_network else np.flatnonzero(~column_bounds(self.env_action_space)[2]).tolist()
             self.findings = with_actions(self.findings, data, self.action_bounds(), free)
@@ -246,10 +246,11 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         if evidence.suffices:
             noise = self._noise(data, evidence.inputs)
             found = evidence.with_sampling(self.findings, config, self.actions.choices, noise)
-            self.findings = replace(found, samplings=self.findings.samplings) if own_network else found
+            self.findings = replace(self.findings, noise=found.noise) if own_network else found
         self._build_scaling()
         self.samplings = [Sampling(*one) for one in self.findings.samplings]
-        if shapes != (self.inputs.size, self.actions.width):
+        if shapes != (self.inputs.size, self.findings.horizon, self.actions.width):
+            data.chunks = data.chunks_of(self.findings.horizon)
             self._build_heads(None)
             # The optimiser stays the same object, as a scheduler may hold it.
             self.optim.param_groups[0]["params"] = [x for x in self.parameters() if x.requires_grad]

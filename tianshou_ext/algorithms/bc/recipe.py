@@ -6,10 +6,18 @@ from typing import Any
 
 import gymnasium as gym
 
-from tianshou_ext.algorithms.bc.config import ENCODER_UPDATES, STEPS, TWO_STAGE_STEPS, BCConfig, BCRecipe
+from tianshou_ext.algorithms.bc.config import (
+    ENCODER_UPDATES,
+    LEAST_STEPS,
+    STEPS,
+    TWO_STAGE_STEPS,
+    BCConfig,
+    BCRecipe,
+)
 from tianshou_ext.algorithms.bc.policy import BCPolicy, resolve_options
 from tianshou_ext.core.gate import admits, is_weak, rules_out
 from tianshou_ext.data.episodes.validation import matching_keys
+from tianshou_ext.data.sampling.demonstrations import failures
 from tianshou_ext.envs.monitor import Outcome
 from tianshou_ext.errors import require
 from tianshou_ext.nn.features import describe_object_encoder
@@ -37,7 +45,11 @@ def _has_two_stages(config: BCRecipe, task: Task) -> bool:
 
 
 def default_steps(config: BCRecipe, task: Task) -> int:
-    return task.saved_options.get("steps") or (TWO_STAGE_STEPS if _has_two_stages(config, task) else STEPS)
+    """Many more passes over a few demonstrations would learn their tremor by heart."""
+    episodes = list(task.data)
+    rows = sum(one.n_steps for one, failed in zip(episodes, failures(episodes), strict=True) if not failed)
+    steps = TWO_STAGE_STEPS if _has_two_stages(config, task) else min(max(rows, LEAST_STEPS), STEPS)
+    return task.saved_options.get("steps") or steps
 
 
 def resolve(config: BCRecipe, task: Task) -> BCRecipe:

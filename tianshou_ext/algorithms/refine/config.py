@@ -28,8 +28,8 @@ class RefineConfig:
     samples: int = 12
     """Chunks of the clone among which the critics choose."""
     edit_size: float | None = None
-    """Root mean square of the edits where all critics agree. Default: up to 0.5, for a weak clone."""
-    max_edit: float = 2.0
+    """Root mean square of the edits. Default: none for a strong clone, and up to 1.5 for a weak one."""
+    max_edit: float = 3.0
     """Bound on an edit."""
     noise: float = 0.0
     """Standard deviation of a random edit in training, beside the variety of the samples."""

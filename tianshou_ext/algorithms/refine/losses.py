@@ -58,12 +58,10 @@ def agreed_choice(logits: Tensor) -> Tensor:
     return (logits - logits[..., :1]).amin(0).argmax(-1)
 
 
-def editor_loss(edit: Tensor, gradients: Tensor, size: float) -> Tensor:
-    """mean(−ĝ·e + e²/2), whose best edit is ĝ.
+def editor_loss(edit: Tensor, gradient: Tensor, size: float) -> Tensor:
+    """mean(−ĝ·e + e²/2), whose best edit is ĝ: the critics' `gradient` at a root mean square of `size`.
 
-    Of the critics' `gradients` [K, ...] in the edit, ĝ is the smallest where all have one sign, and otherwise
-    0. It is scaled so that their mean would have a root mean square of `size`, whatever the rewards' scale.
+    So edits are about that large whatever the scale of the rewards.
     """
-    agreed = gradients.amin(0).clamp(min=0) + gradients.amax(0).clamp(max=0)
-    direction = size * agreed / (gradients.mean(0).square().mean().sqrt() + 1e-12)
+    direction = size * gradient / (gradient.square().mean().sqrt() + 1e-12)
     return (edit * (edit / 2 - direction.detach())).mean()

@@ -15,6 +15,7 @@ from tianshou_ext.nn.mlp import mlp
 N_CRITICS = 4
 MOST_CRITIC_ACTIONS = 32  # numbers, unless one action has more
 EDIT_GAIN = 5  # before the tanh, so that the editor follows the critics within a few updates
+REGRESSION_EDIT = 1.5  # its own error is small beside what a weak clone has to change
 LEAST_UNIT = 0.03  # or the clone of a flawless script would never explore
 
 
@@ -59,8 +60,8 @@ def default_edit_size(sampling: Sampling, width: int) -> float:
 
     They shrink beyond four dimensions of action, where the critics' gradient is slow to be right.
     """
-    untried = 1 - sampling.temperature if sampling.head == "flow" else 0.5
-    return round(min(max(untried, 0), 0.5) * min(4 / width, 1), 2)
+    untried = min(2 * max(1 - sampling.temperature, 0), 1) if sampling.head == "flow" else REGRESSION_EDIT
+    return round(untried * min(4 / width, 1), 2)
 
 
 def edit_unit(heads: ChunkHeads) -> Tensor:

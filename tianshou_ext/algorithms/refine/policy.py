@@ -18,7 +18,6 @@ from tianshou_ext.algorithms.refine import losses
 from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineConfig
 from tianshou_ext.algorithms.refine.experience import Experience, Returns, Transitions
 from tianshou_ext.algorithms.refine.networks import (
-    N_CRITICS,
     Actor,
     Conduct,
     build_critics,
@@ -47,11 +46,10 @@ from tianshou_ext.nn.heads import Sampling
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step
 from tianshou_ext.runs.evaluation import Evaluator
 
-EDITOR_INTERVAL = 2  # updates of the critics for each one of the editor
 # Cloning back: the updates between two rounds, and in one; its batch and its learning rate.
 CLONE_INTERVAL, CLONE_UPDATES, CLONE_BATCH, CLONE_LR = 400, 200, 256, 5e-4
 BEST_SHARES = (0.2, 0.8)  # of its batch, for online episodes: as if they were pooled with people's
-CLONE_NOISE = 0.3  # the share of its input noise that remains there, as online episodes fill the gaps
+FLOW_NOISE = 0.3  # the share of a flow's input noise that remains there, as its own samples fill the gaps
 
 
 @dataclass(kw_only=True)
@@ -70,7 +68,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         max(r_t + … + γⁿ·V(s_{t+n}),  the return that the episode got from t),
 
     where V is an upper expectile of their own outputs, so an update never samples from the clone. An editor
-    learns to move a chunk where all their gradients point, and every so often the clone is trained on the
+    learns to move a chunk where their gradient points, and every so often the clone is trained on the
     best episodes. The parts are from IQL (Kostrikov et al. 2022), Q-chunking (Li et al. 2025), EXPO (Dong et
     al. 2025) and RLPD (Ball et al. 2023).
 
@@ -175,34 +173,47 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> RefineStats:
         config, experience, count = self.config, self._experience, int(self.n_updates) + 1
         assert experience is not None
-        sample, values = (
-            experience.transitions(experience.sample_for_critics(len(batch))),
-            self.returns.values(),
-        )
-        critic_loss, target = self._update_critics(sample, values)
+        values, is_warm = self.returns.values(), bool(count > config.critic_warmup and experience.episodes)
+        edits = is_warm and self._explores
+        for _ in range(1 + edits):  # a gradient asks more of the critics than a ranking does
+            sample = experience.transitions(experience.sample_for_critics(len(batch)))
+            critic_loss, target = self._update_critics(sample, values)
         stats = RefineStats(critic_loss=critic_loss.item(), value=values.unscale(target).item())
-        if count > config.critic_warmup and experience.episodes:
-            if self._trains_editor() and count % EDITOR_INTERVAL == 0:
-                stats.edit_size = self._update_editor(sample).item()
-            if count % CLONE_INTERVAL == 0 and (experience.n_earning or experience.takeovers):
-                stats.clone_loss = self._clone_back(experience, values).item()
+        if edits:
+            stats.edit_size = self._update_editor(sample).item()
+        if is_warm and count % CLONE_INTERVAL == 0 and (experience.n_earning or experience.takeovers):
+            stats.clone_loss = self._clone_back(experience, values).item()
         self.n_updates += 1
-        samples = config.samples if count >= config.critic_warmup and experience.episodes else 1
+        chooses = count >= config.critic_warmup and experience.episodes and self._gains_by_choosing
+        samples = config.samples if chooses else 1
         self.learner.conduct = replace(self.learner.conduct, samples=samples, updates=count)
         return stats
 
-    def _trains_editor(self) -> bool:
-        """By default only where choosing is not enough: edits cost a strong clone more than they gain."""
-        is_needed = self.config.edit_size is not None or not self.trials or self.trials.clone_is_weak
-        return bool(self.edit_size and is_needed)
+    @property
+    def _is_weak(self) -> bool:
+        return not self.trials or self.trials.clone_is_weak
+
+    @property
+    def _explores(self) -> bool:
+        """Whether it looks beyond the clone's samples, by edits. A strong clone would lose by them."""
+        is_needed = self._is_weak or self.config.edit_size is not None
+        return bool(is_needed and self.edit_size and self.actions.continuous)
+
+    @property
+    def _gains_by_choosing(self) -> bool:
+        """A regression's other samples are only noise around its motions, which would spoil strong ones."""
+        is_regression = self.learner.conduct.sampling.head == "regression" and self.actions.continuous
+        return self._is_weak or self._explores or not is_regression
 
     def _update_critics(self, sample: Transitions, values: losses.ValueRange) -> tuple[Tensor, Tensor]:
         """Returns their loss and their mean target."""
         with torch.no_grad():
             next_logit = self.value(sample.inputs_next)[0, :, 0]
             target = losses.critic_target(sample.rew, sample.discount, next_logit, sample.floor, values)
-        # The noise keeps the critics from telling an episode by its exact states.
-        inputs = sample.inputs + self.clone.input_noise * torch.randn_like(sample.inputs)
+        # Noise keeps the critics from telling an episode by its exact states, but it bends their gradient:
+        # the action then also gives away where the state really is.
+        noise = self.clone.input_noise * (not self._explores)
+        inputs = sample.inputs + noise * torch.randn_like(sample.inputs)
         logits = score(self.critics, inputs, sample.chunks[:, : self.learner.conduct.sampling.chunk_size])
         critic_loss = binary_cross_entropy_with_logits(logits, target.expand_as(logits))
         gradient_step(self.critic_optim, critic_loss + losses.value_loss(self.value(inputs)[0, :, 0], logits))
@@ -213,17 +224,17 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         """Returns the root mean square of the edits."""
         config, played = self.config, sample.chunks[:, : self.learner.conduct.sampling.chunk_size]
         edit = edit_of(self.editor, sample.inputs, sample.chunks, config.max_edit)
-        for_each_critic = edit.detach().repeat(N_CRITICS, 1, 1, 1).requires_grad_()
-        edited = self.actions.clamp(played + edit_unit(self.clone.heads) * for_each_critic)
-        logits = score(self.critics, sample.inputs.expand(N_CRITICS, -1, -1), edited)
-        (gradients,) = torch.autograd.grad(logits.sigmoid().sum(), for_each_critic)
-        gradient_step(self.editor_optim, losses.editor_loss(edit, gradients, self.edit_size))
+        probe = edit.detach().requires_grad_()
+        edited = self.actions.clamp(played + edit_unit(self.clone.heads) * probe)
+        logits = score(self.critics, sample.inputs, edited)
+        (gradient,) = torch.autograd.grad(logits.sigmoid().sum(), probe)
+        gradient_step(self.editor_optim, losses.editor_loss(edit, gradient, self.edit_size))
         self._update_editor_average(config.tau)
         return edit.detach().square().mean().sqrt()
 
     def _clone_back(self, experience: Experience, values: losses.ValueRange) -> Tensor:
         """Train the head in use on what people did and on the best online episodes."""
-        heads, (head, temperature, played) = self.clone.heads, self.learner.conduct.sampling
+        heads, (head, temperature, _) = self.clone.heads, self.learner.conduct.sampling
         network = heads.flow if head == "flow" and heads.flow else heads.network
         human = experience.human_rows
         best = experience.exceeding(lambda inputs: values.unscale(self.value(inputs)[0, :, 0].sigmoid()))
@@ -231,14 +242,15 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             int(CLONE_BATCH * np.clip(len(best) / (len(best) + len(human)), *BEST_SHARES)) if len(best) else 0
         )
         optim = adam(network.parameters(), CLONE_LR)
-        # From more noise than made its episodes, a flow narrows with every round. That makes an arm precise,
-        # but a hand with many joints needs its jitter.
-        spread = temperature if n_segments(played, self.actions.width) < played else 1.0
+        # From more noise than made its episodes, a flow narrows with every round. That makes a strong clone
+        # precise, but a weak one needs its variety.
+        spread = temperature if self._explores else 1.0
+        input_noise = self.clone.input_noise * (FLOW_NOISE if head == "flow" else 1.0)
         for done in range(CLONE_UPDATES):
             optim.param_groups[0]["lr"] = CLONE_LR * min((done + 1) / 10, 1, 2 * (1 - done / CLONE_UPDATES))
             rows = np.append(np.random.choice(human, CLONE_BATCH - n_best), np.random.choice(best, n_best))
             inputs, chunks, *_ = experience.transitions(rows)
-            inputs = inputs + CLONE_NOISE * self.clone.input_noise * torch.randn_like(inputs)
+            inputs = inputs + input_noise * torch.randn_like(inputs)
             if head == "flow":
                 noise, t = spread * torch.randn_like(chunks), torch.rand_like(chunks[:, 0, :1])
                 loss = heads.flow_loss(inputs, chunks, noise, t)
@@ -343,7 +355,8 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             trials.clone, trials.incumbent, trials.candidate = list(trials.candidate), trials.candidate, []
         elif admits(candidate, clone or incumbent, incumbent, self.gamma):
             self.incumbent.take_over(self.candidate)
-            self.learner.conduct = replace(self.learner.conduct, sampling=self.candidate.conduct.sampling)
+            if self.first_sampling.head == "flow":  # a regression gains more by edits than a better flow does
+                self.learner.conduct = replace(self.learner.conduct, sampling=self.candidate.conduct.sampling)
             trials.incumbent, self.deterministic_incumbent = list(trials.candidate), None
         trials.is_open = False
 

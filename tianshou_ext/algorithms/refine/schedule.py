@@ -11,6 +11,7 @@ from tianshou_ext.algorithms.refine.policy import RefinePolicy
 from tianshou_ext.algorithms.refine.report import warn_about_rewards
 from tianshou_ext.algorithms.refine.trajectories import read_rows, taken_over
 from tianshou_ext.algorithms.refine.trials import Played, Trials
+from tianshou_ext.core.gate import WEAK
 from tianshou_ext.envs.monitor import Outcome
 
 TRIAL_SHARE = 0.6  # of the steps between two evaluations, at most
@@ -42,9 +43,7 @@ class TrialSchedule:
             policy.open_trial(policy.incumbent)
             trials.ends_at = step + longest
             return
-        length = min(
-            math.ceil(self.config.eval_episodes * np.mean([one.length for one in incumbent])), longest
-        )
+        length = min(math.ceil(self._episodes() * np.mean([one.length for one in incumbent])), longest)
         due = self._next_evaluation(max(step, trials.ends_at), length)
         if untried and trials.clone_is_weak and not policy.incumbent.conduct.updates:
             policy.open_trial(policy.incumbent, untried[0])
@@ -52,6 +51,12 @@ class TrialSchedule:
         elif step >= due - length and due > trials.ends_at and policy.learner.conduct.updates:
             policy.open_trial(policy.learner)
             trials.count, trials.ends_at = max(trials.count, len(policy.clone.samplings)), due
+
+    def _episodes(self) -> int:
+        """Of a trial. While most episodes fail, gains are large, and half as many show them."""
+        mark, most = self.trials.incumbent or self.trials.candidate, self.config.eval_episodes
+        failed = sum(one.reported.success_last is False for one in mark)
+        return max(most // 2, 2) if failed > WEAK * len(mark) else most
 
     def _next_evaluation(self, step: int, length: int) -> int:
         """One that would leave no room for the last trial gives way to that."""
@@ -64,7 +69,7 @@ class TrialSchedule:
         if trials.is_open:
             trials.candidate += [self._played(*one) for one in episodes]
         count, is_late = len(trials.candidate), step >= trials.ends_at
-        is_over = count >= self.config.eval_episodes or (is_late and count >= 2) or step >= self.config.steps
+        is_over = count >= self._episodes() or (is_late and count >= 2) or step >= self.config.steps
         closes = trials.is_open and count and (is_over or policy.trial_is_lost())
         # Before a verdict, so that the detector has met the candidate's failures as it has the others'.
         if policy.rewards.detector and (closes or began // REFIT_EVERY < step // REFIT_EVERY):
