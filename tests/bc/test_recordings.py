@@ -307,7 +307,7 @@ def test_a_missing_velocity_is_found_although_the_last_action_tells_nearly_as_mu
         states, act = [np.random.uniform(-1, 1, 2)], []
         for _ in range(40):
             (x, v), push = states[-1], np.tanh(3 * states[-1][1])
-            v += 0.2 * (0.1 * push - x) + np.random.normal(0, 0.15)
+            v += 0.2 * (-0.2 * push - x) + np.random.normal(0, 0.15)
             states.append([x + 0.2 * v, v])
             act.append([push])
         return ext.Episode(np.float32(states)[:, :1], np.float32(act))
