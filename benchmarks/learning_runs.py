@@ -6,13 +6,14 @@ A pattern is such as 'maze/*' or 'control/cup-0'. DIR holds the files that docs/
 """
 
 import argparse
+import json
 import os
 import shlex
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 
 from benchmarks.tasks.kitchen import OTHER_TASKS, TASKS
 
@@ -288,9 +289,13 @@ def run(name: str, seed: int, command: str, recordings: str | None) -> None:
     command = command.format(dir=out.parent, out=out, seed=seed, recordings=shlex.quote(recordings or ""))
     arguments = [*shlex.split(command), "--seed", str(seed), "--out", str(out)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "MUJOCO_GL": "disable"}
-    done = subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True, env=environment)
-    if done.returncode:
-        raise RuntimeError(f"{out} failed:\n{done.stderr[-2000:]}")
+    with Popen([sys.executable, "-m", *arguments], stdout=PIPE, stderr=STDOUT, env=environment) as process:
+        output = process.stdout.read().decode()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{out} failed:\n{output[-2000:]}")
+    if (out / "result.json").exists():  # Linux counts in kilobytes
+        (out / "memory.json").write_text(json.dumps({"peak_gigabytes": usage.ru_maxrss / 1e6}))
     print(f"{out}: done", flush=True)
 
 
