@@ -13,7 +13,7 @@ from h5py import File
 from tests.commands import run
 from tests.data.layouts import write_csv, write_hdf5, write_npz
 from tests.data.videos import write_table
-from tianshou_ext import InputError, load_episodes
+from tianshou_ext import InputError, RefinePolicy, load, load_episodes
 from tianshou_ext.data.episodes.validation import require_one_task
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -89,6 +89,10 @@ def test_two_tasks_are_named_and_cloned_only_once_the_user_has_chosen(version, c
         with pytest.raises(InputError, match="2 tasks"):
             require_one_task(load_episodes(source))
         require_one_task(load_episodes(source, keys={"task": None}))
+    assert run("train bc --data set --out clone") == 2 and "2 tasks" in capsys.readouterr().err
+    assert run("""train bc --data set --data-keys '{"task": "pull"}' --steps 1 --out clone""") == 0
+    with pytest.raises(InputError, match="2 tasks"):
+        RefinePolicy(clone=load("clone"), demonstrations=root, assume_success=True)
     require_one_task(pulls := load_episodes(root, keys={"task": "pull"}))
     assert np.allclose([one.act - ARM for one in pulls], [[[0.02]], [[0.04]]])
     with pytest.raises(InputError, match=r"no task 'lift'; found: \['push', 'pull'\]"):

@@ -76,8 +76,8 @@ def test_shaping_options_reach_the_learner(option):
 
 
 @pytest.mark.runs("skill-tdmpc")
-def test_a_potentials_zero_without_a_discount_still_runs_with_a_warning(capsys):
-    assert run(f"train {RUNS['skill-tdmpc']} --shaping.zero_at far --out other") == 0
+def test_a_potentials_zero_without_a_discount_is_refused(capsys):
+    assert run(f"train {RUNS['skill-tdmpc']} --shaping.zero_at far --out other") == 2
     assert "--shaping.zero_at needs --shaping.discounted" in capsys.readouterr().err
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from tianshou_ext.config.compat import keep_old_names
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.host.spaces import LARGEST_BOUND
 from tianshou_ext.nn.cameras import Cameras, Shape
 from tianshou_ext.nn.normalizers import RunningNormalizer
 
@@ -70,6 +71,26 @@ def _is_image(space: gym.spaces.Box) -> bool:
     return space.dtype == np.uint8 and len(space.shape) >= 2 and sorted(space.shape)[-2] >= 8
 
 
+def is_depth(shape: Sequence[int], dtype: Any) -> bool:
+    """Whether one observation of this kind is a depth map: one channel of measurements, not of levels."""
+    return dtype != np.uint8 and len(shape) == 3 and min(shape) == 1 and sorted(shape)[1] >= 8
+
+
+def _is_camera(space: gym.spaces.Box) -> bool:
+    return _is_image(space) or is_depth(space.shape, space.dtype)
+
+
+def _depth_bounds(path: str, space: gym.spaces.Box) -> tuple[float, float]:
+    low, high = float(space.low.min()), float(space.high.max())
+    largest = np.iinfo(space.dtype).max if space.dtype.kind in "iu" else LARGEST_BOUND
+    require(
+        -largest < low < high < largest,
+        f"{_name(path)} is a depth map, which is scaled by the bounds of its space: "
+        f"make those the nearest and the farthest depth that matter, not {low:g} and {high:g}",
+    )
+    return low, high
+
+
 def image_keys(space: gym.Space) -> list[str] | None:
     """The paths of the images in a dict space, if it has any."""
     boxes = {path: part for path, part in leaves(space).items() if isinstance(part, gym.spaces.Box)}
@@ -89,10 +110,13 @@ class ObservationPreprocessor(nn.Module):
     """Turns observations with any leading axes into [..., size]: the pixels, then the standardised rest.
 
     `keys` chooses and orders the parts of a dict (default: all, in the space's order). Images (uint8) keep
-    the range 0 to 255, and `cameras` finds them again. Parts named in `not_images` are read as numbers.
+    the range 0 to 255, and `cameras` finds them again. A depth map is an image too, scaled to that range from
+    the bounds of its space. Parts named in `not_images` are read as numbers.
 
     Once `Features` has set a `frozen_encoder`, `standardize` ends with it, and so gives its features.
     """
+
+    depth_bounds: Tensor
 
     def __init__(
         self, space: gym.Space, keys: Sequence[str] | None = None, not_images: Container = ()
@@ -109,12 +133,16 @@ class ObservationPreprocessor(nn.Module):
             hint = "; leave it out with obs_keys" if path else ""
             require(isinstance(part, gym.spaces.Box), f"{_name(path)} must be a Box, not {part}{hint}")
             require(
-                _is_image(part) or len(part.shape) < 3 or sorted(part.shape)[-2] < 8,
+                _is_camera(part) or len(part.shape) < 3 or sorted(part.shape)[-2] < 8,
                 f"{_name(path)} looks like an image but is {part.dtype}: images must be uint8, 0 to 255",
             )
         self.images = [
-            path for path, part in self.spaces.items() if _is_image(part) and path not in not_images
+            path for path, part in self.spaces.items() if _is_camera(part) and path not in not_images
         ]
+        self.depths = [path for path in self.images if not _is_image(self.spaces[path])]
+        if self.depths:  # saved with the weights, which mean nothing at another scale
+            bounds = [_depth_bounds(path, self.spaces[path]) for path in self.depths]
+            self.register_buffer("depth_bounds", torch.tensor(bounds))
         self.vectors = [path for path in self.spaces if path not in self.images]
         shapes = {path: _image_shape(self.spaces[path]) for path in self.images}
         self.cameras = Cameras.of(shapes, _is_pair(space))
@@ -144,7 +172,8 @@ class ObservationPreprocessor(nn.Module):
             given = dict.fromkeys(self.spaces, given[""])
         for path, part in self.spaces.items():
             require(path in given, f"{_name(path)} should be {part}, but is missing from {space}")
-            fits = given[path].shape == part.shape and (path not in self.images or _is_image(given[path]))
+            fits = given[path].shape == part.shape
+            fits = fits and (path not in self.images or _is_image(given[path]) == _is_image(part))
             require(fits, f"{_name(path)} should be {part.dtype} of shape {part.shape}, not {given[path]}")
 
     def select(self, obs: Any) -> dict[str, Any]:
@@ -177,7 +206,11 @@ class ObservationPreprocessor(nn.Module):
     def tensor(self, path: str, part: np.ndarray | Tensor) -> Tensor:
         x = part if isinstance(part, Tensor) else torch.from_numpy(np.asarray(part, order="C"))
         x = _channels_first(x, self.spaces[path].shape) if path in self.images else x
-        return x.to(self.standardizer.mean)
+        x = x.to(self.standardizer.mean)
+        if path in self.depths:
+            low, high = self.depth_bounds[self.depths.index(path)]
+            return (255 * (x - low) / (high - low)).clamp(0, 255)
+        return x
 
     def flatten(self, obs: Any) -> Tensor:
         """As `forward`, without standardising."""

@@ -117,7 +117,7 @@ class Agent:
             if part.dtype == np.uint8:
                 continue
             require(np.isfinite(part).all(), "the observation holds NaN or infinity")
-            if path in observations.images:
+            if path in observations.images and path not in observations.depths:
                 require(
                     np.array_equal(part, part.round().clip(0, 255)),
                     "an image must hold whole numbers from 0 to 255, as in training: pass it as uint8",

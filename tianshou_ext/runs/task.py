@@ -1,7 +1,6 @@
 """A run's environment, data and input runs, each opened once."""
 
 import re
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
@@ -199,11 +198,9 @@ class Task:
         episodes = read_data(config, self._objects.get("data"), self.observed_space)
         for note in episodes.notes if self._chooses_cameras and not self.env_name else ():
             require(
-                not note.startswith(f"{LEFT_OUT} ("),
-                f"{note}. To train a policy that does not see them, pass --cameras false",
+                not note.startswith(LEFT_OUT),
+                f"{note}. To train without them, say which cameras to read, as in --cameras false",
             )
-            if note.startswith(LEFT_OUT):  # depth and the like, which are read only by name
-                warnings.warn(note, stacklevel=1)
         if self._initial_schema:
             return self._initial_schema.match(episodes)
         return in_order_of(self.env, episodes) if self.env_name and episodes.column_names else episodes

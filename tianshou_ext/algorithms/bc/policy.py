@@ -23,6 +23,7 @@ from tianshou_ext.data.episodes.validation import (
     bounds_of_data,
     check_action_shape,
     policy_actions,
+    require_one_task,
 )
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.data.sampling.action_error import action_errors
@@ -194,7 +195,8 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         """Check the data, leave out failures, hold out whole episodes, and fit to the first data it meets."""
         if isinstance(buffer, Demonstrations):
             return buffer
-        data = self.matched_data(load_episodes(buffer))
+        require_one_task(data := load_episodes(buffer))
+        data = self.matched_data(data)
         if self.bounds_from_data and not (self._has_findings and is_bounded(self.action_space)):
             check_action_shape(data, self.action_space)
             self.action_space = bounds_of_data(self.action_space, data)

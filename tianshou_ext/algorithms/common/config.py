@@ -24,6 +24,7 @@ class ShapingOptions(OnlineConfig):
 
     def needs(self, context: Context) -> Iterator[Need]:
         yield Need(["shaping"], "--icvf", self.icvf)
+        yield Need(["shaping.zero_at"], "--shaping.discounted", self.shaping.discounted)
 
 
 @dataclass(frozen=True, kw_only=True)

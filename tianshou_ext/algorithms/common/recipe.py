@@ -1,6 +1,5 @@
 """The steps of `resolve` and `build` for shaped rewards, and for a learner over skills."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -25,8 +24,6 @@ def collector_for(config: ShapingOptions, task: Task) -> Callable[..., Collector
     if config.icvf is None:
         return LeanCollector
     shaping, icvf = config.shaping, task.load("icvf")
-    if shaping.zero_at == "far" and not shaping.discounted:  # not refused, as released scripts rely on it
-        warnings.warn(describe_need("--shaping.zero_at", "--shaping.discounted"), stacklevel=2)
     potential = GoalPotential(icvf, shaping.goal, shaping.scale, shaping.zero_at)
     env = icvf.checked(task.env, *config.info_keys)
     env.reset(seed=config.seed)

@@ -36,6 +36,7 @@ from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner, Clone
 from tianshou_ext.core.gate import LEAST_EPISODES, admits, is_weak, rules_out
 from tianshou_ext.core.policy import configure
+from tianshou_ext.data.episodes.validation import require_one_task
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.monitor import summarize
 from tianshou_ext.errors import require
@@ -143,7 +144,8 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     def set_demonstrations(self, demonstrations: Any) -> None:
         """For a policy from a file, which holds none, to learn on."""
         require(self.clone.n_updates, "the clone has not been trained yet")
-        self.rewards.check(data := self.matched_data(load_episodes(demonstrations)))
+        require_one_task(data := load_episodes(demonstrations))
+        self.rewards.check(data := self.matched_data(data))
         self.demonstrations = read_demonstrations(data, self.clone, self.rewards.reads_recorded)
         self._experience = None
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tianshou_ext.data.episodes.ranges import Ranges, Rescaled
+from tianshou_ext.data.episodes.ranges import WIDE_GAP, Ranges, Rescaled
 from tianshou_ext.data.episodes.views import View, is_image, swapped
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.observations import leaves
+from tianshou_ext.nn.observations import is_depth, leaves
 
 if TYPE_CHECKING:
     from tianshou_ext.data.episodes.episode import Episodes
@@ -163,7 +163,16 @@ class Schema:
 
     def _check_views(self, views: Mapping[str, View | None], other: str) -> None:
         usual = {key: part.view for key, part in self.parts.items() if part.view}
-        if shows := swapped({key: view for key, view in views.items() if view and key in usual}, usual):
+        met = {key: view for key, view in views.items() if view and key in usual}
+        for key, view in met.items():
+            if view.depth and (depth := usual[key].depth):
+                require(
+                    1 / WIDE_GAP < view.depth / depth < WIDE_GAP,
+                    f"the depths of {key} are about {view.depth:g} in {other}, but {depth:g} in "
+                    f"{self.source}. That looks like {Rescaled(0, view.depth / depth).units}: "
+                    "convert one to the units of the other",
+                )
+        if shows := swapped(met, usual):
             found = ", and ".join(f"{key} shows what {nearest} did" for key, nearest in shows.items())
             raise InputError(f"cameras of {self.source} are swapped in {other}: {found}. Swap them back")
 
@@ -208,6 +217,6 @@ def has_ranges(key: str, column: np.ndarray) -> bool:
 def _measured(key: str, episodes: list[np.ndarray], names: list[str] | None) -> Part:
     first = max(episodes, key=len)
     shape, episodes = first.shape[1:], [one for one in episodes if len(one)]
-    if is_image(shape, first.dtype):
+    if is_image(shape, first.dtype) or is_depth(shape, first.dtype):
         return Part(shape, view=View.of(episodes))
     return Part(shape, names, Ranges.of(episodes) if has_ranges(key, first) else None)

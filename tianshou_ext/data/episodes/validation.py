@@ -13,9 +13,10 @@ from tianshou_ext.data.episodes.outliers import filled_forward, wild_readings
 from tianshou_ext.data.episodes.views import is_image
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.action_spaces import CHOICES, column_bounds, flat_space
-from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
+from tianshou_ext.nn.observations import ObservationPreprocessor, is_depth, leaves
 
 MOST_CHOICES = 32  # integers with more values than this are positions or counts, and not choices
+USUAL_DEPTHS = 0.9  # the share of a map that is surely measured, and no sensor's code for too far
 
 
 def infer_observation_space(episodes: Episodes) -> gym.Space:
@@ -24,6 +25,9 @@ def infer_observation_space(episodes: Episodes) -> gym.Space:
     for path, part in leaves(episodes[0].obs).items():
         if part.dtype == np.uint8:
             boxes[path] = gym.spaces.Box(0, 255, part.shape[1:], np.uint8)
+        elif is_depth(part.shape[1:], part.dtype):
+            frames = [leaves(one.obs)[path][[0, -1]] for one in episodes]
+            boxes[path] = gym.spaces.Box(0, 2 * float(np.quantile(frames, USUAL_DEPTHS)), part.shape[1:])
         elif part.dtype.kind in "biuf":
             boxes[path] = gym.spaces.Box(-np.inf, np.inf, part.shape[1:])
     return boxes[""] if "" in boxes else gym.spaces.Dict(boxes)

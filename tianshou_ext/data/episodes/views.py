@@ -14,14 +14,18 @@ VISIBLE = 8.0  # levels of 255
 
 @dataclass(frozen=True)
 class View:
-    """The mean colours of a grid of cells, flat, and the share of frames that repeat the one before."""
+    """The mean colours of a grid of cells, flat, and the share of frames that repeat the one before.
+
+    A depth map has a mean `depth` too, which shows its units. Its colours are in percent of that.
+    """
 
     colours: list[float]
     repeats: float
+    depth: float | None = None
 
     @classmethod
     def of(cls, episodes: Sequence[np.ndarray]) -> "View":
-        """From a few of the uint8 frames [T, ...] of each episode, as they may be on disk."""
+        """From a few of the frames [T, ...] of each episode, as they may be on disk."""
         ends = np.cumsum([len(one) for one in episodes])
         colours, repeats = [], []
         for row in np.unique(np.linspace(0, ends[-1] - 1, SAMPLES).astype(int)):
@@ -30,7 +34,10 @@ class View:
             colours.append(_cells(frames[step]))
             if step:
                 repeats.append(np.array_equal(frames[step], frames[step - 1]))
-        return cls(np.mean(colours, 0).round().ravel().tolist(), sum(repeats) / max(len(repeats), 1))
+        cells = np.mean(colours, 0).ravel()
+        depth = None if episodes[0].dtype == np.uint8 else float(f"{abs(cells).mean():.2g}")
+        levels = 100 * cells / depth if depth else cells
+        return cls(levels.round().tolist(), sum(repeats) / max(len(repeats), 1), depth)
 
     def distance(self, other: "View") -> float:
         if len(self.colours) != len(other.colours):
