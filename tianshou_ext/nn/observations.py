@@ -82,7 +82,7 @@ def _is_camera(space: gym.spaces.Box) -> bool:
 
 def _depth_bounds(path: str, space: gym.spaces.Box) -> tuple[float, float]:
     low, high = float(space.low.min()), float(space.high.max())
-    largest = np.iinfo(space.dtype).max if space.dtype.kind in "iu" else LARGEST_BOUND
+    largest = np.iinfo(space.dtype.name).max if space.dtype.kind in "iu" else LARGEST_BOUND
     require(
         -largest < low < high < largest,
         f"{_name(path)} is a depth map, which is scaled by the bounds of its space: "

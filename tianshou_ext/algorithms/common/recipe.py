@@ -10,7 +10,6 @@ from tianshou.data import Batch, Collector
 
 from tianshou_ext.algorithms.common.config import ShapingOptions
 from tianshou_ext.algorithms.common.seeding import add_segments, skill_segments
-from tianshou_ext.config.needs import describe_need
 from tianshou_ext.envs.shaping import GoalPotential, ShapedCollector
 from tianshou_ext.errors import require
 from tianshou_ext.host.collector import LeanCollector
