@@ -18,9 +18,9 @@ from subprocess import PIPE, STDOUT, Popen
 from benchmarks.tasks.kitchen import OTHER_TASKS, TASKS
 
 ROOT = Path("runs/results")
-# stable_baselines/gail/dataset/expert_pendulum.npz of hill-a/stable-baselines; see docs/skills.md.
+# stable_baselines/gail/dataset/expert_pendulum.npz of hill-a/stable-baselines; see docs/benchmarks.md.
 PENDULUM_DATA = os.environ.get("PENDULUM_DATA")
-# A folder with the first 12 episodes of YifanTian07/G1-policy-train; see docs/skills.md.
+# A folder with the first 12 episodes of YifanTian07/G1-policy-train; see docs/benchmarks.md.
 G1_DATA = os.environ.get("G1_DATA")
 
 TRAIN = "tianshou_ext train"

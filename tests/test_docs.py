@@ -61,6 +61,8 @@ def run_command(line):
     program, *words = shlex.split(line, comments=True)
     if program == "make":
         assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+    elif program == "pip":
+        assert words == ["install", "."]
     elif program == "python":  # hours of work
         assert all(map(find_spec, re.findall(r"-m (\S+)", line)))
     else:
@@ -93,10 +95,10 @@ def make_the_readers_files(text):
             file.update(arrays)
     if "lerobot_folder" in text:
         write_video_folder(Path("lerobot_folder"), lengths=(5, 7, 6, 5, 5))
-    if "--skills runs/demo" in text:
-        save_demonstrations(Path("runs/demo/demonstrations.npz"), seed=0, steps=500)
-        data = "--data runs/demo/demonstrations.npz"
-        run_command(f"tianshou-ext train skills {data} --env {MAZE} --out runs/demo/skills")
+    if "--skills runs/maze" in text:
+        save_demonstrations(Path("runs/maze/demonstrations.npz"), seed=0, steps=500)
+        data = "--data runs/maze/demonstrations.npz"
+        run_command(f"tianshou-ext train skills {data} --env {MAZE} --out runs/maze/skills")
 
 
 def the_readers_script(task):
