@@ -18,13 +18,13 @@ from tianshou_ext.algorithms.common.discovery import discover_objects
 from tianshou_ext.config.inputs import input_runs
 from tianshou_ext.config.merging import merge, refuse_idle_options
 from tianshou_ext.config.needs import Context, options_checked
+from tianshou_ext.config.paths import defaults_of
 from tianshou_ext.core.summary import describe_action_errors, summary_of
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import require
 from tianshou_ext.kernels.jit import set_threads
-from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import allocation_errors
 from tianshou_ext.nn.features import build_encoder, pretrained_encoder
 from tianshou_ext.nn.seeding import seeded
@@ -32,10 +32,11 @@ from tianshou_ext.runs import loop
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.folder import RunFolder, checkpoint_of
-from tianshou_ext.runs.load import custom_networks, joins_cameras, load_to_act, saved_encoder, start_from
+from tianshou_ext.runs.load import custom_networks, load_to_act, saved_encoder, saved_sizes, start_from
 from tianshou_ext.runs.play import play
 from tianshou_ext.runs.record import describe, label
 from tianshou_ext.runs.recordings import score_on_recordings
+from tianshou_ext.runs.request import request
 from tianshou_ext.runs.result import Result
 from tianshou_ext.runs.task import Task
 
@@ -73,25 +74,26 @@ def train(
     objects = {name: x for name, x in options.items() if callable(x) or isinstance(x, Episodes)}
     labels = {name: label(x) for name, x in objects.items()}
     folder = RunFolder(out)
-    requested = merge(recipe, options, labels, folder.former_defaults(recipe))
-    if requested.init and not folder.record.exists():  # an earlier release's weights need its sizes
-        start = Path(requested.init).expanduser()
-        former = RunFolder(start if start.is_dir() else start.parent).former_defaults(recipe)
-        requested = merge(recipe, options, labels, former) if former else requested
+    requested, recorded, _ = request(recipe, options, folder, labels)
+    has_begun, sizes = folder.record.exists(), dict[str, Any]()
+    if requested.init and not has_begun:
+        requested = merge(recipe, options, labels, sizes := _sizes_of_init(requested))
+        recorded = asdict(requested) | labels
     family = registry.family_of(recipe).part("recipe")
 
     def refuse_idle(context: Context) -> None:
-        if not folder.record.exists():  # a run that has begun goes on with the options that it has
-            refuse_idle_options(requested, options, context)
+        if not has_begun:  # a run that has begun goes on with the options that it has
+            refuse_idle_options(requested, options, context, sizes)
 
-    with _one_at_a_time, folder.opened(asdict(requested) | labels, describe) as finished, allocation_errors():
+    opened = folder.opened(recorded, describe, defaults_of(type(requested)))
+    with _one_at_a_time, opened as finished, allocation_errors():
         if not finished:
             loop.check_machine(requested)
             finds_objects = requested.encoder == OBJECTS and "encoder" not in objects
             if requested.encoder and "encoder" not in objects and not finds_objects:
                 objects["encoder"] = pretrained_encoder(requested.encoder)
             with closing(Task(requested, objects, folder)) as task:
-                if not (task.robot or "robot" in options or task.saved_options):
+                if not (task.robot or "robot" in options or task.resumes):
                     task.require_no_robot()
                 refuse_idle(task.option_context())
                 if hasattr(family, "check"):
@@ -101,10 +103,11 @@ def train(
                 _pretrain(requested, objects, task, folder)
                 loop.seed_process(requested)
                 config = task.complete(requested)
-                if hasattr(family, "resolve"):
+                if hasattr(family, "resolve") and not has_begun:
                     config = family.resolve(config, task)
-                joined = joins_cameras(folder.checkpoint if task.saved_options else config.init)
-                with options_checked(), joining_cameras(joined):
+                if task.start.get("joined_cameras"):
+                    task.networks["joined_cameras"] = True
+                with options_checked():
                     setup = family.build(config, task)
                 refuse_idle(setup.policy.option_context())
                 if config.init:
@@ -116,6 +119,13 @@ def train(
     return Result(result, partial(_load_agent, folder.path.resolve(), objects), summary_of(result))
 
 
+def _sizes_of_init(config: Any) -> dict[str, Any]:
+    """The sizes of the networks that a run starts from, as its defaults. It inherits no other option."""
+    require(Path(config.init).expanduser().exists(), f"{config.init}: no such run")
+    sizes, options = saved_sizes(config.init), asdict(config).get("policy", {})
+    return {f"policy.{name}": value for name, value in sizes.items() if name in options}
+
+
 def _load_agent(run: Path, objects: dict[str, Any]) -> Agent:
     with _one_at_a_time:  # building its networks draws random numbers
         return Agent.load(run, **{name: objects[name] for name in custom_networks(run) & objects.keys()})
@@ -123,7 +133,7 @@ def _load_agent(run: Path, objects: dict[str, Any]) -> Agent:
 
 def _object_encoder(config: Any, task: Task) -> Any:
     """SMORL's attention to the objects of the run's data, or of random play if it has none."""
-    if task.saved_options:
+    if task.resumes:
         return saved_encoder(task.folder.checkpoint)
     if config.init and (saved := saved_encoder(checkpoint_of(config.init))):  # its weights know its objects
         return saved
@@ -143,7 +153,7 @@ def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolde
     kept = getattr(family, "OWN_NETWORKS", ())
     for option, recipe in task.missing_runs().items():
         task.runs[option] = str(folder.path / option)
-        if task.saved_options and RunFolder(task.runs[option]).result.exists():
+        if folder.record.exists():  # which is written only after them
             continue
         shared = ["env", "env_kwargs", "seed", "device", "threads", "progress", "logger"]
         shared += ["backend"] if config.backend == "torch" else []

@@ -12,7 +12,6 @@ import shlex
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any, NoReturn
@@ -21,13 +20,14 @@ import yaml
 
 from tianshou_ext import registry
 from tianshou_ext.commands.sweep import plan_sweep, run_sweep
-from tianshou_ext.config.merging import merge, parse_flags, refuse_idle_options
+from tianshou_ext.config.merging import parse_flags, refuse_idle_options
 from tianshou_ext.config.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.core.summary import summary_of
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import Interrupted, stoppable
 from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.request import request
 from tianshou_ext.version import __version__
 
 
@@ -173,7 +173,7 @@ def _take_data_config(flags: dict[str, Any]) -> DataConfig:
 def _train(args: argparse.Namespace, flags: list[str]) -> str:
     options = parse_flags(args.recipe, flags)
     folder = RunFolder(options.pop("out"))
-    finished = folder.check(asdict(config := merge(args.recipe, options)))
+    config, _, finished = request(args.recipe, options, folder)
     if not folder.record.exists():  # `train` does this too, but only once torch has loaded
         refuse_idle_options(config, options, Context())
     summary = "\n".join(

@@ -24,7 +24,6 @@ from tests.tasks import CameraLine, Line, PixelLine, StereoLine, line_demonstrat
 from tests.tdmpc.cases import new_skill_tdmpc, new_tdmpc
 from tianshou_ext.algorithms.ppo.config import PPORecipe
 from tianshou_ext.envs.skills import stacked_space
-from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.features import CameraShift, Features
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
@@ -200,7 +199,7 @@ def test_a_run_with_joined_cameras_acts_as_it_did_and_goes_on(name):
     np.testing.assert_allclose(first_action(name), OLD["actions"][name], atol=1e-5)
     before = ext.load(name).n_updates
     steps = {"skills": 8, "ppo": 120}[name]
-    assert run(f"train {OLD['commands'][name]} --steps {steps} --out {name}") == 0
+    assert run(f"train {name} --env tests.tasks:StereoLine --steps {steps} --out {name}") == 0
     assert ext.load(name).n_updates > before
 
 
@@ -217,8 +216,7 @@ def test_a_script_resumes_joined_cameras_with_the_loaded_policy(tmp_path):
             run.log_info_data({}, 0)
             return run.epoch
 
-    with joining_cameras(True):
-        first = resumed(new_bc(StereoLine))
+    first = resumed(new_bc(StereoLine, joined_cameras=True))
     with pytest.raises(ext.InputError, match=r"get the policy from tianshou_ext\.load"):
         resumed(new_bc(StereoLine))
     assert resumed(ext.load(tmp_path)) == first + 1

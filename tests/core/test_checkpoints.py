@@ -144,7 +144,8 @@ def test_a_users_own_network_is_passed_again(new, name, tmp_path):
     policy.save(tmp_path / "policy.pt")
     with pytest.raises(ext.InputError, match=rf"load\(path, {name}=\.\.\.\)"):
         ext.load(tmp_path / "policy.pt")
-    assert same(weights(policy), weights(ext.load(tmp_path / "policy.pt", **{name: nn.Linear(2, 4)})))
+    loaded = ext.load(tmp_path / "policy.pt", **{name: nn.Linear(2, 4)})
+    assert same(policy.checkpoint_state()["weights"], weights(loaded))
 
 
 class Still(ext.SkillVAEPolicy):

@@ -28,5 +28,6 @@ CASES = [
     PolicyCase("MDGPSPolicy", new_mdgps, kinds=(Line, DictLine), updates=3),
 ]
 RUNS = {
-    "mdgps": f"mdgps {ONLINE} {SPLIT} --steps 360 --policy.n_conditions 2 --policy.fit_updates 3",
+    "mdgps": f"mdgps {ONLINE.replace('n-envs', 'rollouts-per-condition')} {SPLIT} --steps 360 "
+    "--policy.n_conditions 2 --policy.fit_updates 3",
 }

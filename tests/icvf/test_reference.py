@@ -92,7 +92,8 @@ def test_formulas(case):
 
 @cases("icvf", "update")
 def test_updates_and_targets(case):
-    options = {"tau": case.target_update_rate, "periodic_target": case.periodic_target_update}
+    rate = case.target_update_rate
+    options = {"tau": 1.0, "target_interval": int(1 / rate)} if case.periodic_target_update else {"tau": rate}
     policy, batch = policy_and_batch(
         case, case.initial_table, lr=case.learning_rate, adam_eps=case.adam_eps, **options
     )

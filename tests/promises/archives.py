@@ -1,8 +1,9 @@
 """Runs as earlier commits saved them, in an archive for each. Never write one anew.
 
-An archive holds the runs' folders and data, `commands.json`, and in `answers.json` what that commit's code
-gave for the functions of `answers.py`. `format-2-dcb7705` has every recipe, and `-clones` more of `bc` and
-`refine`. Event files, pictures and the largest `best.pt` are left out.
+An archive holds the runs' folders and data, in `commands.json` the command line of that commit for each, and
+in `answers.json` what its code gave for the functions of `answers.py`.
+`format-2-dcb7705` has every recipe, and `-clones` more of `bc` and `refine`.
+Event files, pictures and the largest `best.pt` are left out.
 """
 
 import json

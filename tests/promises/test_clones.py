@@ -42,12 +42,7 @@ def test_an_old_clone_is_refined():
 
 
 def test_a_run_with_a_retired_option_keeps_its_replay_and_is_refused_by_that_name(capsys):
-    command = " ".join(
-        word
-        for word in COMMANDS["refine"].split("--")
-        if not word.startswith(("policy.clone", "policy.aver"))
-    )
-    assert run(f"train {command.replace('  ', ' --')} --steps 800 --out refine") == 2
+    assert run("train refine --env tests.tasks:Line --steps 800 --out refine") == 2
     assert "policy.average_tau 0.1" in capsys.readouterr().err
     assert len(ext.load("refine").demonstrations) == 20
     assert all(read_checkpoint(file)["rows"] for file in Path("refine/replay").iterdir())

@@ -1,11 +1,13 @@
 """Every run that an earlier commit saved loads, acts as it did, and opens its replay whole."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import tianshou_ext as ext
 from tests.cases import same, weights
@@ -58,12 +60,12 @@ def test_its_replay_opens_whole(archive, name, old_runs):
 @pytest.mark.parametrize(
     ("archive", "name"), [("format-1-94a68f8", "sac"), ("format-2-dcb7705", "sac-unfinished")]
 )
-def test_an_unfinished_run_goes_on_by_its_command_and_then_by_its_config(archive, name):
+def test_an_unfinished_run_goes_on_by_its_folder_and_then_by_its_config(archive, name):
     log = pd.read_csv(f"{name}/progress.csv").query("env_steps <= 40")  # up to its last checkpoint
     before = ext.load(name)
     Path("old.yaml").write_bytes(Path(name, "config.yaml").read_bytes())
 
-    assert run(f"train {COMMANDS[archive][name]} --out {name}") == 0
+    assert run(f"train sac {LINE} --out {name}") == 0
     after = ext.load(name)
     assert after.n_updates > before.n_updates
     pd.testing.assert_frame_equal(pd.read_csv(f"{name}/progress.csv").loc[: len(log) - 1, log.columns], log)
@@ -79,24 +81,45 @@ def test_an_unfinished_run_goes_on_by_its_command_and_then_by_its_config(archive
 )
 def test_a_finished_run_is_left_as_it_is(archive, name, capsys):
     before = weights(ext.load(name))
-    assert run(f"train {COMMANDS[archive][name]} --out {name}") == 0
+    assert run(f"train {COMMANDS[archive][name].split()[0]} --out {name}") == 0
     assert "already finished" in capsys.readouterr().out
     assert same(before, weights(ext.load(name)))
 
 
-def test_skills_that_were_trained_without_corrections_still_say_so(old_runs):
-    folder = old_runs / "format-2-dcb7705"
-    assert ext.load(folder / "skills-uncorrected").config.correction == 0
-    assert ext.load(folder / "skills").config.correction > 0
+@pytest.mark.slow
+@pytest.mark.usefixtures("among_old_runs")
+@pytest.mark.parametrize(
+    ("archive", "name"),
+    [(archive, name) for archive in COMMANDS if "clones" not in archive for name in COMMANDS[archive]],
+)
+def test_every_run_is_extended(archive, name):
+    config, before = yaml.safe_load(Path(name, "config.yaml").read_text()), ext.load(name).n_updates
+    env = f"--env {config['env']}" if config["env"] else ""
+    assert run(f"train {config['recipe']} {env} --steps {2 * config['steps']} --out {name}") == 0
+    assert ext.load(name).n_updates > before
+
+
+@pytest.mark.usefixtures("among_old_runs")
+@pytest.mark.parametrize(
+    ("archive", "name"), [("format-1-94a68f8", "skills"), ("format-2-dcb7705", "skills-uncorrected")]
+)
+def test_skills_without_corrections_go_on_only_so_and_pass_on_only_their_sizes(archive, name, capsys):
+    assert run(f"train skills {LINE} --policy.correction 0.7 --steps 30 --out {name}") == 2
+    assert "with policy.correction 0.0 where this has 0.7" in capsys.readouterr().err
+    for _ in range(2):  # the second finds it finished
+        assert run(f"train skills --data data.npz --steps 2 --progress false --init {name} --out new") == 0
+    old, new = ext.load(name).config, ext.load("new").config
+    assert (old.correction, new.correction) == (0, 0.7)
+    assert (new.width, new.prior_depth) == (8, old.prior_depth)
 
 
 @pytest.mark.usefixtures("among_old_runs")
 @pytest.mark.parametrize("archive", ["format-1-94a68f8"])
-@pytest.mark.parametrize("start", ["skills", "skills/policy.pt"])
-def test_a_new_run_starts_from_an_old_one_whose_default_sizes_were_others(archive, start):
-    for _ in range(2):  # the second finds it finished
-        assert run(f"train {COMMANDS[archive]['skills']} --init {start} --out new") == 0
-    assert ext.load("new").config.prior_depth == 4
+def test_an_edited_config_is_refused_though_nothing_else_held_the_options(capsys):
+    file = Path("sac/config.yaml")
+    file.write_text(re.sub(r"  gamma: .*", "  gamma: 0.5", file.read_text()))
+    assert run(f"train sac {LINE} --out sac") == 2
+    assert "another run" in capsys.readouterr().err
 
 
 @pytest.mark.usefixtures("among_old_runs")

@@ -19,7 +19,7 @@ from tianshou_ext.algorithms.refine.policy import RefinePolicy
 from tianshou_ext.core.chunks import ChunkedLearner
 from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.runs.episodes import EpisodeCollector
-from tianshou_ext.storage.checkpoint import read_checkpoint, read_with_training, write_checkpoint
+from tianshou_ext.storage.checkpoint import read_with_training
 
 COMMAND = (
     "train refine --robot --env tests.refine.test_robot:Arm --data demos.npz --out run --steps 120 "
@@ -173,15 +173,6 @@ def test_an_agent_keeps_to_the_limit_from_the_resting_action_and_from_a_persons(
         agent.act(obs, info={"intervene_action": 9}),
     ]
     np.testing.assert_allclose(np.ravel(actions), [0.1, 0.2, 8.9], rtol=1e-6)
-
-
-def test_the_limit_of_a_run_that_kept_it_only_in_its_folder_holds():
-    options = {"steps": 2, "max_action_change": 0.1, "progress": False, "policy": {"width": 8}}
-    ext.train("bc", data="demos.npz", out="old", **options)
-    contents = read_checkpoint(file := Path("old/policy.pt"))
-    del contents["blueprint"]["deployment"]
-    write_checkpoint(file, contents)
-    assert ext.load("old").action_limit == pytest.approx(0.1)
 
 
 def test_the_first_action_starts_from_the_resting_one():

@@ -135,6 +135,7 @@ def test_a_network_goes_to_the_input_run_that_was_saved_with_it():
 def test_a_cost_may_be_a_function():
     policy = {"episode_length": 12, "n_conditions": 1, "fit_updates": 2}
     options = ONLINE | {"env": partial(Line, goal=9), "steps": 24}
+    options["rollouts_per_condition"] = options.pop("n_envs")
     assert ext.train("mdgps", out="mine", cost=line_cost, policy=policy, **options)["updates"] == 1
 
 

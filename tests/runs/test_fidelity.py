@@ -22,7 +22,6 @@ from tests.commands import ONLINE, run
 from tests.tasks import Line, PixelLine, save_line_demonstrations
 from tianshou_ext.interrupts import Interrupted, stoppable
 from tianshou_ext.runs.folder import environment_for
-from tianshou_ext.storage.checkpoint import read_with_training, write_checkpoint
 
 SAC = f"train sac {ONLINE} --steps 20"
 SKILLS = "train skills --steps 2 --batch-size 8 --policy.skill_length 3 --progress false"
@@ -39,19 +38,8 @@ def edit_config(folder, steps, **policy):
     file.write_text(yaml.safe_dump(config | {"steps": steps, "policy": config["policy"] | policy}))
 
 
-def as_release_0_1(folder):
-    record = json.loads((file := Path(folder, "run.json")).read_text())
-    file.write_text(json.dumps({name: x for name, x in record.items() if name not in ("id", "resolved")}))
-    contents = read_with_training(file := Path(folder, "policy.pt"))
-    del contents["training"]["run"], contents["training_file"]
-    write_checkpoint(file, contents)
-
-
-@pytest.mark.parametrize("old", [False, True])
-def test_an_edited_config_may_only_extend_its_run(old, capsys):
+def test_an_edited_config_may_only_extend_its_run(capsys):
     assert run(f"{SAC} --out run") == 0
-    if old:
-        as_release_0_1("run")
     edit_config("run", 30, gamma=0.5)
     assert run("train sac --config run/config.yaml --out run") == 2
     assert "gamma" in capsys.readouterr().err

@@ -144,7 +144,8 @@ def test_a_changed_setting_is_refused():
 
 def another_policy(path):
     script("other", new_ddpg)
-    Path("other/policy.pt").replace(path)
+    for file in (Path("other/policy.pt"), *Path("other").glob("replay/training_*")):
+        file.replace(path.parent / file.relative_to("other"))
 
 
 @pytest.mark.parametrize(
@@ -154,7 +155,7 @@ def another_policy(path):
         (lambda path: new_sac().save(path), "policy.pt holds a policy alone"),
         (lambda path: torch.save({"format_version": 99}, path), "policy.pt has format version 99"),
         (lambda path: path.write_bytes(path.read_bytes()[:-1]), "policy.pt is damaged"),
-        (lambda path: max(path.parent.glob("replay/*")).unlink(), "replay_.*: no such checkpoint"),
+        (lambda path: max(path.parent.glob("replay/replay_*")).unlink(), "replay_.*: no such checkpoint"),
     ],
 )
 def test_a_refused_checkpoint_leaves_the_model_and_the_buffer_untouched(damage, message):

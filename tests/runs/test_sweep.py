@@ -82,7 +82,8 @@ def test_a_stopped_sweep_lets_its_runs_save(command, capfd):
 def test_a_plan_has_every_combination_in_a_folder_of_its_own():
     grid = ["policy.width=[8,8],4", "data=../a/{seed}.npz"]
     runs = sweep.plan_sweep("icvf", "out", ["0-1", "7"], grid, ["--policy.lr", "1e-3"])
-    assert [(c.policy.width, c.data, c.seed) for _, c, *_ in runs] == [
+    configs = [one.request.config for one in runs]
+    assert [(c.policy.width, c.data, c.seed) for c in configs] == [
         (width, f"../a/{seed}.npz", seed) for width in ([8, 8], 4) for seed in (0, 1, 7)
     ]
     assert all(len(one.folder.path.parts) == 4 and ".." not in one.folder.path.parts for one in runs)

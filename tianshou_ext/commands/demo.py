@@ -51,9 +51,6 @@ def _maze(folder: Path, seed: int) -> list[str]:
     train("icvf", env=MAZE, data=data, out=icvf.path, seed=seed, **OPTIONS["icvf"])
     _announce("4/4 Learning the task by planning over the skills, guided by that map")
     inputs: dict[str, Any] = {"skills": skills.path, "icvf": icvf.path, "data": data, "replay_data": False}
-    if policy.record.exists():  # one that an earlier release began goes on without shaping or pre-training
-        asked = policy.read(policy.record, "asked")["asked"]
-        inputs = {name: value for name, value in inputs.items() if asked.get(name) is not None}
     result = train("skill-tdmpc", **inputs, out=policy.path, seed=seed, **OPTIONS["skill-tdmpc"])
     draw_demo(data, skills, icvf, policy, folder / PICTURE, seed)
     return [

@@ -8,7 +8,6 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import product
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -19,12 +18,13 @@ from urllib.parse import quote
 import yaml
 
 from tianshou_ext import registry
-from tianshou_ext.config.merging import merge, parse_flags, refuse_idle_options
+from tianshou_ext.config.merging import parse_flags, refuse_idle_options
 from tianshou_ext.config.needs import Context
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.interrupts import GRACE, Interrupted
 from tianshou_ext.runs.cluster import ray_cluster
 from tianshou_ext.runs.folder import RunFolder
+from tianshou_ext.runs.request import Request, request
 
 MOST_RUNS = 1000
 RESTARTS = 5  # of a run whose worker dies
@@ -32,7 +32,7 @@ RESTARTS = 5  # of a run whose worker dies
 
 class Run(NamedTuple):
     options: dict[str, Any]  # the keywords of `train`
-    config: Any
+    request: Request
     folder: RunFolder
     family: registry.Family
     directory: Path  # from which its paths count
@@ -61,9 +61,9 @@ def plan_sweep(
         own = [one.replace("{seed}", str(seed)) for one in (*options, *(f"--{one}" for one in chosen))]
         flags = ["--progress=false", *own, f"--seed={seed}", f"--out={path}"]
         keywords = parse_flags(recipe, flags)
-        del keywords["out"]
+        folder = RunFolder(keywords.pop("out"))
         runs.append(
-            Run(keywords, merge(recipe, keywords), RunFolder(path), registry.family_of(recipe), Path.cwd())
+            Run(keywords, request(recipe, keywords, folder), folder, registry.family_of(recipe), Path.cwd())
         )
     require(len({run.folder.path for run in runs}) == count, "a seed or a value of --grid is given twice")
     return runs
@@ -90,20 +90,19 @@ def _axis(text: str) -> tuple[str, list[str]]:
 
 def run_sweep(runs: list[Run], cpus: int | None, on_ray: bool, address: str | None) -> Iterator[Outcome]:
     """Train the unfinished runs, on `cpus` cores of this machine or on the cluster at `address`."""
-    threads = max(run.config.threads for run in runs)
+    threads = max(run.request.config.threads for run in runs)
     require(cpus is None or cpus >= threads, f"--workers must be at least {threads}, the threads of a run")
     require(
-        not any(getattr(run.config, "robot", False) for run in runs),
+        not any(getattr(run.request.config, "robot", False) for run in runs),
         "a sweep trains several runs at once, and --robot means that there is one: train them in turn",
     )
-    finished = [run.folder.check(asdict(run.config)) for run in runs]
     for run in runs:
         if not run.folder.record.exists():
-            refuse_idle_options(run.config, run.options, Context())
-        run.folder.check_inputs(asdict(run.config), resolve_name("tianshou_ext.runs.record:describe"))
+            refuse_idle_options(run.request.config, run.options, Context())
+        run.folder.check_inputs(run.request.options, resolve_name("tianshou_ext.runs.record:describe"))
     unfinished = []
-    for run, is_finished in zip(runs, finished, strict=True):
-        if is_finished:
+    for run in runs:
+        if run.request.is_finished:
             yield run.folder.path, "skipped", run.folder.read(run.folder.result)
         else:
             unfinished.append(run)
@@ -164,7 +163,10 @@ def _on_ray(runs: list[Run], cpus: int | None, address: str | None) -> Iterator[
         task = ray.remote(max_calls=1, max_retries=RESTARTS, retry_exceptions=[InterruptedError])(_work)
         pending = {}
         for run in runs:
-            needs = {"CPU": run.config.threads, "GPU": int(run.config.device.startswith("cuda"))}
+            needs = {
+                "CPU": run.request.config.threads,
+                "GPU": int(run.request.config.device.startswith("cuda")),
+            }
             for name, count in needs.items():
                 enough = address or count <= ray.cluster_resources().get(name, 0)  # a cluster may yet grow
                 require(enough, f"a run needs {count} {name}: Ray has fewer")
@@ -188,7 +190,7 @@ def _work(run: Run) -> dict[str, Any]:
     os.chdir(run.directory)
     registry.register(*run.family)  # a new process does not know a family of the user's own
     try:
-        resolve_name("tianshou_ext.api:train")(run.config.recipe, out=run.folder.path, **run.options)
+        resolve_name("tianshou_ext.api:train")(run.request.config.recipe, out=run.folder.path, **run.options)
     except Interrupted as stop:  # as when a node is taken away; Ray would read it as a cancellation
         raise InterruptedError(str(stop)) from None
     return run.folder.read(run.folder.result)

@@ -1,15 +1,35 @@
 """The types and ranges of options."""
 
 import math
+from dataclasses import fields, is_dataclass
 from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from tianshou_ext.errors import require
 
 Names = list[str] | tuple[str, ...]
+Config = TypeVar("Config")
 
 
-def typed_option(name: str, value: Any, hint: Any) -> Any:
+def configure(kind: type[Config], options: dict[str, Any]) -> Config:
+    """The config dataclass `kind` from keywords, all of which it must know.
+
+    A group of options is given as a dict, which changes the group's defaults. Saved options come
+    this way too, and not through jsonargparse, which would import any class that they name.
+    """
+    hints = get_type_hints(kind)
+    known, checked = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
+    for name, value in options.items():
+        require(name in known, f"unknown option {name!r}; the options are: {', '.join(known)}")
+        if callable(default := known[name].default_factory) and is_dataclass(group := default()):
+            require(isinstance(value, dict), f"{name} must be a dict of any of: {', '.join(vars(group))}")
+            checked[name] = configure(type(group), vars(group) | value)
+        else:
+            checked[name] = _typed(name, value, hints[name])
+    return kind(**checked)
+
+
+def _typed(name: str, value: Any, hint: Any) -> Any:
     """`value`, if it suits an option of the type `hint`. A whole number such as 1e4 becomes an int."""
     kinds = set(get_args(hint)) if isinstance(hint, UnionType) else {hint}
     value = value.item() if getattr(value, "shape", None) == () else value

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from tianshou_ext import registry
-from tianshou_ext.config.compat import old_options
 from tianshou_ext.config.paths import as_flag, defaults_of, flattened, groups_of
 
 
@@ -57,9 +56,6 @@ def recipe_help(recipe: str, descriptions: Mapping[str, str], everything: bool) 
         add_section("more options of the run", [path for path in rest if not path.startswith("policy.")])
         add_section("more options of the policy", [path for path in rest if path.startswith("policy.")])
         add_section("kept to reproduce a paper", paper)
-        old_names = parser.add_argument_group("old names, which still work")
-        for path, old in old_options(kind).items():
-            old_names.add_argument(as_flag(path), metavar="X", help=" and ".join(map(as_flag, old.names)))
     return parser.format_help()
 
 

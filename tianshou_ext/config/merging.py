@@ -6,26 +6,24 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import fields, is_dataclass
+from contextlib import contextmanager
+from dataclasses import fields
 from functools import cache
-from inspect import get_annotations
 from itertools import takewhile
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import jsonargparse
 import yaml
 
 from tianshou_ext import registry
-from tianshou_ext.config.compat import by_path, old_options, renamed
+from tianshou_ext.config.checks import configure
 from tianshou_ext.config.help import recipe_help
-from tianshou_ext.config.inputs import input_runs
 from tianshou_ext.config.needs import Context, describe_need, refuse_unmet, unmet_needs
-from tianshou_ext.config.paths import as_flag, defaults_of
+from tianshou_ext.config.paths import as_flag, flattened, groups_of, nested
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.storage.migrations import migrated_options
+from tianshou_ext.storage.migrations import is_written_by_a_run, migrated_options
 
 
 def merge(
@@ -39,37 +37,58 @@ def merge(
     `labels` stand in for options that no file can hold. Those of networks are left out.
     `defaults` replace the recipe's own.
     """
-    kind, labels = registry.config_class(recipe), labels or {}
+    from_file, given = _layers(recipe, options, labels or {})
+    preset = registry.presets(recipe).get(given.get("preset", from_file.get("preset")) or "", {})
+    values = _parsed(recipe, [defaults or {}, preset, from_file, given], options, with_defaults=True)
+    return configure(registry.config_class(recipe), values)
+
+
+def given_options(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str]) -> dict[str, Any]:
+    """By path, only what `options` and their file set."""
+    values = _parsed(recipe, _layers(recipe, options, labels), options, with_defaults=False)
+    return _by_path(recipe, values)
+
+
+def _layers(recipe: str, options: Mapping[str, Any], labels: Mapping[str, str]) -> list[dict[str, Any]]:
+    """The options of the file, and the others."""
     given = {name: _plain(value) for name, value in options.items() if name not in labels}
-    known = {"data", *(field.name for field in fields(kind))}
+    known = {"data", *(field.name for field in fields(registry.config_class(recipe)))}
     given |= {name: text for name, text in labels.items() if name in known}
     file = given.pop("config", None)
     from_file = _read(file) if file else {}
-    preset = given.get("preset", from_file.get("preset"))
-    if preset:
+    if preset := given.get("preset", from_file.get("preset")):
         _check_preset(recipe, preset, [file] if file else [])
-    parser, merged = _parser(recipe), None
+    return [from_file, given]
+
+
+def _parsed(
+    recipe: str, layers: Sequence[Mapping[str, Any]], options: Mapping[str, Any], with_defaults: bool
+) -> dict[str, Any]:
+    groups, merged = groups_of(registry.config_class(recipe)), None
     with _one_line_errors(recipe):
-        for layer in (
-            *filter(None, [defaults, registry.presets(recipe).get(preset or ""), from_file]),
-            given,
-        ):
-            merged = parser.parse_object(renamed(kind, layer, merged=False), merged)
+        for layer in layers:
+            merged = _parser(recipe).parse_object(
+                nested(flattened(layer, groups), groups), merged, defaults=with_defaults
+            )
     assert merged is not None
-    values = renamed(kind, merged.as_dict())
-    if isinstance(options.get("env_kwargs"), dict):  # these may be any objects, and are passed as they are
-        values["env_kwargs"] = options["env_kwargs"]
-    return _instantiate(kind, values)
+    raw = isinstance(options.get("env_kwargs"), dict)  # these may be any objects, and are passed as they are
+    return merged.as_dict() | ({"env_kwargs": options["env_kwargs"]} if raw else {})
 
 
-def refuse_idle_options(config: Any, options: Mapping[str, Any], context: Context) -> None:
+def _by_path(recipe: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    return flattened(options, groups_of(registry.config_class(recipe)))
+
+
+def refuse_idle_options(
+    config: Any, options: Mapping[str, Any], context: Context, defaults: Mapping[str, Any] | None = None
+) -> None:
     """Refuse an option that `merge` was given in `options` and that cannot act in this run.
 
-    A preset serves many tasks, so its values pass. Those of a run's own config.yaml give a warning.
+    Its `defaults` and a preset serve many tasks, so they pass. A run's own config.yaml gives a warning.
     """
-    kind, file = type(config), options.get("config")
-    preset = by_path(kind, renamed(kind, registry.presets(config.recipe).get(config.preset, {})))
-    saved = by_path(kind, renamed(kind, _read(file))) if file and _is_saved_config(file) else {}
+    recipe, file = config.recipe, options.get("config")
+    preset = _by_path(recipe, {**(defaults or {}), **registry.presets(recipe).get(config.preset, {})})
+    saved = _by_path(recipe, _read(file)) if file and _is_saved_config(file) else {}
     for path, what in unmet_needs(config, context).items():
         holds = path, attrgetter(path)(config)
         if holds in preset.items():
@@ -81,8 +100,7 @@ def refuse_idle_options(config: Any, options: Mapping[str, Any], context: Contex
 
 
 def _is_saved_config(file: Any) -> bool:
-    """Whether the file sets what every run's config.yaml does, and one written by hand would not."""
-    return _read(file).keys() >= {"recipe", "env_kwargs", "preset", "device", "threads", "progress"}
+    return is_written_by_a_run(_as_written(file))
 
 
 def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
@@ -97,7 +115,9 @@ def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
     switches = {f"--{action.dest}" for action in parser._actions if action.default is False}
     flags = [f"{flag}=true" if flag in switches else flag for flag in flags]
     with _one_line_errors(recipe):
-        options = parser.parse_args(_renamed_flags(recipe, flags), defaults=False).as_dict()
+        options = parser.parse_args(
+            [_with_file_read(recipe, flag) for flag in flags], defaults=False
+        ).as_dict()
     options.pop("config", None)
     configs = [flag.removeprefix("--config=") for flag in flags if flag.startswith("--config=")]
     files = list(filter(_is_file, configs))  # the flag also takes YAML itself
@@ -107,36 +127,6 @@ def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
         options["config"] = file  # for `refuse_idle_options`. Its values are among the others already
     options.pop("recipe", None)  # the parser has checked that it is this one
     return options
-
-
-def default_options(recipe: Any) -> dict[str, Any]:
-    """Those of a run whose files name `recipe`, as nested dicts."""
-    if recipe in list(registry.recipes()):
-        return defaults_of(registry.config_class(recipe))
-    kind = _policy_config(recipe)
-    return {"policy": defaults_of(kind)} if kind else {}
-
-
-def renamed_in_run(saved: dict[str, Any]) -> dict[str, Any]:
-    """The options in a run's files, under today's names."""
-    saved, recipe = migrated_options(saved), saved.get("recipe")
-    if recipe in list(registry.recipes()):
-        saved = renamed(registry.config_class(recipe), saved)
-        for run in input_runs(registry.config_class(recipe)).values():
-            if run.recipe and isinstance(saved.get("pretrain"), dict):
-                saved["pretrain"] = renamed(registry.config_class(run.recipe), saved["pretrain"])
-        return saved
-    kind = _policy_config(recipe) if isinstance(saved.get("policy"), dict) else None
-    return saved | {"policy": renamed(kind, saved["policy"])} if kind else saved
-
-
-def _policy_config(name: Any) -> type | None:
-    """The run of a script gives its policy's class as the recipe. This is the dataclass of its options."""
-    if name not in list(registry.public_names()):
-        return None
-    policy = registry.policy_class(name)
-    kind = getattr(policy, "config_class", get_annotations(policy).get("config"))
-    return kind if isinstance(kind, type) and is_dataclass(kind) else None
 
 
 def policy_options(recipe: str, preset: str) -> dict[str, Any]:
@@ -166,9 +156,6 @@ def _parser_of(kind: type, recipe: str, command_line: bool) -> jsonargparse.Argu
         )
         parser.add_argument("--config", action="config", help="A YAML file of options, such as a run's own.")
     parser.add_class_arguments(kind)
-    for path, old in old_options(kind).items():
-        if old.late:
-            parser.add_argument(f"--{path}", type=bool, help=argparse.SUPPRESS)
     return parser
 
 
@@ -193,6 +180,11 @@ def _check_preset(recipe: str, preset: str, files: Sequence[Any]) -> None:
 
 
 def _read(file: Any) -> dict[str, Any]:
+    options = _as_written(file)
+    return migrated_options(options, file) if is_written_by_a_run(options) else options
+
+
+def _as_written(file: Any) -> dict[str, Any]:
     try:
         text = Path(file).expanduser().read_text(encoding="utf-8")
         options, counts = yaml.safe_load(text) or {}, Counter(_paths(yaml.compose(text)))
@@ -201,7 +193,7 @@ def _read(file: Any) -> dict[str, Any]:
     require(isinstance(options, dict), f"{file} should hold options by name")
     repeated = [path for path, count in counts.items() if count > 1]
     require(not repeated, f"{file} gives {', '.join(repeated)} more than once")
-    return migrated_options(options)
+    return options
 
 
 def _paths(node: yaml.Node | None, above: str = "") -> Iterator[str]:
@@ -222,40 +214,16 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _instantiate(kind: type, options: dict[str, Any]) -> Any:
-    """The dataclass `kind` from nested dicts."""
-    hints = get_type_hints(kind)
-    groups = {name: _instantiate(hints[name], options[name]) for name in options if is_dataclass(hints[name])}
-    return kind(**options | groups)
-
-
-def _renamed_flags(recipe: str, flags: Sequence[str]) -> list[str]:
-    """Each flag that has an old name, or holds one, becomes a --config with today's names."""
-    kind, current, direct = registry.config_class(recipe), [], dict[str, Any]()
-    for flag in flags:
-        name, equals, text = flag.removeprefix("--").partition("=")
-        holds_options = name == "config" or not by_path(kind, {name: {}})
-        # Reading a file here also finds a repeated section, of which jsonargparse drops the first.
-        value = _read(text) if holds_options and _is_file(text) else _parsed(text)
-        given = value if name == "config" and isinstance(value, dict) else {name: value} if equals else {}
-        given, new = by_path(kind, given), renamed(kind, given, merged=False)
-        is_current = given.keys() == by_path(kind, new).keys()
-        current.append(flag if is_current else f"--config={yaml.safe_dump(new, default_flow_style=True)}")
-        direct |= {} if name == "config" else given
-    renamed(kind, direct, merged=False)  # a flag replaces a file's value, but not its own other name's
-    return current
+def _with_file_read(recipe: str, flag: str) -> str:
+    """A flag that names a file gets its options, as jsonargparse would miss a repeated section."""
+    name, _, text = flag.removeprefix("--").partition("=")
+    if name not in ("config", *groups_of(registry.config_class(recipe))) or not _is_file(text):
+        return flag
+    return f"--{name}={yaml.safe_dump(_read(text), default_flow_style=True)}"
 
 
 def _is_file(text: str) -> bool:
     return os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113 (pathlib raises for a long text)
-
-
-def _parsed(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)  # YAML would take 1e-3 for text
-    with suppress(ValueError, RecursionError, yaml.YAMLError):
-        return yaml.safe_load(text)
-    return text
 
 
 def _joined(flags: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 A dataclass of options says what they need in a method `needs(context)`, which yields a `Need` for each
 condition. Its bases and its groups may have one too, and all are asked. An option at its default is never
-refused, nor at its value in the dataclass's `former_defaults`, which older scripts may spell out.
+refused.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -47,8 +47,7 @@ def unmet_needs(config: Any, context: Context) -> dict[str, str]:
         for need in (need for method in methods if callable(method) for need in method(group, context)):
             prefixes = () if need.met else tuple(f"{above}{name}." for name in need.names)
             for path in (path for path in defaults if f"{path}.".startswith(prefixes)):
-                former = getattr(group, "former_defaults", {}).get(path.removeprefix(above), defaults[path])
-                if not any(np.array_equal(attrgetter(path)(config), x) for x in (defaults[path], former)):
+                if not np.array_equal(attrgetter(path)(config), defaults[path]):
                     unmet.setdefault(path, need.what)
     return unmet
 

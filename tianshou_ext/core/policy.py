@@ -3,9 +3,9 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import asdict, fields, is_dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar, get_type_hints
+from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
@@ -15,8 +15,7 @@ from tianshou.env import BaseVectorEnv
 from torch import Tensor, nn
 
 from tianshou_ext import registry
-from tianshou_ext.config.checks import typed_option
-from tianshou_ext.config.compat import keep_old_names, renamed
+from tianshou_ext.config.checks import configure as configure
 from tianshou_ext.config.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.core.backend import KernelSwitch
 from tianshou_ext.core.deployment import Deployment
@@ -32,31 +31,11 @@ from tianshou_ext.envs.limit import LimitedVectorEnv, largest_changes
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.batches import batch_of
-from tianshou_ext.nn.cameras import JOINING
 from tianshou_ext.nn.features import describe_object_encoder, describe_pretrained
-from tianshou_ext.nn.frozen import frozen_parts, with_first_copies
+from tianshou_ext.nn.frozen import frozen_parts
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.storage.checkpoint import write_checkpoint
 from tianshou_ext.storage.spaces import space_to_data
-
-Config = TypeVar("Config")
-
-
-def configure(kind: type[Config], options: dict[str, Any]) -> Config:
-    """The config dataclass `kind` from a constructor's keywords, all of which it must know.
-
-    A group of options is given as a dict, which changes the group's defaults.
-    """
-    hints = get_type_hints(kind)
-    known, checked = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
-    for name, value in renamed(kind, options).items():
-        require(name in known, f"unknown option {name!r}; the options are: {', '.join(known)}")
-        if callable(default := known[name].default_factory) and is_dataclass(group := default()):
-            require(isinstance(value, dict), f"{name} must be a dict of any of: {', '.join(vars(group))}")
-            checked[name] = configure(type(group), vars(group) | value)
-        else:
-            checked[name] = typed_option(name, value, hints[name])
-    return kind(**checked)
 
 
 def require_box(action_space: gym.Space) -> gym.spaces.Box:
@@ -87,7 +66,13 @@ class Learner(KernelSwitch):
     acts: ClassVar[bool] = True  # False for a model without an actor
     evaluation_envs: ClassVar[int] = 20  # they share the cost of acting, and each takes its memory
 
+    # The options that a run takes from its `--init`, as the weights' shapes follow from them.
+    size_options: ClassVar[tuple[str, ...]] = ("width", "depth")
+
     bounds_from_data = False
+    joined_cameras = (
+        False  # whether the default encoder reads all cameras as one, joined along their channels
+    )
     deployment = Deployment()
     config: Any
     observations: ObservationPreprocessor
@@ -109,12 +94,7 @@ class Learner(KernelSwitch):
             "pretrained_encoder": describe_pretrained(encoder),
             "object_encoder": describe_object_encoder(encoder),
         }
-        self.joined_cameras = JOINING.get()
         self.register_buffer("n_updates", torch.zeros((), dtype=torch.long))
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        keep_old_names(cls)
 
     @staticmethod
     def _compile() -> None:
@@ -366,13 +346,13 @@ class Learner(KernelSwitch):
 
     def restore(self, contents: dict[str, Any]) -> None:
         weights = contents["weights"] | contents.get("recorded_weights", {})
-        self.load_state_dict(with_first_copies(self, weights))
+        self.load_state_dict(weights)
         for name, optim in self.optimizers().items():
             optim.load_state_dict(contents["optimizers"][name])
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """Take another run's weights, normalisers and counters, for `--init`. The optimisers start anew."""
-        self.load_state_dict(with_first_copies(self, weights))
+        self.load_state_dict(weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write weights, normalisers, optimisers, options and spaces, but no data, for `load`."""

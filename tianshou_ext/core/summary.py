@@ -27,5 +27,5 @@ def describe_action_errors(errors: Mapping[str, float]) -> str:
 
 
 def summary_of(result: Mapping[str, Any]) -> list[str]:
-    """The lines to print for a `result.json`. Those of release 0.1 do not hold them."""
+    """The lines to print for a `result.json`. It need not hold them, as a script's does not."""
     return result.get("summary") or [describe_result(result)]

@@ -1,9 +1,7 @@
 """Where each camera's pixels lie in a flat observation."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,18 +9,6 @@ import torch
 from torch import Tensor
 
 Shape = tuple[int, int, int]
-
-JOINING = ContextVar("joining", default=False)
-
-
-@contextmanager
-def joining_cameras(joined: bool) -> Iterator[None]:
-    """Policies made in this block join their cameras along the channels, as those of older files did."""
-    token = JOINING.set(joined)
-    try:
-        yield
-    finally:
-        JOINING.reset(token)
 
 
 @dataclass(frozen=True)
@@ -33,12 +19,12 @@ class Cameras:
     paths: dict[str, list[str]]  # of each camera's images, by its name
 
     @classmethod
-    def of(cls, images: dict[str, Shape], paired: bool) -> Self:
+    def of(cls, images: dict[str, Shape], paired: bool, joined: bool) -> Self:
         paths: dict[str, list[str]] = {}
         for path in images:
             paths.setdefault(path.partition("/")[2] if paired else path, []).append(path)
         cameras = cls(images, paths)
-        return cameras.joined() if JOINING.get() and cameras.can_join else cameras
+        return cameras.joined() if joined and cameras.can_join else cameras
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -3,7 +3,7 @@
 import copy
 from typing import Self, TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -50,15 +50,3 @@ def trainable_copy(network: M) -> M:
     for part in _held(twin):
         part.requires_grad_(False)
     return twin
-
-
-def with_first_copies(network: nn.Module, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """`weights`, with each buffer of a shared frozen encoder as it is under its first name.
-
-    Older files hold copies of that encoder, whose statistics drifted apart. The first one acted.
-    """
-    frozen = {id(buffer) for part in _held(network) for buffer in part.buffers()}
-    first: dict[int, str] = {}
-    buffers = network.named_buffers(remove_duplicate=False)
-    sources = {name: first.setdefault(id(buffer), name) for name, buffer in buffers if id(buffer) in frozen}
-    return {name: weights[sources.get(name, name)] for name in weights}

@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
-
-from tianshou_ext.nn.saved import Upgradable
+from torch import Tensor, nn
 
 CLIP = 10.0  # standard deviations, as in Stable-Baselines3
 NO_CLIP = torch.finfo(torch.float32).max  # not infinity, so that a sound checkpoint holds only finite numbers
 
 
-class RunningNormalizer(Upgradable):
+class RunningNormalizer(nn.Module):
     """Removes the mean, divides by the standard deviation of all inputs seen, and clips at ±`clip`.
 
     Until its first update it is the identity, and its buffer `clip` is `NO_CLIP`.
@@ -26,7 +24,7 @@ class RunningNormalizer(Upgradable):
 
     def __init__(self, size: int, clip: float = CLIP) -> None:
         super().__init__()
-        self.clip_once_fitted, self.clip_of_old_files = clip, NO_CLIP
+        self.clip_once_fitted = clip
         self.register_buffer("clip", torch.tensor(NO_CLIP))
         self.register_buffer("count", torch.zeros((), dtype=torch.long))
         self.register_buffer("mean", torch.zeros(size))
@@ -50,11 +48,8 @@ class RunningNormalizer(Upgradable):
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) / self.std).clamp(-self.clip, self.clip)
 
-    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        return {"clip": torch.tensor(self.clip_of_old_files)}
 
-
-class RewardScaler(Upgradable):
+class RewardScaler(nn.Module):
     """Multiplies rewards by `scale`; if that is None, so that the largest in the replay has size `peak`.
 
     The largest, and not the standard deviation, which shrinks as a sparse reward gets rarer. A reward far
@@ -102,6 +97,3 @@ class RewardScaler(Upgradable):
 
     def forward(self, rew: Tensor) -> Tensor:
         return rew.clamp(-self.bound, self.bound) * self.scale
-
-    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        return {"second": weights.get(f"{prefix}largest", self.largest)}

@@ -1,7 +1,6 @@
 """From observations as environments give them (arrays, dicts, images) to one flat tensor."""
 
 import math
-import sys
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,6 @@ import torch
 from tianshou.data import Batch
 from torch import Tensor, nn
 
-from tianshou_ext.config.compat import keep_old_names
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.spaces import LARGEST_BOUND
 from tianshou_ext.nn.cameras import Cameras, Shape
@@ -111,7 +109,8 @@ class ObservationPreprocessor(nn.Module):
 
     `keys` chooses and orders the parts of a dict (default: all, in the space's order). Images (uint8) keep
     the range 0 to 255, and `cameras` finds them again. A depth map is an image too, scaled to that range from
-    the bounds of its space. Parts named in `not_images` are read as numbers.
+    the bounds of its space. Parts named in `not_images` are read as numbers. Cameras of one size count as one
+    if they are `joined`.
 
     Once `Features` has set a `frozen_encoder`, `standardize` ends with it, and so gives its features.
     """
@@ -119,7 +118,11 @@ class ObservationPreprocessor(nn.Module):
     depth_bounds: Tensor
 
     def __init__(
-        self, space: gym.Space, keys: Sequence[str] | None = None, not_images: Container = ()
+        self,
+        space: gym.Space,
+        keys: Sequence[str] | None = None,
+        not_images: Container = (),
+        joined: bool = False,
     ) -> None:
         super().__init__()
         available = leaves(space)
@@ -145,7 +148,7 @@ class ObservationPreprocessor(nn.Module):
             self.register_buffer("depth_bounds", torch.tensor(bounds))
         self.vectors = [path for path in self.spaces if path not in self.images]
         shapes = {path: _image_shape(self.spaces[path]) for path in self.images}
-        self.cameras = Cameras.of(shapes, _is_pair(space))
+        self.cameras = Cameras.of(shapes, _is_pair(space), joined)
         self.n_pixels = self.cameras.n_pixels
         self.frozen_encoder: Callable[[Tensor], Tensor] | None = None
         self.size = sum(math.prod(part.shape) for part in self.spaces.values())
@@ -238,6 +241,3 @@ class ObservationPreprocessor(nn.Module):
 
     def forward(self, obs: Any) -> Tensor:
         return self.standardize(self.flatten(obs))
-
-
-keep_old_names(sys.modules[__name__])

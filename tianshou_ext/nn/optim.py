@@ -1,7 +1,6 @@
 """Gradient steps, target networks and schedules."""
 
 import math
-import sys
 from collections.abc import Iterable, Sequence
 from inspect import unwrap
 from typing import Any, TypeVar
@@ -9,7 +8,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.config.compat import keep_old_names
 from tianshou_ext.nn.frozen import shared_copy
 
 M = TypeVar("M", bound=nn.Module)
@@ -138,6 +136,3 @@ def linear_schedule(step: int, initial: float, final: float, duration: int) -> f
     if step >= duration:
         return final
     return initial + (final - initial) * step / duration
-
-
-keep_old_names(sys.modules[__name__])

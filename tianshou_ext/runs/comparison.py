@@ -6,12 +6,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import trim_mean
+from scipy.stats import bootstrap, trim_mean
 
 from tianshou_ext.config.inputs import input_options
 from tianshou_ext.config.paths import flattened
@@ -129,10 +130,12 @@ def _without_seeds(runs: list[Run]) -> list[dict[str, str]]:
 
 def interquartile_mean(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Over the first axis: the mean of the middle half, and its 95% percentile-bootstrap bounds."""
-    picks = np.random.default_rng(0).integers(len(values), size=(len(values), RESAMPLES))
-    resampled = [trim_mean(column[picks], 0.25) for column in values.reshape(len(values), -1).T]
-    low, high = np.percentile(resampled, [2.5, 97.5], axis=1).reshape(2, *values.shape[1:])
-    return trim_mean(values, 0.25), low, high
+    statistic = partial(trim_mean, proportiontocut=0.25)
+    mean = statistic(values)
+    if len(values) == 1:
+        return mean, mean, mean
+    found = bootstrap((values,), statistic, n_resamples=RESAMPLES, method="percentile", random_state=0)
+    return mean, *found.confidence_interval
 
 
 def aligned_curves(runs: list[Run], metric: str) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,32 +13,33 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from tianshou_ext.config.compat import FORMER_DEFAULTS
 from tianshou_ext.config.inputs import input_options
-from tianshou_ext.config.merging import default_options, renamed_in_run
 from tianshou_ext.config.paths import flattened
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.storage.files import REPLAY, UNFINISHED, write_text
+from tianshou_ext.storage.files import BEST, CHECKPOINT, CONFIG, REPLAY, UNFINISHED, read_mapping, write_text
+from tianshou_ext.storage.migrations import FORMAT_VERSION, migrated_options, migrated_record
 
 EVENTS_SUFFIX = ".tianshou-ext"
-# The options that may change when a run goes on.
+# The options that say only how a run is carried out, and those that may change when it goes on.
 FREE_OPTIONS = ("progress", "logger", "checkpoint_every", "env_workers", "threads", "device", "backend")
+CHANGEABLE = (*FREE_OPTIONS, "eval_every")
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.record = self.path / "run.json"
-        self.config = self.path / "config.yaml"
+        self.config = self.path / CONFIG
         self.progress = self.path / "progress.csv"
-        self.checkpoint = self.path / "policy.pt"
+        self.checkpoint = self.path / CHECKPOINT
         self.replay = self.path / REPLAY
-        self.best = self.path / "best.pt"
+        self.best = self.path / BEST
         self.result = self.path / "result.json"
         self.picture = self.path / "value.png"
         self.objects = self.path / "objects.png"
         self._lock: FileLock | None = None
         self._requested: dict[str, Any] = {}
+        self._defaults: dict[str, Any] = {}
         self._describe: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
     # Claiming
@@ -55,69 +56,62 @@ class RunFolder:
         ):
             require(not file.exists(), f"{self.path} holds another run ({file.name}): choose a new --out")
 
-    def check(self, requested: dict[str, Any]) -> bool:
+    def check(self, requested: dict[str, Any], defaults: dict[str, Any] | None = None) -> bool:
         """Raise unless the folder is free or holds the `requested` run, and say whether that is finished.
 
-        An option may be as it was first given, or as the recipe then resolved it. Input files may have any
-        name, as `check_inputs` compares their contents.
+        An option may be as it was first given, or as the recipe then resolved it. One that the run does not
+        record was as in `defaults`. Input files may have any name, as `check_inputs` compares their contents.
         """
         if not self.record.exists():
             self.require_free()
             return False
-        record, resolved = self.read(self.record, "asked", "sha256"), self.resolved_options()
-        self._require_unedited(resolved)
-        requested, first = flattened(renamed_in_run(_as_json(requested))), flattened(record["asked"])
-        defaults = flattened(_as_json(default_options(requested.get("recipe"))))
-        former = self.former_defaults(requested.get("recipe"))
-        first |= former
-        requested |= {name: x for name, x in former.items() if requested.get(name) == defaults.get(name)}
-        for name in sorted(requested.keys() | first.keys(), key=lambda name: (name != "recipe", name)):
-            # An option that is newer than the run had its default there.
-            value, before = requested.get(name), first.get(name, defaults.get(name))
-            # Resolving may empty a group, such as `pretrain`, and leaves out the labels of networks.
-            after = resolved.get(name, defaults.get(name) if "." in name else before)
-            grows = name == "steps" and (value is None or value > after)
+        record = self.read(self.record, "asked", "resolved", "sha256")
+        requested, stored = flattened(as_json(requested)), flattened(record["resolved"])
+        asked = flattened(as_json(defaults or {})) | flattened(record["asked"])
+        self._require_unedited(asked, stored)
+        for name in sorted(requested, key=lambda name: (name != "recipe", name)):
+            value, before = requested[name], stored.get(name, asked.get(name))
+            grows = name == "steps" and value and before and value > before
             same_file = name == "env" and _same_env_file(value, before)
-            may_differ = name in FREE_OPTIONS or (value and name in record["sha256"]) or same_file
-            require(
-                value in (before, after) or grows or may_differ,
-                f"{self.path} holds another run, with {name} {before} where this has {value}: "
-                "repeat its options to go on with it, or choose a new --out",
-            )
+            is_input = value and name in record["sha256"]
+            if not (value == asked.get(name) or grows or same_file or is_input or name in CHANGEABLE):
+                self.require_same(name, before, value)
+        self.require_known(stored, requested)
         require(self.checkpoint.exists() or not self.result.exists(), f"{self.checkpoint} is missing")
-        return self.result.exists() and requested.get("steps") in (first.get("steps"), resolved.get("steps"))
+        return self.result.exists() and requested.get("steps") == stored.get("steps")
 
-    def former_defaults(self, recipe: Any) -> dict[str, Any]:
-        """Those of an earlier release that the run here began with, flattened."""
-        asked = flattened(self.read(self.record, "asked")["asked"]) if self.record.exists() else {}
-        former = FORMER_DEFAULTS.get(recipe, {}) if asked.get("recipe") == recipe else {}
-        return {name: x for name, x in former.items() if asked.get(name, x) == x}
-
-    def resolved_options(self) -> dict[str, Any]:
-        """The options that the run last trained with, flattened. Editing `config.yaml` changes none."""
-        record = self.read(self.record, "asked")
-        if "resolved" in record:
-            return flattened(record["resolved"])
-        # Release 0.1 kept them in that file alone, and resolved only what was not given.
-        given = {name: value for name, value in flattened(record["asked"]).items() if value is not None}
-        return (flattened(self.read(self.config)) if self.config.exists() else {}) | given
-
-    def _require_unedited(self, resolved: dict[str, Any]) -> None:
-        for name, value in flattened(self.read(self.config)).items() if self.config.exists() else ():
+    def require_known(self, stored: dict[str, Any], known: Container[str]) -> None:
+        for name, value in stored.items():
             require(
-                value == resolved.get(name) or name in ("steps", *FREE_OPTIONS, *input_options()),
-                f"{self.config} was edited, and a run cannot change its {name} from {resolved.get(name)} to "
+                name in known,
+                f"{self.path} was trained with {name} {value}, which is not an option here: "
+                "choose a new --out, and start from its weights with --init",
+            )
+
+    def require_same(self, name: str, stored: Any, requested: Any) -> None:
+        require(
+            stored == requested,
+            f"{self.path} holds another run, with {name} {stored} where this has {requested}: "
+            "repeat its options to go on with it, or choose a new --out",
+        )
+
+    def _require_unedited(self, asked: dict[str, Any], stored: dict[str, Any]) -> None:
+        for name, value in flattened(self.saved_config()).items():
+            require(
+                value in (stored.get(name), asked.get(name))
+                or name in ("steps", *CHANGEABLE, *input_options()),
+                f"{self.config} was edited, and a run cannot change its {name} from {stored.get(name)} to "
                 f"{value}: undo that, or train with it into a new --out",
             )
 
     def check_inputs(self, requested: dict[str, Any], describe: Callable[[dict], dict]) -> None:
         if not self.record.exists():
             return
-        record, cameras = self.read(self.record, "asked", "sha256"), self.resolved_options().get("cameras")
-        now = describe(requested | {"cameras": cameras})["sha256"]
+        record = self.read(self.record, "asked", "resolved", "sha256")
+        now = describe(requested | {"cameras": record["resolved"].get("cameras")})["sha256"]
         for name in sorted(record["sha256"].keys() | now.keys()):
             path = requested.get(name)
-            known = path in (None, record["asked"].get(name), self.resolved_options().get(name))
+            known = path in (None, record["asked"].get(name), record["resolved"].get(name))
             if name in now:
                 how = "has changed since" if known else f"is not the --{name} with which"
                 same = now[name] == record["sha256"].get(name)
@@ -131,14 +125,16 @@ class RunFolder:
             raise FileNotFoundError(f"{self.path} was moved or deleted while its run was writing to it")
 
     def run_id(self) -> str | None:
-        """What ties a checkpoint to this run. Runs of release 0.1 have none."""
+        """What ties a checkpoint to this run."""
         self.require_in_place()
         return self.read(self.record).get("id")
 
     @contextmanager
-    def opened(self, requested: dict[str, Any], describe: Callable[[dict], dict]) -> Iterator[bool]:
+    def opened(
+        self, requested: dict[str, Any], describe: Callable[[dict], dict], defaults: dict[str, Any]
+    ) -> Iterator[bool]:
         """A block in which `create` may be called. It is told whether the run is finished already."""
-        self._requested, self._describe = _as_json(requested), describe
+        self._requested, self._describe, self._defaults = as_json(requested), describe, defaults
         try:
             yield self._claim() if self.record.exists() else self.check(requested)
         except BaseException:
@@ -161,7 +157,7 @@ class RunFolder:
             self._claim()
         if not self.record.exists():
             made_here = {name: value for name, value in config.items() if not self._requested.get(name)}
-            record = self._describe(self._requested | made_here) | {"asked": self._requested}
+            record = _versioned(self._describe(self._requested | made_here) | {"asked": self._requested})
             record["id"] = _run_id(self._requested, record["sha256"])
         else:
             now, record = self._describe({})["versions"], self.read(self.record, "asked", "versions")
@@ -169,12 +165,15 @@ class RunFolder:
             if now != record["versions"] and now not in record.setdefault("resumed_with", []):
                 record["resumed_with"].append(now)
                 warnings.warn(f"{self.path} began with other versions: see {self.record.name}", stacklevel=2)
-        record["resolved"] = _as_json(config)
+        record["resolved"] = as_json(config)
         # Were the process killed between the two writes, the old config would look edited.
         for file in (self.result, self.config, *self.path.glob(UNFINISHED)):
             file.unlink(missing_ok=True)
         write_text(self.record, json.dumps(record, indent=2) + "\n")
-        write_text(self.config, yaml.safe_dump(record["resolved"], sort_keys=False))
+        write_text(
+            self.config,
+            yaml.safe_dump(_versioned(record["resolved"]), sort_keys=False),
+        )
 
     def _claim(self) -> bool:
         try:
@@ -182,7 +181,7 @@ class RunFolder:
         except Timeout:
             raise InputError(f"another process is writing to {self.path}: stop it, or wait for it") from None
         try:
-            finished = self.check(self._requested)
+            finished = self.check(self._requested, self._defaults)
             self.check_inputs(self._requested, self._describe)
         except BaseException:
             lock.release()
@@ -204,17 +203,24 @@ class RunFolder:
         return self.config, self.progress, self.objects, self.record
 
     def read(self, file: Path, *needed: str) -> dict[str, Any]:
-        """One of the run's JSON or YAML files, with the entries `needed`. Options get today's names."""
+        """One of the run's JSON or YAML files in today's format, with the entries `needed`."""
+        contents, damaged = read_mapping(file), f"{file} is damaged, or is not the {file.stem} of a run"
+        if contents is None:
+            raise InputError(damaged)
         try:
-            contents = (json.loads if file.suffix == ".json" else yaml.safe_load)(file.read_bytes())
-        except (yaml.YAMLError, ValueError):
-            contents = None
-        sound = isinstance(contents, dict) and contents.keys() >= set(needed)
-        require(sound, f"{file} is damaged, or is not the {file.stem} of a run")
-        if file == self.record:
-            held = [name for name in ("asked", "resolved") if isinstance(contents.get(name), dict)]
-            contents |= {name: renamed_in_run(contents[name]) for name in held}
-        return renamed_in_run(contents) if file == self.config else contents
+            if file == self.record:
+                contents = migrated_record(contents, file, self.saved_config, self._saved_policy)
+            elif file == self.config:
+                contents = migrated_options(contents, file)
+        except (KeyError, TypeError, AttributeError):
+            raise InputError(damaged) from None
+        require(contents.keys() >= set(needed), damaged)
+        return contents
+
+    def _saved_policy(self) -> dict[str, Any]:
+        from tianshou_ext.storage.checkpoint import read_checkpoint  # it imports torch
+
+        return read_checkpoint(self.checkpoint) if self.checkpoint.exists() else {}
 
     def saved_config(self) -> dict[str, Any]:
         """Empty for a checkpoint that lies in no run folder."""
@@ -228,9 +234,13 @@ class RunFolder:
         return name and str(name), options
 
 
-def _as_json(options: dict[str, Any]) -> dict[str, Any]:
+def as_json(options: Any) -> Any:
     """As they come back from a file, where a tuple is a list and a path is text."""
     return json.loads(json.dumps(options, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
+
+
+def _versioned(contents: dict[str, Any]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION} | contents
 
 
 def _run_id(requested: dict[str, Any], hashes: dict[str, str]) -> str:

@@ -9,17 +9,14 @@ import torch
 from torch import nn
 
 from tianshou_ext import registry
-from tianshou_ext.config.compat import OLD_DEFAULTS
 from tianshou_ext.config.needs import options_checked
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.cameras import joining_cameras
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import build_detector, build_object_encoder, build_pretrained
-from tianshou_ext.nn.saved import upgraded
-from tianshou_ext.runs.folder import checkpoint_of, folder_of
+from tianshou_ext.runs.folder import checkpoint_of
 from tianshou_ext.storage.checkpoint import read_checkpoint, read_with_training, shapes_of
 from tianshou_ext.storage.spaces import space_from_data
 
@@ -48,7 +45,6 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **
         with torch.random.fork_rng(devices=[]), options_checked():
             policy = _build(contents["blueprint"], networks, device)
         policy.restore(contents)
-        policy.deployment = _deployment(contents["blueprint"], file)
         for optim in policy.optimizers().values():
             for group in optim.param_groups:  # the policy comes without its scheduler, and what that did
                 group["lr"] = group.pop("initial_lr", group["lr"])
@@ -75,7 +71,7 @@ def start_from(policy: Learner, path: str | os.PathLike[str]) -> None:
     contents, ours = read_checkpoint(checkpoint_of(path)), policy.constructor_spec()
     try:
         own_rows = policy.recordings()["recorded_weights"]
-        theirs, weights = contents["blueprint"], upgraded(contents["weights"], policy) | own_rows
+        theirs, weights = contents["blueprint"], contents["weights"] | own_rows
         require(theirs["policy"] == ours["policy"], f"it holds a {theirs['policy']}, not a {ours['policy']}")
         keys = [spec["options"].get("obs_keys") for spec in (theirs, ours)]
         require(keys[0] == keys[1], f"its obs_keys are {keys[0]}, not {keys[1]}")
@@ -105,25 +101,14 @@ def saved_blueprint(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def saved_deployment(path: str | os.PathLike[str]) -> Deployment:
-    return _deployment(saved_blueprint(path), checkpoint_of(path))
+    return Deployment.from_data(saved_blueprint(path).get("deployment", {}))
 
 
-def _deployment(spec: dict[str, Any], file: Path) -> Deployment:
-    """Before format 3, only the run's folder said that it drove a robot, and within what limit."""
-    folder = folder_of(file)
-    if "deployment" in spec or file not in (folder.checkpoint, folder.best):
-        return Deployment.from_data(spec.get("deployment", {}))
-    options = folder.saved_config()
-    return Deployment(options.get("max_action_change"), options.get("robot", False))
-
-
-def joins_cameras(path: str | os.PathLike[str] | None) -> bool:
-    """Whether a policy must be made with its cameras joined, to take the weights saved at `path`."""
-    return path is not None and _joins_cameras(saved_blueprint(path))
-
-
-def _joins_cameras(spec: dict[str, Any]) -> bool:
-    return spec.get("joined_cameras", True)  # all did, before files had this entry
+def saved_sizes(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The options from which the shapes of the weights at `path` follow."""
+    spec = saved_blueprint(path)
+    names = registry.policy_class(spec.get("policy", "")).size_options
+    return {name: value for name, value in spec["options"].items() if name in names}
 
 
 def _custom_networks(spec: dict[str, Any]) -> dict[str, str | None]:
@@ -168,15 +153,15 @@ def _class_of(spec: dict[str, Any], networks: dict[str, Any]) -> Any:
 
 
 def _build(spec: dict[str, Any], networks: dict[str, Any], device: str | torch.device) -> Learner:
-    with joining_cameras(_joins_cameras(spec)):
-        policy = _class_of(spec, networks)(
-            **{key: space_from_data(data) for key, data in spec.get("spaces", {}).items()},
-            **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
-            **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
-            **{key: networks[key] for key in spec["own_networks"]},
-            **spec.get("arguments", {}),
-            **OLD_DEFAULTS.get(spec["policy"], {}) | spec["options"],
-            device=device,
-        )
+    policy = _class_of(spec, networks)(
+        **{key: space_from_data(data) for key, data in spec.get("spaces", {}).items()},
+        **{key: _build(inner, networks, device) for key, inner in spec.get("policies", {}).items()},
+        **{key: build_detector(**data) for key, data in spec.get("detectors", {}).items()},
+        **{key: networks[key] for key in spec["own_networks"]},
+        **spec.get("arguments", {}),
+        **({"joined_cameras": True} if spec["joined_cameras"] else {}),
+        **spec["options"],
+        device=device,
+    )
     policy.deployment = Deployment.from_data(spec.get("deployment", {}))
     return policy

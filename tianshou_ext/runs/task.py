@@ -36,7 +36,7 @@ from tianshou_ext.nn.observations import leaves
 from tianshou_ext.runs.config import DataConfig, OnlineConfig, RobotConfig, RunConfig
 from tianshou_ext.runs.evaluation import check_start
 from tianshou_ext.runs.folder import RunFolder, environment_for
-from tianshou_ext.runs.load import custom_networks, load, saved_deployment
+from tianshou_ext.runs.load import custom_networks, load, saved_blueprint, saved_deployment
 
 Config = TypeVar("Config", bound=RunConfig)
 
@@ -50,7 +50,7 @@ class Task:
         runs: the paths of the input runs by option, with those that were trained for this run.
         inherited: the `Deployment` of each input run that was given, by option.
         networks: the user's own networks and functions, as keywords for the policy's constructor.
-        saved_options: if the run goes on, the options that it resolved before, such as "policy.gamma".
+        resumes: whether the run goes on from a checkpoint. Its config is then the stored one.
     """
 
     robot: Robot | None
@@ -59,7 +59,7 @@ class Task:
         """`objects` are the options that only Python can give, for which `config` holds labels."""
         self.config, self.folder, self._objects = config, folder, objects
         self.networks = {name: x for name, x in objects.items() if name not in ("env", "data")}
-        self.saved_options = folder.resolved_options() if folder.checkpoint.exists() else {}
+        self.resumes = folder.checkpoint.exists()
         self._inputs, self._loaded = input_runs(type(config)), dict[str, Any]()
         self.runs: dict[str, str] = {name: path for name in self._inputs if (path := getattr(config, name))}
         for path in self.runs.values():
@@ -83,9 +83,8 @@ class Task:
         for option, path in self.runs.items():
             if self._inputs[option].gives_env:
                 name, kwargs = environment_for(path, name)
-        began_without = self.saved_options and not self.saved_options.get("env")
         may_look = getattr(self.config, "data", None) and not getattr(self.config, "robot", False)
-        if not name and not began_without and may_look:
+        if not name and not self.resumes and may_look:
             return usable_env(self.data) or (None, {})
         return name, kwargs
 
@@ -129,7 +128,7 @@ class Task:
         """`config` with the options that all recipes share filled in. A recipe's `resolve` does the rest."""
         if not config.steps:
             steps = registry.family_of(config.recipe).part("recipe").default_steps(config, self)
-            config = replace(config, steps=max(steps, self.saved_options.get("steps", 0)))
+            config = replace(config, steps=steps)
         eval_every = config.eval_every or config.default_eval_every()
         if self._chooses_cameras and self.data.cameras:
             config = replace(config, cameras=list(self.data.cameras.values()))  # type: ignore[call-arg]
@@ -144,6 +143,12 @@ class Task:
             eval_every=eval_every,
             checkpoint_every=config.checkpoint_every or eval_every,
         )
+
+    @cached_property
+    def start(self) -> dict[str, Any]:
+        """The blueprint of the policy whose weights the run takes: its own, or that of `--init`, if any."""
+        path = self.folder.checkpoint if self.resumes else self.config.init
+        return saved_blueprint(path) if path else {}
 
     def add_network(self, name: str, network: Any) -> None:
         """As if the user had given it."""
@@ -193,8 +198,8 @@ class Task:
     @cached_property
     def data(self) -> Episodes:
         config: Any = self.config
-        if self._chooses_cameras and self.saved_options:  # a run goes on with those that it began with
-            config = replace(config, cameras=self.saved_options.get("cameras") or False)
+        if self._chooses_cameras and self.resumes:  # it began with none, or they would be named
+            config = replace(config, cameras=False)
         episodes = read_data(config, self._objects.get("data"), self.observed_space)
         for note in episodes.notes if self._chooses_cameras and not self.env_name else ():
             require(

@@ -11,10 +11,8 @@ import numpy as np
 import torch
 
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.storage.files import REPLAY, replacing
-from tianshou_ext.storage.migrations import migrated
-
-FORMAT_VERSION = 3
+from tianshou_ext.storage.files import BEST, CHECKPOINT, CONFIG, REPLAY, read_mapping, replacing
+from tianshou_ext.storage.migrations import FORMAT_VERSION, migrated_checkpoint
 
 
 def write_checkpoint(path: Path, contents: dict[str, Any]) -> int:
@@ -48,15 +46,17 @@ def read_checkpoint(path: Path, checksum: int | None = None) -> dict[str, Any]:
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, OSError, EOFError):
         contents = None
     if not isinstance(contents, dict) or not isinstance(contents.get("format_version"), int):
-        raise InputError(f"{path} is damaged, or is not a tianshou-ext checkpoint")
-    require(
-        contents["format_version"] <= FORMAT_VERSION,
-        f"{path} has format version {contents['format_version']}, newer than this tianshou-ext: upgrade it",
-    )
+        wanted = "a tianshou-ext checkpoint" if checksum is None else f"the file that {CHECKPOINT} names"
+        raise InputError(f"{path} is damaged, or is not {wanted}")
     try:
-        return migrated(contents)
+        return migrated_checkpoint(contents, path, lambda: _options_beside(path))
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{path} does not fit the policy it describes: {error!r}") from None
+
+
+def _options_beside(path: Path) -> dict[str, Any]:
+    config = path.with_name(CONFIG)
+    return (path.name in (CHECKPOINT, BEST) and config.is_file() and read_mapping(config)) or {}
 
 
 def read_with_training(path: Path, required: bool = True) -> dict[str, Any]:

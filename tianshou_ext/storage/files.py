@@ -1,11 +1,15 @@
-"""Writing a file so that an interruption leaves the one that was there."""
+"""The names of a run's files, and writing one so that an interruption leaves the one that was there."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import yaml
+
+CONFIG, CHECKPOINT, BEST = "config.yaml", "policy.pt", "best.pt"
 REPLAY = "replay"  # the folder in a run that holds every recorded row, and all else that only resuming needs
 UNFINISHED = ".*.partial"  # what a process that is killed while writing leaves behind
 
@@ -30,3 +34,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def read_mapping(path: Path) -> dict[str, Any] | None:
+    """The entries of a JSON or YAML file. None if it is damaged."""
+    try:
+        contents = (json.loads if path.suffix == ".json" else yaml.safe_load)(path.read_bytes())
+    except (yaml.YAMLError, ValueError):
+        return None
+    return contents if isinstance(contents, dict) else None

@@ -39,7 +39,6 @@ from tianshou_ext.nn.features import Features, build_encoder
 from tianshou_ext.nn.heads import VARIANCE_RATE, ChunkHeads, Flow, Sampling
 from tianshou_ext.nn.inputs import CloneInputs, previous_rows
 from tianshou_ext.nn.mlp import mlp
-from tianshou_ext.nn.normalizers import CLIP
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
 
@@ -93,6 +92,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         options: the fields of `BCConfig`.
     """
 
+    size_options = ("width", "depth", "keypoints")
     config: BCConfig
     input_noise: Tensor
 
@@ -104,14 +104,15 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         network: nn.Module | None = None,
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        joined_cameras: bool = False,
         backend: Backend = "auto",
         findings: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
         config = configure(BCConfig, options)
         super().__init__({"network": network, "encoder": encoder}, observation_space, action_space, backend)
-        self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
-        self.observations.standardizer.clip_of_old_files = CLIP
+        self.observations = ObservationPreprocessor(observation_space, config.obs_keys, joined=joined_cameras)
+        self.joined_cameras = joined_cameras
         self.config = config = resolve_options(config, self.observations, action_space, self.custom_networks)
         self.bounds_from_data = config.bounds_from_data
         self._check_position_targets()

@@ -23,7 +23,6 @@ from tianshou_ext.errors import require
 from tianshou_ext.nn.features import describe_object_encoder
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.runs.evaluation import Evaluator
-from tianshou_ext.runs.load import saved_blueprint
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
 from tianshou_ext.storage.spaces import space_from_data
@@ -48,8 +47,7 @@ def default_steps(config: BCRecipe, task: Task) -> int:
     """Many more passes over a few demonstrations would learn their tremor by heart."""
     episodes = list(task.data)
     rows = sum(one.n_steps for one, failed in zip(episodes, failures(episodes), strict=True) if not failed)
-    steps = TWO_STAGE_STEPS if _has_two_stages(config, task) else min(max(rows, LEAST_STEPS), STEPS)
-    return task.saved_options.get("steps") or steps
+    return TWO_STAGE_STEPS if _has_two_stages(config, task) else min(max(rows, LEAST_STEPS), STEPS)
 
 
 def resolve(config: BCRecipe, task: Task) -> BCRecipe:
@@ -59,14 +57,13 @@ def resolve(config: BCRecipe, task: Task) -> BCRecipe:
         options = replace(options, validation=0.0 if task.env_name else HELD_OUT)
     if config.policy.encoder_updates is None and _has_two_stages(config, task):
         share = max((config.steps or 0) * ENCODER_UPDATES // TWO_STAGE_STEPS, 1)
-        options = replace(options, encoder_updates=task.saved_options.get("policy.encoder_updates", share))
+        options = replace(options, encoder_updates=share)
     return replace(config, policy=options)
 
 
 def build(config: BCRecipe, task: Task) -> Setup:
     spaces, options = task.offline_spaces(discrete=True), asdict(config.policy)
-    start = task.folder.checkpoint if task.saved_options else config.init
-    if start and (saved := saved_blueprint(start)).get("policy") == BCPolicy.__name__:
+    if (saved := task.start).get("policy") == BCPolicy.__name__:
         spaces, options = _for_saved_weights(saved, config.policy, spaces, options)
     policy = BCPolicy(**spaces, device=config.device, **options, **task.networks)
     tries = task.env_name and config.final_episodes

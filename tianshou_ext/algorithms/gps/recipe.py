@@ -28,9 +28,9 @@ def resolve(config: MDGPSRecipe, task: Task) -> MDGPSRecipe:
     require(
         limit in (None, horizon), f"episode_length must be the time limit, {limit}: set max_episode_steps"
     )
-    # A larger budget does not add conditions to a run that goes on.
-    count = task.saved_options.get("policy.n_conditions", config.policy.n_conditions)
-    count = count or min(max(config.steps // (6 * config.rollouts_per_condition * horizon), 1), 25)
+    count = config.policy.n_conditions or min(
+        max(config.steps // (6 * config.rollouts_per_condition * horizon), 1), 25
+    )
     require(count <= EVAL_SEEDS, f"n_conditions must be at most {EVAL_SEEDS}")
     return replace(config, policy=replace(config.policy, episode_length=horizon, n_conditions=count))
 

@@ -76,6 +76,7 @@ class ICVFPolicy(Learner, OfflineBase):
 
     config: ICVFConfig
     always_eval = ("target",)
+    size_options = ("width", "depth", "members")
     acts = False
 
     def __init__(
@@ -86,13 +87,15 @@ class ICVFPolicy(Learner, OfflineBase):
         network: nn.Module | None = None,
         same_state: SameState | None = None,
         device: str | torch.device = "cpu",
+        joined_cameras: bool = False,
         **options: Any,
     ) -> None:
         config = configure(ICVFConfig, options)
         no_actions = gym.spaces.Box(-1, 1, (1,))  # the host insists on a space
         networks = {"encoder": encoder, "network": network}
         super().__init__(networks, observation_space=observation_space, action_space=no_actions)
-        self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
+        self.observations = ObservationPreprocessor(observation_space, config.obs_keys, joined=joined_cameras)
+        self.joined_cameras = joined_cameras
         self.config, self.same_state = replace(config, obs_keys=self.observations.keys), same_state
         self.refuse_idle_options()
         features = Features(self.observations, "ImpalaEncoder", encoder)

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
-
-from tianshou_ext.nn.saved import Upgradable
+from torch import Tensor, nn
 
 LEAST_EXPECTED = 1_000  # frames; with fewer, two categories may have missed each other by chance
 MISDETECTED = 1e-3  # the share of those in which a detector's errors may still show both
 
 
-class FamiliarScenes(Upgradable):
+class FamiliarScenes(nn.Module):
     """Counts which categories are seen together, and reduces a new mixture to a scene like those.
 
     Training does not say which of two behaviours comes first when their objects meet, so a network's choice
@@ -29,9 +27,6 @@ class FamiliarScenes(Upgradable):
 
     def _list_estranged(self, *_: Any) -> None:
         self.estranged = self.strangers.any(-1).nonzero()[:, 0].tolist()
-
-    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        return {"together": torch.zeros_like(self.together)}
 
     def count(self, categories: Tensor) -> None:
         """From maps [B, rows, columns, S]."""

@@ -16,7 +16,14 @@ from tianshou_ext.nn.optim import frozen_copy
 class Perception(nn.Module):
     """`detect` is the costly half, and gives arrays to store. `inputs` joins them to the observations."""
 
-    def __init__(self, space: gym.Space, keys: list[str] | None, detector: Any, miss_rate: float) -> None:
+    def __init__(
+        self,
+        space: gym.Space,
+        keys: list[str] | None,
+        detector: Any,
+        miss_rate: float,
+        joined_cameras: bool = False,
+    ) -> None:
         super().__init__()
         require(
             detector is None or isinstance(detector, our_encoders().Detector),
@@ -29,7 +36,7 @@ class Perception(nn.Module):
         if self.labels_key:
             keys = [*(keys or ObservationPreprocessor(space).spaces), self.labels_key]
         self.observations = ObservationPreprocessor(
-            space, keys and [key for key in keys if key], [self.labels_key]
+            space, keys and [key for key in keys if key], [self.labels_key], joined_cameras
         )
         require(
             detector is None or self.labels_key or len(self.observations.images) == 1,

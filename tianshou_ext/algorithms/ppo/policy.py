@@ -72,6 +72,7 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         head: nn.Module | None = None,
         detector: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        joined_cameras: bool = False,
         **options: Any,
     ) -> None:
         config = configure(self.config_class, options)
@@ -87,7 +88,8 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
         self.config, self.distribution = config, distribution
         self.gamma = config.default_gamma if config.gamma is None else config.gamma
         keys = config.obs_keys or self._default_keys(detector)
-        self.perception = Perception(observation_space, keys, detector, config.miss_rate)
+        self.perception = Perception(observation_space, keys, detector, config.miss_rate, joined_cameras)
+        self.joined_cameras = joined_cameras
         self.refuse_idle_options()
         self.encoder: Any = initialized(self._default_encoder()) if encoder is None else encoder
         self.return_moments = RunningNormalizer(1)

@@ -51,10 +51,8 @@ def resolve(config: PPORun, task: Task) -> PPORun:
 
 
 def _image_and_goal(task: Task) -> list[str] | None:
-    """The keys of an observation that has both. A run that began without its goal goes on so."""
+    """The keys of an observation that has both."""
     space = task.env.observation_space
-    if task.saved_options:
-        return task.saved_options["policy.obs_keys"]
     images = image_keys(space)
     return [*images, "goal"] if images and "goal" in leaves(space) else None
 
@@ -72,7 +70,7 @@ def build(config: PPORun, task: Task) -> Setup:
     if isinstance(config, ObjectRunConfig):
         detector, steps = _detector(config, task, new_policy)
     policy = new_policy(detector=detector)
-    drawable = detector and len(policy.observations.images) == 1 and not task.saved_options
+    drawable = detector and len(policy.observations.images) == 1 and not task.resumes
     picture = _picture(policy, policy.checked(task.env)) if drawable else None
     found = {"detector": type(detector).__name__, "categories": detector.n_categories} if detector else {}
     return Setup(
@@ -97,7 +95,7 @@ def _detector(config: ObjectRunConfig, task: Task, new_policy: Callable[..., Any
         return _oracle(space), 0
     if given or not needed:
         return given, 0
-    if task.saved_options:  # the checkpoint has its weights
+    if task.resumes:  # the checkpoint has its weights
         return saved_detector(task.folder.checkpoint), 0 if config.init else options.steps
     if config.init:  # its weights know the categories of its own detector
         return getattr(task.load("init"), "detector", None), 0

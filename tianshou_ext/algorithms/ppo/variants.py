@@ -88,6 +88,7 @@ class SMORLPolicy(ObjectCentricPPOPolicy):
     arguments are those of `ObjectCentricPPOPolicy`, with the options of `SMORLConfig`.
     """
 
+    size_options = ("width", "heads", "head_size", "queries")
     config: SMORLConfig
     config_class = SMORLConfig
 

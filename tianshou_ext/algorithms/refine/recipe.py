@@ -57,7 +57,7 @@ def _n_envs(config: RefineRecipe, task: Task) -> int:
     """Several share the cost of acting, but the learner hears of their episodes only when all have ended."""
     rounds = config.steps // (task.step_limit or config.steps)
     fitting = 1 if task.robot else min(max(rounds // LEAST_ROUNDS, 1), MOST_ENVS)
-    return config.n_envs or task.saved_options.get("n_envs") or fitting
+    return config.n_envs or fitting
 
 
 def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:

@@ -13,7 +13,7 @@ from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 class EncodingBuffer(UniformVectorReplayBuffer):
     """Stores what `encode` makes of observations, rows [N, F], which are far smaller than their frames.
 
-    If it is loaded with frames, as from the run of an earlier release, it goes on storing those.
+    If it is loaded with frames, it goes on storing those.
     """
 
     def __init__(self, total_size: int, buffer_num: int, encode: Callable[[Any], Tensor]) -> None:

@@ -116,6 +116,7 @@ class ActorCritic(Learner, OffPolicyBase):
         backend: Backend,
         options: dict[str, Any],
     ) -> None:
+        joined_cameras = options.pop("joined_cameras", False)
         config, box = configure(self.config_class, options), require_box(action_space)
         require(is_bounded(box), f"actions must be bounded, to be scaled from [-1, 1]: not {box}")
         super().__init__(
@@ -126,7 +127,8 @@ class ActorCritic(Learner, OffPolicyBase):
             backend=backend,
         )
         self.config, self.n_actions = config, math.prod(box.shape)
-        self.observations = ObservationPreprocessor(observation_space, config.obs_keys)
+        self.observations = ObservationPreprocessor(observation_space, config.obs_keys, joined=joined_cameras)
+        self.joined_cameras = joined_cameras
         self.normalizes_by_warmup = config.normalize_obs and config.normalize_by_warmup
         self.refuse_idle_options()
         self.action_standardizer = RunningNormalizer(self.n_actions, clip=NO_CLIP)  # they are bounded

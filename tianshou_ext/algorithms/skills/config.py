@@ -25,7 +25,6 @@ class SkillVAEConfig:
         "optimizer",
         "clipped_updates",
     )
-    former_defaults: ClassVar[Preset] = {"width": 128, "decoder_depth": 2, "prior_depth": 4}
 
     skill_length: int = 10
     """Steps in a skill."""
@@ -140,7 +139,6 @@ class SkillPriorSACConfig:
     main_options: ClassVar[Names] = ("target_kl", "gamma", "reward_scale")
     paper_options: ClassVar[Names] = ("kl_samples", "reverse_kl", "squash")
     default_gamma: ClassVar[float] = 0.97
-    former_defaults: ClassVar[Preset] = {"target_kl": 1.0}
 
     gamma: float | None = None
     """Discount per skill. Default: from the episode limit in a recipe, else 0.97."""

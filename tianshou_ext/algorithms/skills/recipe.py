@@ -28,9 +28,7 @@ def resolve(config: SkillsRecipe | SkillSACRecipe, task: Task) -> SkillsRecipe |
     options, spaces = config.policy, task.offline_spaces()
     keys = options.obs_keys or matching_keys(task.data, spaces["observation_space"])
     frame = ObservationPreprocessor(spaces["observation_space"], keys)
-    # A run that goes on keeps its size, as an earlier release had no limit on the default.
-    skill_size = options.skill_size or task.saved_options.get("policy.skill_size")
-    options = replace(options, frames=options.frames or default_frames(frame), skill_size=skill_size)
+    options = replace(options, frames=options.frames or default_frames(frame))
     return replace(config, policy=resolve_options(options, frame, spaces["action_space"]))
 
 

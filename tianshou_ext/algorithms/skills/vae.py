@@ -40,7 +40,6 @@ from tianshou_ext.nn.frozen import shared_copy, trainable_copy
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
-from tianshou_ext.nn.saved import Upgradable
 from tianshou_ext.nn.seeding import seeded
 
 LEAST_VARIANCE = 1e-4  # of actions in [-1, 1]; against less, a decoder's own error would pass for control
@@ -78,7 +77,7 @@ def resolve_options(
     )
 
 
-class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
+class SkillVAEPolicy(Learner, OfflineBase):
     """Learns to encode H steps of a demonstration as a skill z, to decode z, and to predict z from a state.
 
     With z ~ q(z | actions, s_0), states s that carry noise, and actions a that correct for it, it minimises
@@ -97,6 +96,16 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         options: the fields of `SkillVAEConfig`.
     """
 
+    size_options = (
+        "skill_length",
+        "skill_size",
+        "frames",
+        "width",
+        "decoder_depth",
+        "prior_depth",
+        "posterior_sees_obs",
+        "posterior_sees_start",
+    )
     recorded_buffers = ("examples", "probe_obs")
     config: SkillVAEConfig
     examples: Tensor
@@ -116,6 +125,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
         decoder: nn.Module | None = None,
         prior: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        joined_cameras: bool = False,
         **options: Any,
     ) -> None:
         config = configure(SkillVAEConfig, options)
@@ -126,7 +136,7 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             action_scaling=True,
             action_bound_method=config.bound_actions,
         )
-        self._frame = ObservationPreprocessor(observation_space, config.obs_keys)
+        self._frame = ObservationPreprocessor(observation_space, config.obs_keys, joined=joined_cameras)
         self.config = config = resolve_options(config, self._frame, self.action_space)
         self.horizon, self.frames = config.skill_length, config.frames or default_frames(self._frame)
         self.bounds_from_data = config.bounds_from_data
@@ -136,7 +146,10 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             f"{when}/{path}".rstrip("/") for when in ("previous", "current") for path in self._frame.spaces
         ]
         keys = config.obs_keys if self.frames == 1 else pairs
-        self.observations = ObservationPreprocessor(stacked_space(observation_space, self.frames), keys)
+        self.observations = ObservationPreprocessor(
+            stacked_space(observation_space, self.frames), keys, joined=joined_cameras
+        )
+        self.joined_cameras = joined_cameras
 
         self.refuse_idle_options()
         self.features = Features(self.observations, networks.PIXEL_ENCODER, encoder)
@@ -266,10 +279,6 @@ class SkillVAEPolicy(Learner, Upgradable, OfflineBase):
             features = self.features(self.observations.standardize(self.probe_obs))[:, None]
             one, other = (self.decoder(features, prior.sample().clamp(-limit, limit)) for _ in range(2))
         return float((one.clamp(-1, 1) - other.clamp(-1, 1)).square().mean() / (2 * self.action_variance))
-
-    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        newer = ("probe_obs", "action_variance", "action_scale", "input_noise", "gains")
-        return {name: self.get_buffer(name) for name in newer}
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """The input noise, and β unless it is tuned, are still those of this run's data and options."""

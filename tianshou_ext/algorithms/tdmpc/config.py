@@ -154,7 +154,6 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     main_options: ClassVar[Names] = ("plan_horizon", "target_kl", "gamma")
     paper_options: ClassVar[Names] = ("learn_std", "actor_std")
     default_gamma: ClassVar[float] = 0.97
-    former_defaults: ClassVar[Preset] = {"encoder_width": 64}
 
     latent_size: int = 64
     activation: Literal["relu", "silu", "elu"] = "silu"

@@ -58,6 +58,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
 
     config: LatentPlannerConfig
     always_eval: ClassVar[tuple[str, ...]] = ("encoder_target", "critics_target")
+    size_options = ("latent_size", "width", "encoder_width")
     n_decisions: Tensor
     seen_ending: Tensor
 
@@ -308,16 +309,18 @@ class TDMPCPolicy(LatentPlanner):
         action_space: gym.Space,
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        joined_cameras: bool = False,
         backend: Backend = "auto",
         **options: Any,
     ) -> None:
         config, actions = configure(TDMPCConfig, options), require_box(action_space)
         require(is_bounded(actions), f"the planner needs bounded actions, not {actions}")
-        observations = ObservationPreprocessor(observation_space, config.obs_keys)
+        observations = ObservationPreprocessor(observation_space, config.obs_keys, joined=joined_cameras)
         config = replace(config, obs_keys=observations.keys)
         actor = Actor(math.prod(actions.shape), config)
         spaces = {"observation_space": observation_space, "action_space": actions}
         super().__init__(config, observations, actor, encoder, device, **spaces)
+        self.joined_cameras = joined_cameras
         self._repeat = ActionRepeat(actions, config.action_repeat) if config.action_repeat > 1 else None
         self.backend = backend
 

@@ -26,14 +26,13 @@ from tianshou_ext.nn.frozen import is_frozen
 from tianshou_ext.nn.gaussian import Gaussian
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, frozen_copy, gradient_step
-from tianshou_ext.nn.saved import Upgradable
 
 MAX_KL = 100.0
 KL_SAMPLES = 100  # in the estimate for a squashed actor
 DISTILL_BATCH = 128
 
 
-class TDMPCPriorPolicy(LatentPlanner, Upgradable):
+class TDMPCPriorPolicy(LatentPlanner):
     """`TDMPCPolicy` whose actions are skills, and whose actor also minimises α·KL(π(·|h(o)) ‖ p(·|o)).
 
     Until its first update it samples skills from the prior p. That update begins by fitting the encoder and
@@ -58,6 +57,7 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
         skills: SkillsWithPrior,
         encoder: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        joined_cameras: bool = False,
         backend: Backend = "auto",
         **options: Any,
     ) -> None:
@@ -81,7 +81,7 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
                 config.normalize_obs, "with the skills' frozen encoder, normalize_obs is the skills' option"
             )
         else:
-            observations = ObservationPreprocessor(space, skills.observations.keys)
+            observations = ObservationPreprocessor(space, skills.observations.keys, joined=joined_cameras)
             if config.normalize_obs:
                 observations.update(frozen.examples.cpu())
         actor = GaussianActor(size, config, limit) if config.learn_std else SquashedActor(size, config)
@@ -89,7 +89,7 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
         super().__init__(
             config, observations, actor, encoder if inherited is None else inherited, device, **spaces
         )
-        self.skills, self.limit = frozen, limit
+        self.skills, self.limit, self.joined_cameras = frozen, limit, joined_cameras
         self.deployment = getattr(skills, "deployment", self.deployment)
         if inherited is not None:
             self.custom_networks = []  # `load` gives it to the skills
@@ -121,11 +121,6 @@ class TDMPCPriorPolicy(LatentPlanner, Upgradable):
         self.encoder_target.load_state_dict(self.model.encoder.state_dict())
         self.is_pretrained.fill_(True)
         self.prediction_error.fill_(pretraining.prediction_error() or 0)
-
-    def missing_in_old_files(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        return {
-            name: torch.zeros_like(self.get_buffer(name)) for name in ("is_pretrained", "prediction_error")
-        }
 
     @property
     def _shares_rows(self) -> bool:

@@ -47,7 +47,7 @@ def build(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> Setup:
 def _build_over_skills(config: SkillTDMPCRecipe, task: Task) -> Setup:
     setup = build_over_skills(TDMPCPriorPolicy, config, task)
     policy: Any = setup.policy
-    if config.data and config.policy.pretrain_updates and not (task.saved_options or config.init):
+    if config.data and config.policy.pretrain_updates and not (task.resumes or config.init):
         policy.pretrain(task.data)
 
     def finish(*_: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 from tianshou.data import Collector, ReplayBuffer
 from tianshou.utils import LazyLogger
 
+from tianshou_ext.config.paths import defaults_of
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.sampling.windows import EpisodeBuffer
 from tianshou_ext.errors import require
@@ -49,7 +50,10 @@ def resumable(
     folder, spec = RunFolder(out), policy.constructor_spec()
     options = {"recipe": spec["policy"], **(config or {}), "policy": spec["options"]}
     try:
-        with folder.opened(options, describe) as finished, stoppable(GRACE) as stop:
+        with (
+            folder.opened(options, describe, {"policy": defaults_of(type(policy.config))}) as finished,
+            stoppable(GRACE) as stop,
+        ):
             state = TrainingState(folder, policy, source)
             saved = state.load() or {}
             folder.create(options)

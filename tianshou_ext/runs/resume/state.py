@@ -6,11 +6,8 @@ from typing import Any
 from tianshou.data import Collector, ReplayBuffer
 from tianshou.env import VectorEnvNormObs
 
-from tianshou_ext.config.compat import renamed
-from tianshou_ext.config.paths import flattened
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.saved import upgraded
 from tianshou_ext.runs.folder import RunFolder
 from tianshou_ext.runs.resume.collection import Collection
 from tianshou_ext.runs.resume.generators import generator_states, set_generator_states
@@ -97,14 +94,12 @@ class TrainingState:
 
     def _check(self, contents: dict[str, Any], saved: Any) -> None:
         specs = contents["blueprint"], self.policy.constructor_spec()
-        recorded = "subclass" in specs[0]  # not in files of version 1
-        theirs, ours = (
-            spec["subclass"] if recorded and spec["subclass"] else spec["policy"] for spec in specs
-        )
-        require(theirs == ours, f"{self.path} holds a {theirs}, not a {ours}")
+        theirs, ours = (spec["subclass"] or spec["policy"] for spec in specs)
+        is_unknown = specs[0]["subclass"] == "" and theirs == specs[1]["policy"]
+        require(theirs == ours or is_unknown, f"{self.path} holds a {theirs}, not a {ours}")
         require(saved, f"{self.path} holds a policy alone, without the state of its training")
         require(
-            shapes_of(upgraded(contents["weights"], self.policy)) == shapes_of(self.policy.state_dict())
+            shapes_of(contents["weights"]) == shapes_of(self.policy.state_dict())
             and contents["optimizers"].keys() == self.policy.optimizers().keys(),
             f"{self.path} holds a {theirs} with other networks: get the policy from tianshou_ext.load",
         )
@@ -118,17 +113,5 @@ class TrainingState:
             saved.get("run") == self.folder.run_id(),
             f"{self.path} is the checkpoint of another run: put this run's own back, or choose a new --out",
         )
-        if not saved.get("run"):
-            self._check_options(contents)
         if self.replay:
             self.replay.check(saved["replay"])
-
-    def _check_options(self, contents: dict[str, Any]) -> None:
-        """A checkpoint of release 0.1 does not name its run, but its numbers may give another away."""
-        ours = flattened(self.policy.constructor_spec()["options"])
-        saved = renamed(type(self.policy.config), contents["blueprint"]["options"])
-        for name, theirs in flattened(saved).items():
-            if {type(theirs), type(ours.get(name))} <= {int, float}:
-                require(
-                    theirs == ours[name], f"{self.path} was trained with {name} {theirs}, not {ours[name]}"
-                )

@@ -4,9 +4,7 @@ A checkpoint loses them, so its policy loads. A run's options keep one that had 
 constant, so that training it further is refused by that option's name.
 """
 
-from typing import Any
-
-Plain = dict[str, Any]
+from tianshou_ext.storage.migrations.plain import Plain, recipe_of
 
 ANY = object()  # for an option that changed only the speed, so that no value stands in the way
 
@@ -49,53 +47,27 @@ CONSTANTS: dict[str, Plain] = {
     **dict.fromkeys(["ppo", "ocarl", "rrl", "smorl"], _PPO),
 }
 
-# A checkpoint, and the run of a script, name the policy's class in place of a recipe.
-RECIPES = {
-    "BCPolicy": "bc",
-    "RefinePolicy": "refine",
-    "SkillVAEPolicy": "skills",
-    "SkillPriorSACPolicy": "skill-sac",
-    "TDMPCPolicy": "tdmpc",
-    "TDMPCPriorPolicy": "skill-tdmpc",
-    "ICVFPolicy": "icvf",
-    "ObjectCentricPPOPolicy": "ppo",
-    "OCARLPolicy": "ocarl",
-    "SMORLPolicy": "smorl",
-    "SACPolicy": "sac",
-    "DDPGPolicy": "ddpg",
-    "HIUSACPolicy": "hiu-sac",
-    "HIUDDPGPolicy": "hiu-ddpg",
-    "MDGPSPolicy": "mdgps",
-}
-
 
 def run_without_constants(options: Plain) -> Plain:
-    recipe = str(options.get("recipe"))
-    return _without(CONSTANTS.get(RECIPES.get(recipe, recipe), {}), options)
+    options = _without(CONSTANTS.get(recipe := recipe_of(options.get("recipe")), {}), options)
+    if options.get("pretrain"):
+        options["pretrain"] = _without(
+            CONSTANTS.get("bc" if recipe == "refine" else "skills", {}), options["pretrain"]
+        )
+    return options
 
 
-def checkpoint_without_constants(contents: Plain) -> Plain:
-    """Two of the constants need more than to be dropped, for a policy to load and act as it did."""
-    blueprint, weights = contents["blueprint"], contents["weights"]
-    options = dict(blueprint["options"])
-    if options.get("termination_weight") == 0:  # its planner ignored endings, as one does that has seen none
-        weights = weights | {"seen_ending": weights["seen_ending"].new_zeros(())}
-    if options.get("renormalize_noise") is False:  # a wider one is now refused; it acts only in training
-        options["noise_width"] = min(options["noise_width"], (options["episode_length"] or 0) // 5)
-    return contents | {"blueprint": _blueprint(blueprint | {"options": options}), "weights": weights}
-
-
-def _blueprint(blueprint: Plain) -> Plain:
-    constants = dict.fromkeys(CONSTANTS.get(RECIPES.get(blueprint["policy"], ""), {}), ANY)
-    blueprint = blueprint | {"options": _without(constants, blueprint["options"], "policy.")}
-    inner = {name: _blueprint(one) for name, one in blueprint.get("policies", {}).items()}
-    return blueprint | {"policies": inner} if inner else blueprint
+def policy_without_constants(name: str, options: Plain) -> Plain:
+    return _without(dict.fromkeys(CONSTANTS.get(recipe_of(name), {}), ANY), options, "policy.")
 
 
 def _without(constants: Plain, options: Plain, above: str = "") -> Plain:
     kept = {}
     for name, value in options.items():
         path = f"{above}{name}"
-        if path not in constants or constants[path] not in (ANY, value):
-            kept[name] = _without(constants, value, f"{path}.") if isinstance(value, dict) else value
+        if isinstance(value, dict) and value:
+            if group := _without(constants, value, f"{path}."):
+                kept[name] = group
+        elif path not in constants or constants[path] not in (ANY, value):
+            kept[name] = value
     return kept
