@@ -15,7 +15,7 @@ def configure(kind: type[Config], options: dict[str, Any]) -> Config:
     """The config dataclass `kind` from keywords, all of which it must know.
 
     A group of options is given as a dict, which changes the group's defaults. Saved options come
-    this way too, and not through jsonargparse, which would import any class that they name.
+    this way too, and not through jsonargparse, which would read the text among them as YAML.
     """
     hints = get_type_hints(kind)
     known, checked = {field.name: field for field in fields(kind)}, {}  # type: ignore[arg-type]
