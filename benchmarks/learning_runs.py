@@ -50,7 +50,7 @@ FROM_A_COST = "--env Reacher-v5 --steps 30000 --eval-every 5000 --eval-episodes 
 CHEETAH = "--env HalfCheetah-v5 --steps 50000 --eval-every 10000"
 ARMS = ("pick-place", "push", "peg-insert-side")
 ARM = "--config examples/robot_arm_{}.yaml --data {{dir}}/{}-demos-{{seed}}/data.npz"
-ARM_SAC = "--env examples.robot_arm:make --steps 100000 --eval-every 20000 --policy.compile true"
+ARM_SAC = "--env examples.robot_arm:make --steps 100000 --eval-every 20000"
 G1 = f"benchmarks.scores.g1 {shlex.quote(G1_DATA or '')}"
 PRECISE = (
     "--policy.beta 1e-5 --policy.skill_size 64 --policy.width 256 --policy.decoder_depth 1 "

@@ -16,7 +16,7 @@ import torch._dynamo  # the first optimiser imports it, which each forked proces
 from hypothesis import settings
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
-# Compiling Tianshou's helpers takes longer than these tests spend in them. Our kernels are compiled.
+# Compiling Tianshou's helpers takes longer than these tests spend in them.
 with patch.object(numba.config, "DISABLE_JIT", 1):
     import tianshou  # noqa: F401
 

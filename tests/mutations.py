@@ -63,10 +63,6 @@ def run_oracle_tests(family, copy, test):
             asserted = call.excinfo.errisinstance((AssertionError, pytest.fail.Exception))
             failures.append((node.name, call.excinfo.typename, asserted))
 
-    if family == "kernels":  # the other families' slips are in their torch code
-        del os.environ["NUMBA_DISABLE_JIT"]
-        os.environ["NUMBA_CACHE_DIR"] = str(copy / "cache")
-        import_module("numba.core.config").reload_config()
     sys.path.insert(0, str(copy))
     for package in PACKAGES:
         assert Path(import_module(package).__file__).is_relative_to(copy)

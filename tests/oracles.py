@@ -8,6 +8,7 @@ numbers in the same order as the policy, so under one seed the two must agree to
 import copy
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -59,6 +60,8 @@ def in_env_units(act):
 
 class Oracle:
     """Layers, optimiser steps and normalisers, on tensors that are named as in the policy's `state_dict`."""
+
+    replays = True
 
     def __init__(self, policy, defaults, options):
         self.options = SimpleNamespace(**defaults | options)
@@ -282,6 +285,8 @@ def assert_same_state(policy, oracle, rtol=1e-5):
 
 def assert_same_update(policy, oracle, ours, plain, rtol=1e-5):
     """Call `ours`, which updates the policy, and `plain`, which updates the oracle and gives its losses."""
+    # A recording takes longer than the rest, so only the first update of a comparison is replayed.
+    policy.backend, oracle.replays = "auto" if oracle.replays else "torch", False
     with training(policy):
         stats, expected = same_noise(ours, plain)
     for name, value in expected.items():
@@ -342,7 +347,8 @@ def check(compare, options, small=None):
 
     seeded_compare(options)
     if options:
-        with pytest.raises(Exception):  # noqa: B017 (the policy has just run; a layer may be missing)
+        in_torch = patch.object(Oracle, "replays", False)
+        with in_torch, pytest.raises(Exception):  # noqa: B017 (a layer may be missing)
             seeded_compare(dict(list(options.items())[:-1]))
 
 

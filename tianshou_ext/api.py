@@ -24,8 +24,7 @@ from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.formats.paths import Paths
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.errors import require
-from tianshou_ext.kernels.jit import set_threads
-from tianshou_ext.nn.devices import allocation_errors
+from tianshou_ext.nn.devices import allocation_errors, set_threads
 from tianshou_ext.nn.features import build_encoder, pretrained_encoder
 from tianshou_ext.nn.seeding import seeded
 from tianshou_ext.runs import loop

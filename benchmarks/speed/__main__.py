@@ -14,7 +14,7 @@ import torch
 from threadpoolctl import threadpool_info
 
 from benchmarks.reports.results import SPEED, markdown, speed_table
-from tianshou_ext.kernels.jit import set_threads
+from tianshou_ext.nn.devices import set_threads
 
 BENCHMARKS = (
     "whole_run",

@@ -5,9 +5,7 @@ from tests.mutations import Slip
 NN, DATA, CORE = "tianshou_ext/nn", "tianshou_ext/data", "tianshou_ext/core"
 SLIPS = [
     Slip("trains without input noise", "inputs + self.input_noise *", "inputs + 0 *"),
-    Slip(
-        "learns a chunk relative to its first observation", "ize(batch.numbers,", "ize(batch.numbers[:, :1],"
-    ),
+    Slip("learns a chunk relative to its first observation", "ize(numbers, act)", "ize(numbers[:, :1], act)"),
     Slip("samples with the variance", "self.action_variance.sqrt()", "self.action_variance", NN),
     Slip("samples choices with the wrong sign", "return -(-uniform", "return (-uniform", NN),
     Slip("flows from the actions to the noise", "noise.lerp(target, t)", "target.lerp(noise, t)", NN),

@@ -15,9 +15,7 @@ SLIPS = [
         "forgets η between iterations", "start, self.eta, budget", "start, torch.ones_like(self.eta), budget"
     ),
     Slip("takes the precision for the policy's variance", "1 / precision.diagonal(", "precision.diagonal("),
-    Slip(
-        "fits the network without the precision", "errors * apply(precision[rows], errors)", "errors * errors"
-    ),
+    Slip("fits the network without the precision", "errors * apply(precision, errors)", "errors * errors"),
     Slip(
         "explores with the wrong Cholesky factor",
         "else self.variance.diag()), noise)",

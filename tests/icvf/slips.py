@@ -16,8 +16,8 @@ SLIPS = [
     Slip("swaps the outcome and the intent", "(state, outcome, intent)))", "(state, intent, outcome)))"),
     Slip(
         "judges the intent by the outcome's reward",
-        "self.tensor(batch.intent_rew)",
-        "self.tensor(batch.outcome_rew)",
+        "batch.intent_rew",
+        "batch.outcome_rew",
     ),
     Slip(
         "weights by the TD error's sign",

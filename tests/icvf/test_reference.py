@@ -64,7 +64,7 @@ def policy_and_batch(case, table, **options):
 
 @cases("icvf", "loss", min_q=True)
 def test_one_update(case):
-    policy, batch = policy_and_batch(case, case.online_table)
+    policy, batch = policy_and_batch(case, case.online_table, backend="torch")  # which leaves the gradient
     policy.target["value"].values.copy_(case.target_table.detach())
     stats = policy.learn(batch)
     case.check(loss=stats.loss, grad_online_table=policy.online["value"].values.grad, **FLOAT32)

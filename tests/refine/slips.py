@@ -12,7 +12,7 @@ SLIPS = [
     Slip("takes a time limit for a termination", "to_end * (not terminated)", "to_end * 0"),
     Slip("follows the logit's gradient", "logits.sigmoid().sum()", "logits.sum()"),
     Slip("edits against the gradient", "edit / 2 - direction", "edit / 2 + direction"),
-    Slip("blurs the critics that the editor follows", "input_noise * (not self._explores)", "input_noise"),
+    Slip("blurs the critics that the editor follows", "input_noise * (not explores)", "input_noise"),
     Slip("chooses without agreement", "logits[..., :1]).amin(0)", "logits[..., :1]).amax(0)"),
     Slip("clones the worst episodes back", "shortfalls.argsort()", "(-shortfalls).argsort()"),
     Slip("clones a weak flow back from full noise", "spread * torch.randn_like", "torch.randn_like"),

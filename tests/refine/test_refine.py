@@ -363,7 +363,6 @@ def test_a_run_warns_of_a_clone_that_never_earns(tmp_path):
         ("--bc bc --episode-length 5", "needs --data"),
         (f"{ASSUMED} --buffer-size 40 --env Pendulum-v1", "buffer_size must be at least 802"),
         (f"{ASSUMED} --steps 100 --warmup-steps 100", "warmup_steps must leave steps"),
-        (f"{ASSUMED} --backend kernel", "backend cannot be kernel"),
         (f"{ASSUMED} --init sac", "not a RefinePolicy"),
         (f"{ASSUMED} --policy.width 10000000", "memory ran out"),
         (f"{ASSUMED} --pretrain.policy.width 10000000", "memory ran out"),

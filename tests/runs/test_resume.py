@@ -128,7 +128,7 @@ def test_a_kill_while_another_file_is_written(pattern, whole):
 
 @pytest.mark.parametrize("number", interrupts.SIGNALS)
 def test_a_signal_saves_stops_and_says_how_to_go_on(number, whole, capfd):
-    process = forked(f"{SAC} --out broken", at_call(ext.SACPolicy, "kernel_updates", 7, send(number)))
+    process = forked(f"{SAC} --out broken", at_call(ext.SACPolicy, "update_many", 7, send(number)))
     assert exit_status(process) == 128 + number
     assert "run the same command with the same --out" in capfd.readouterr().err
     assert ext.load("broken").n_updates == 14
@@ -235,7 +235,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(whole, capfd):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
-    assert exit_status(forked(f"{SAC} --out full", at_call(ext.SACPolicy, "kernel_updates", 15, fill))) == 2
+    assert exit_status(forked(f"{SAC} --out full", at_call(ext.SACPolicy, "update_many", 15, fill))) == 2
     assert "error: cannot write full/policy.pt" in capfd.readouterr().err
     assert ext.load("full").n_updates == 20
     assert run(f"{SAC} --out full") == 0

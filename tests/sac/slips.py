@@ -5,8 +5,8 @@ from tests.mutations import Slip
 SLIPS = [
     Slip(
         "takes the higher of the twin critics",
-        "q.min(0).values if q.requires_grad else q.amin(0)",
-        "q.amax(0)",
+        "action.act).amin(0)",
+        "action.act).amax(0)",
     ),
     Slip("bootstraps from the online critics", "soft_value(self.critics_target,", "soft_value(self.critics,"),
     Slip(
@@ -24,8 +24,8 @@ SLIPS = [
     ),
     Slip(
         "ends every sub-task with the main task",
-        "[terminated.T, batch.terminated]",
-        "[terminated.T | batch.terminated, batch.terminated]",
+        "[terminated, batch.terminated]",
+        "[terminated | batch.terminated[:, None], batch.terminated]",
     ),
     Slip("lets the compound's loss train the heads", "composition, means.detach(),", "composition, means,"),
     Slip("keeps the wrong share of the exploration noise", "(1 - c.theta) *", "c.theta *"),

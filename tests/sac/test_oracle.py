@@ -111,7 +111,7 @@ def test_the_oracle_knows_every_option_that_has_no_test_of_its_own(kind):
     for name, value in asdict(new_pair(kind, SMALL | TWO, TWO)[0].config).items():
         paths |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
     keys = {"obs_keys", "subtasks.reward_key", "subtasks.terminated_key"}
-    assert paths - kind.defaults.keys() == keys | {"compile", "weight_init"}
+    assert paths - kind.defaults.keys() == keys | {"weight_init"}
 
 
 def test_subtasks_without_terminations_of_their_own_take_the_environments():

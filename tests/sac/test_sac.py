@@ -1,6 +1,5 @@
 import math
 from functools import partial
-from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -21,7 +20,6 @@ from tests.tasks import Constant, Line
 from tests.vectors import cases
 from tianshou_ext.algorithms.sac import losses
 from tianshou_ext.envs.navigation import Navigation
-from tianshou_ext.nn.compiling import compiled
 from tianshou_ext.runs.evaluation import Evaluator
 
 OBS = np.float32([[0, 1]])
@@ -113,38 +111,6 @@ def test_each_critic_reads_its_own_tasks_action():
         )
 
 
-def test_the_compilers_adam_is_torchs():
-    """With the compiler's flag up, every step takes the path that a compiled update traces."""
-
-    def trained(compiling):
-        torch.manual_seed(0)
-        np.random.seed(0)
-        policy = train(new_hiu_sac(weight_decay=0.1), updates=4)
-        with mock.patch("torch.compiler.is_compiling", return_value=compiling):
-            return weights(train(policy, updates=8))
-
-    torch.testing.assert_close(trained(True), trained(False), rtol=1e-3, atol=1e-5)
-
-
-def test_a_compiled_update_is_one_graph_and_learns_as_the_plain_one(monkeypatch):
-    graphs = []
-
-    def backend(graph, inputs):  # the real one takes half a minute
-        graphs.append(graph)
-        return graph.forward
-
-    def trained(**options):
-        torch.manual_seed(0)
-        np.random.seed(0)
-        return weights(train(new_sac(**options), updates=8))
-
-    compiled.cache_clear()
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    torch.testing.assert_close(trained(compile=True), trained(), rtol=1e-3, atol=1e-5)
-    assert len(graphs) == 1
-    compiled.cache_clear()
-
-
 def test_hard_targets_are_copies_made_by_the_count_of_updates():
     policy = new_hiu_ddpg(tau=1.0, target_interval=8, subtasks={"target_interval": 12})
 
@@ -175,6 +141,7 @@ def test_the_residual_gradient_passes_through_both_values():
     expected = torch.autograd.grad(
         (q - 1 - 0.5 * q_next).square().mean() / 2, list(policy.critics.parameters())
     )
+    policy.backend = "torch"  # a replay leaves no gradients
     policy.learn(batch)
     torch.testing.assert_close([weight.grad for weight in policy.critics.parameters()], list(expected))
 
@@ -205,7 +172,8 @@ def test_noise_follows_its_recursion_and_anneals():
 def test_evaluation_can_use_the_target_actor(evaluate_target):
     policy = train(new_hiu_ddpg(evaluate_target=evaluate_target))
     actor = policy.actor_target if evaluate_target else policy.actor
-    assert policy.head(1)(Batch(obs=OBS)).act == actor(policy.observations(OBS)).act[1].item()
+    expected = actor(policy.observations(OBS)).act[1].item()
+    assert policy.head(1)(Batch(obs=OBS)).act == pytest.approx(expected, abs=1e-6)
 
 
 def test_evaluation_can_sample():

@@ -12,10 +12,14 @@ SLIPS = [
     Slip("reverses the KL", "(prior, actor) if self.config", "(prior, actor) if not self.config"),
     Slip(
         "uses the first β, not the tuned one",
-        "beta=self.beta.value,\n            prior",
-        "beta=self.config.beta or self.beta.value,\n            prior",
+        "beta=self.beta(),\n            prior",
+        "beta=self.config.beta or self.beta(),\n            prior",
     ),
-    Slip("validates on noisy states", "(flat, act) if sample else (flat, act)", "(flat, act)"),
+    Slip(
+        "validates on noisy states",
+        "self._loss(flat, act, act, sample=False)",
+        "self._loss(self._with_noise(flat, act)[0], act, act, sample=False)",
+    ),
     Slip("steers further along the noise", "act - noise @ self.gains", "act + noise @ self.gains"),
     Slip(
         "corrects actions that move nothing",
@@ -33,10 +37,10 @@ SLIPS = [
     ),
     Slip(
         "trains the critics at the actor's skill",
-        "self.critic(obs, self.tensor(batch.act))",
+        "self.critic(obs, act)",
         "self.critic(obs, skill.detach())",
     ),
-    Slip("stops bootstrapping at a time limit", "self.tensor(batch.terminated)", "self.tensor(batch.done)"),
+    Slip("stops bootstrapping at a time limit", "rew, batch.terminated", "rew, batch.done"),
     Slip(
         "never samples an episode's last window",
         "len(act) - length + 1 for",

@@ -87,7 +87,10 @@ def compare_pretraining(options, known):
     policy, oracle = over_skills(options, known)
     steps = oracles.random_transitions(partial(oracles.random_observations, OBSERVATIONS))
     pretraining, rows = Pretraining(policy, [Batch.stack(steps)]), np.arange(len(steps))
-    loss, expected = pretraining.loss(rows), oracle.pretraining_loss(steps, rows, pretraining.head)
+    loss, expected = (
+        pretraining.loss(*pretraining.windows(rows)),
+        oracle.pretraining_loss(steps, rows, pretraining.head),
+    )
     assert_close(loss, expected, "loss")
     trained = ("model.encoder.", "model.dynamics.", "actor.")
     weights = {name: x for name, x in policy.named_parameters() if name.startswith(trained)}

@@ -26,7 +26,7 @@ def test_the_consistency_term_unrolls_the_model_on_its_own_predictions():
     skills = torch.tensor([0.5, 1.0]).view(2, 1, 1)
     targets = torch.tensor([1.0, 3.0]).view(2, 1, 1).requires_grad_()
     imagined = unroll(lambda x: x.sum(-1, keepdim=True), torch.zeros(1, 1), skills)
-    loss = consistency_loss(imagined, targets, step_weights(torch.ones(2, 1), 0.5))
+    loss = consistency_loss(imagined, targets, step_weights(torch.ones(2, 1)))
     assert loss == 1.375 and not loss.requires_grad
 
 

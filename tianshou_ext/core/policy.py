@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from tianshou_ext import registry
 from tianshou_ext.config.checks import configure as configure
 from tianshou_ext.config.needs import Context, refuse_unmet, unmet_needs
-from tianshou_ext.core.backend import KernelSwitch
+from tianshou_ext.core.backend import Taped
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.summary import describe_result
@@ -50,11 +50,25 @@ def require_box(action_space: gym.Space) -> gym.spaces.Box:
 
 def require_finite(numbers: Tensor | np.ndarray) -> None:
     """An exported model cannot raise, so tracing skips this."""
-    if not torch.compiler.is_compiling() and not math.isfinite(numbers.sum()):
+    if type(numbers) is np.ndarray and numbers.size < 64:  # Python's sum of a few is the sooner done
+        total = sum(numbers.ravel().tolist())
+    else:
+        total = 0.0 if torch.compiler.is_compiling() else numbers.sum()
+    if not math.isfinite(total):
         raise FloatingPointError("the policy met NaN or infinity while acting: check the observations")
 
 
-class Learner(KernelSwitch):
+def _set_mode(module: nn.Module | None, training: bool) -> None:
+    """`module.train(training)`, in a tenth of the time."""
+    if module is not None and type(module).train is not nn.Module.train:
+        module.train(training)
+    elif module is not None:
+        vars(module)["training"] = training
+        for child in module._modules.values():
+            _set_mode(child, training)
+
+
+class Learner(Taped):
     """Placed before a host base. A subclass gives `config`, `observations`, `select_action` and `learn`."""
 
     # Sub-modules that the trainer's `train()` must not reach: frozen parts and target networks.
@@ -102,9 +116,9 @@ class Learner(KernelSwitch):
 
     def train(self, mode: bool = True) -> Self:
         if mode != self.training:  # the host calls this twice around every update
-            self.training = mode
-            for name, child in self.named_children():
-                child.train(mode and name not in self.always_eval)
+            vars(self)["training"] = mode
+            for name, child in self._modules.items():
+                _set_mode(child, mode and name not in self.always_eval)
             for part in self.frozen_parts:
                 part.eval()
         return self
@@ -214,12 +228,9 @@ class Learner(KernelSwitch):
         deterministic = self.acts_deterministically(deterministic)
         if state is not None and TAKEOVER in (info := batch.get("info", ())):
             state = self.interrupted(state, info[TAKEOVER])
-        if kernel := self.current_acting_kernel():
-            act, state = kernel(batch.obs, state, deterministic)
-        else:
-            with torch.no_grad():
-                selected, state = self.select_action(batch.obs, state, deterministic)
-            act = selected.cpu().numpy()
+        with torch.no_grad():
+            selected, state = self.select_action(batch.obs, state, deterministic)
+        act = selected.cpu().numpy()
         return batch_of(act=act.reshape(-1, *self.action_space.shape), state=state)
 
     def next_action(self, obs: Any, state: Any, deterministic: bool | None) -> tuple[np.ndarray, Any]:

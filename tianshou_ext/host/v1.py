@@ -8,6 +8,7 @@ from tianshou.policy.base import BasePolicy, TrainingStats
 from tianshou.trainer import OfflineTrainer, OffpolicyTrainer, OnpolicyTrainer
 
 from tianshou_ext.host.bare import bare_epochs
+from tianshou_ext.host.updates import ManyUpdates
 
 __all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
 
@@ -18,13 +19,15 @@ class OnPolicyBase(BasePolicy):
     pass
 
 
-class _Sampling(BasePolicy):
-    def kernel_updates(self, buffer: Any, batch_size: int | None, count: int) -> TrainingStats | None:
-        """A policy may make `count` updates in a way of its own."""
-        return None
+class _Sampling(ManyUpdates, BasePolicy):
+    @property
+    def lr_schedulers(self) -> list[Any]:
+        return [self.lr_scheduler] if self.lr_scheduler else []
 
     def update(self, sample_size: int | None, buffer: Any, **kwargs: Any) -> TrainingStats:
-        return self.kernel_updates(buffer, sample_size, 1) or super().update(sample_size, buffer, **kwargs)
+        if kwargs or buffer is None or not self.is_within_training_step:
+            return super().update(sample_size, buffer, **kwargs)
+        return self.update_many(buffer, sample_size, 1)
 
 
 class OffPolicyBase(_Sampling):
@@ -38,9 +41,9 @@ class OfflineBase(_Sampling):
 class _OffPolicyTrainer(OffpolicyTrainer):
     def policy_update_fn(self, collect_stats: Any) -> TrainingStats:
         count = round(self.update_per_step * collect_stats.n_collected_steps)
-        stats = self.policy.kernel_updates(self.train_collector.buffer, self.batch_size, count)
-        if stats is None:
+        if not count or type(self.policy).update is not _Sampling.update:
             return super().policy_update_fn(collect_stats)
+        stats = self.policy.update_many(self.train_collector.buffer, self.batch_size, count)
         self._update_moving_avg_stats_and_log_update_data(stats)
         return stats
 

@@ -18,6 +18,7 @@ from tianshou.data import Batch, ReplayBuffer
 from torch import nn
 
 from tianshou_ext.host.bare import bare_epochs
+from tianshou_ext.host.updates import ManyUpdates
 
 __all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
 
@@ -67,12 +68,6 @@ class _Bridge(Policy, _OwnPolicy):
     def post_process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
         Algorithm._postprocess_batch(self, batch, buffer, indices)
 
-    def kernel_updates(
-        self, buffer: ReplayBuffer, batch_size: int | None, count: int
-    ) -> TrainingStats | None:
-        """A policy may make `count` updates in a way of its own."""
-        return None
-
     def exploration_noise(self, act: np.ndarray, batch: Batch) -> np.ndarray:
         return act
 
@@ -88,6 +83,13 @@ class _Bridge(Policy, _OwnPolicy):
     @property
     def _update_with_batch(self) -> Callable[..., TrainingStats]:
         return self.learn
+
+
+class _Sampling(ManyUpdates, _Bridge):
+    def update(self, buffer: ReplayBuffer, sample_size: int | None) -> TrainingStats:
+        if buffer is None or not self.is_within_training_step:
+            return super().update(buffer, sample_size)
+        return self.update_many(buffer, sample_size, 1)
 
 
 class _OnlineTrainer(stock.OnlineTrainer):
@@ -109,17 +111,14 @@ class _OnPolicyTrainer(_OnlineTrainer, stock.OnPolicyTrainer):
 
 class _OffPolicyTrainer(_OnlineTrainer, stock.OffPolicyTrainer):
     def _update_step(self, collect_stats: Any) -> TrainingStats:
-        """All the updates in one call of the kernel, or else one by one."""
+        """All the updates in one call, unless a subclass has an `update` of its own."""
         params, policy = self.params, self.algorithm
-        buffer, size = params.training_collector.buffer, params.batch_size
         count = round(params.update_step_num_gradient_steps_per_sample * collect_stats.n_collected_steps)
-        if not count:
-            return super()._update_step(collect_stats)  # which explains the error
-        together = policy.kernel_updates(buffer, size, count)
-        for _ in range(1 if together else count):
-            stats = together or policy.update(sample_size=size, buffer=buffer)
-            self._update_moving_avg_stats_and_log_update_data(stats)
-            self._policy_update_time += stats.train_time
+        if not count or type(policy).update is not _Sampling.update:
+            return super()._update_step(collect_stats)
+        stats = policy.update_many(params.training_collector.buffer, params.batch_size, count)
+        self._update_moving_avg_stats_and_log_update_data(stats)
+        self._policy_update_time += stats.train_time
         return stats
 
 
@@ -128,17 +127,13 @@ class OnPolicyBase(_Bridge, OnPolicyAlgorithm):
         return _OnPolicyTrainer(self, params)
 
 
-class OffPolicyBase(_Bridge, OffPolicyAlgorithm):
+class OffPolicyBase(_Sampling, OffPolicyAlgorithm):
     def create_trainer(self, params: stock.OffPolicyTrainerParams) -> stock.OffPolicyTrainer:
         return _OffPolicyTrainer(self, params)
 
-    def update(self, buffer: ReplayBuffer, sample_size: int | None) -> TrainingStats:
-        return self.kernel_updates(buffer, sample_size, 1) or super().update(buffer, sample_size)
 
-
-class OfflineBase(_Bridge, OfflineAlgorithm):
-    def update(self, buffer: ReplayBuffer, sample_size: int | None) -> TrainingStats:
-        return self.kernel_updates(buffer, sample_size, 1) or super().update(buffer, sample_size)
+class OfflineBase(_Sampling, OfflineAlgorithm):
+    pass
 
 
 def epochs(

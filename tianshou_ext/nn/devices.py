@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from tianshou_ext.errors import InputError
 
@@ -25,3 +26,9 @@ def allocation_errors() -> Iterator[None]:
         if "can't allocate memory" not in str(error) and "out of memory" not in str(error):
             raise
         raise MemoryError(str(error).rpartition("memory: ")[2].partition(". ")[0]) from error
+
+
+def set_threads(count: int) -> None:
+    """For torch and for BLAS."""
+    threadpool_limits(count, "blas")
+    torch.set_num_threads(count)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
-from tianshou_ext.nn.optim import apply_gradient
-
 
 def dual_step(optim: torch.optim.Optimizer, gradient: Tensor, floor: float, ceiling: float) -> None:
     """One step for the log of a weight, which `optim` holds, and which then keeps the weight within bounds.
@@ -15,8 +13,10 @@ def dual_step(optim: torch.optim.Optimizer, gradient: Tensor, floor: float, ceil
     A clamp in the loss would stop the gradient, and hold the weight at its floor for good. The ceiling keeps
     it finite under a target that cannot be met.
     """
-    apply_gradient(optim, gradient)
     (log_weight,) = optim.param_groups[0]["params"]
+    log_weight.grad = gradient
+    optim.step()
+    log_weight.grad = None
     log_weight.detach().clamp_(math.log(floor) if floor else -math.inf, math.log(ceiling))
 
 
@@ -44,13 +44,17 @@ class DualVariable(nn.Module):
     def value(self) -> float:
         return math.exp(self.log_value.item())
 
+    def forward(self) -> Tensor:
+        """The `value` as a tensor, for an update that is recorded."""
+        return self.log_value.detach().exp()
+
     def reset(self, value: float) -> None:
         self.log_value.detach().fill_(math.log(value))
 
-    def loss(self, measured: Tensor, target: float) -> Tensor:
+    def loss(self, measured: Tensor, target: Tensor | float) -> Tensor:
         return self.log_value.exp() * (target - measured.detach())
 
-    def step(self, measured: Tensor, target: float) -> None:
+    def step(self, measured: Tensor, target: Tensor | float) -> None:
         if self.optim is not None:
             (gradient,) = torch.autograd.grad(self.loss(measured, target), self.log_value)
             dual_step(self.optim, gradient, self.floor, self.ceiling)

@@ -1,10 +1,13 @@
 """Scaling of observations and rewards. Both are modules, so they are saved with the policy."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+Rewards = TypeVar("Rewards", np.ndarray, Tensor)
 
 CLIP = 10.0  # standard deviations, as in Stable-Baselines3
 NO_CLIP = torch.finfo(torch.float32).max  # not infinity, so that a sound checkpoint holds only finite numbers
@@ -33,10 +36,9 @@ class RunningNormalizer(nn.Module):
 
     def update(self, rows: Tensor) -> None:
         """Take in rows [N, size]."""
-        if not self.count:
-            self.clip.fill_(self.clip_once_fitted)
+        self.clip.masked_fill_(self.count.float() == 0, self.clip_once_fitted)
         self.count += len(rows)
-        share = len(rows) / int(self.count)
+        share = len(rows) / self.count.float()
         mean = rows.mean(0)
         variance = (rows - mean).square().mean(0)
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean).square(), share)
@@ -95,5 +97,6 @@ class RewardScaler(nn.Module):
         self.largest.fill_(float(largest))
         return before / self._unit if before else 1.0
 
-    def forward(self, rew: Tensor) -> Tensor:
-        return rew.clamp(-self.bound, self.bound) * self.scale
+    def forward(self, rew: Rewards) -> Rewards:
+        bound = self.bound
+        return rew.clip(-bound, bound) * self.scale

@@ -153,6 +153,8 @@ class ObservationPreprocessor(nn.Module):
         self.frozen_encoder: Callable[[Tensor], Tensor] | None = None
         self.size = sum(math.prod(part.shape) for part in self.spaces.values())
         self.standardizer = RunningNormalizer(self.n_numbers)
+        first, *others = self.spaces.values()
+        self.vector_shape = first.shape if len(first.shape) == 1 and not others else None
 
     @property
     def n_numbers(self) -> int:
@@ -218,6 +220,11 @@ class ObservationPreprocessor(nn.Module):
     def flatten(self, obs: Any) -> Tensor:
         """As `forward`, without standardising."""
         return self.join(self.tensors(obs))
+
+    def rows(self, obs: Any) -> Any:
+        """As `flatten`, for an argument of a tape: a batch of plain vectors stays the array that it is."""
+        is_plain = type(obs) is np.ndarray and obs.shape[1:] == self.vector_shape and obs.dtype.kind == "f"
+        return obs if is_plain else self.flatten(obs)
 
     def join(self, parts: dict[str, Tensor]) -> Tensor:
         """From the result of `tensors` to that of `flatten`."""

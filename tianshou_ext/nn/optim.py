@@ -1,7 +1,6 @@
 """Gradient steps, target networks and schedules."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from inspect import unwrap
 from typing import Any, TypeVar
 
@@ -9,8 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from tianshou_ext.nn.frozen import shared_copy
+from tianshou_ext.tape import changing, is_recording, require_finite_loss
 
 M = TypeVar("M", bound=nn.Module)
+
+MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
 
 def adam(parameters: Iterable[Tensor], lr: float, **options: Any) -> torch.optim.Adam:
@@ -21,14 +23,17 @@ def adam(parameters: Iterable[Tensor], lr: float, **options: Any) -> torch.optim
     return FusedAdam(trained, lr, fused=True, **options)
 
 
-def start_adam(optim: torch.optim.Optimizer) -> None:
-    """Give each weight that has none the state that Adam would make at its first step."""
+def _first_state(weight: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+    moments = {name: torch.zeros_like(weight) for name in MOMENTS[: 2 + group["amsgrad"]]}
+    return {"step": weight.new_zeros((), dtype=torch.float32), **moments}
+
+
+def restart(optim: torch.optim.Adam) -> None:
+    """As if it were new, but in the same memory, so that a recording of its step stays valid."""
     for group in optim.param_groups:
         for weight in group["params"]:
-            if not optim.state[weight]:
-                moments = ("exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else []))
-                zeros = {name: torch.zeros_like(weight) for name in moments}
-                optim.state[weight].update(step=weight.new_zeros((), dtype=torch.float32), **zeros)
+            for name, zeros in _first_state(weight, group).items():
+                optim.state[weight].setdefault(name, zeros).zero_()
 
 
 class FusedAdam(torch.optim.Adam):
@@ -40,69 +45,43 @@ class FusedAdam(torch.optim.Adam):
     load_state_dict = unwrap(torch.optim.Adam.load_state_dict)
 
     def step(self, closure: Any = None) -> Any:
-        group, *others = self.param_groups
-        parameters = group["params"]
-        grads = [p.grad for p in parameters]
-        if closure or others or any(grad is None for grad in grads):
+        if closure:
             return super().step(closure)
-        states = [self.state[p] for p in parameters]
-        if not all(states):
-            start_adam(self)
-        steps, means, squares, maxima = (
-            [state[key] for state in states if key in state]
-            for key in ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
-        )
-        options = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        options["beta1"], options["beta2"] = group["betas"]
-        with torch.no_grad():
-            torch._foreach_add_(steps, torch.ones_like(steps[0]), alpha=1)
-            return torch._fused_adam_(parameters, grads, means, squares, maxima, steps, **options)
+        for group in self.param_groups:
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                self._step(group, weights)
+        return None
+
+    @torch.no_grad()
+    def _step(self, group: dict[str, Any], weights: list[Any]) -> None:
+        states = [self.state[weight] for weight in weights]
+        for weight, state in zip(weights, states, strict=True):
+            state.update({} if state else _first_state(weight, group))
+        steps, *averages = ([state[key] for state in states if key in state] for key in ("step", *MOMENTS))
+        options = {key: group[key] for key in ("weight_decay", "eps", "amsgrad", "maximize")}
+        options |= {"lr": changing(group, "lr"), "beta1": group["betas"][0], "beta2": group["betas"][1]}
+        torch._foreach_add_(steps, torch.ones_like(steps[0]), alpha=1)
+        torch._fused_adam_(weights, [weight.grad for weight in weights], *averages, steps, **options)  # type: ignore[call-overload]
 
     step.hooked = True  # type: ignore[attr-defined]  # or torch wraps it in a profiler's scope
 
 
-def require_finite_loss(loss: float) -> None:
-    if not math.isfinite(loss):
-        raise FloatingPointError(f"a loss became {loss}: check the rewards and observations for NaN")
-
-
 def gradient_step(optim: torch.optim.Optimizer, loss: Tensor, max_norm: float | None = None) -> None:
-    """One step on `loss`. Gradients of weights that `optim` does not own are never computed.
-
-    A compiled caller must check for itself that the loss is finite.
-    """
+    """One step on `loss`. Gradients of weights that `optim` does not own are never computed."""
     parameters = optim.param_groups[0]["params"]
-    if torch.compiler.is_compiling() and max_norm is None:
-        return _traced_adam(optim, torch.autograd.grad(loss, parameters, allow_unused=True))
-    require_finite_loss(loss.item())
-    for parameter in parameters:
-        parameter.grad = None
+    require_finite_loss(loss)
+    _clear_gradients(parameters)
     loss.backward(inputs=parameters)
     if max_norm is not None:
         nn.utils.clip_grad_norm_(parameters, max_norm)
-    return optim.step()
+    optim.step()
+    if is_recording():  # a replay could not leave them there
+        _clear_gradients(parameters)
 
 
-def apply_gradient(optim: torch.optim.Optimizer, grad: Tensor) -> None:
-    """One step for an optimiser of a single tensor, whose gradient is known."""
-    if torch.compiler.is_compiling():
-        return _traced_adam(optim, [grad])
-    optim.param_groups[0]["params"][0].grad = grad
-    return optim.step()
-
-
-@torch.no_grad()
-def _traced_adam(optim: torch.optim.Optimizer, grads: Sequence[Tensor | None]) -> None:
-    """Adam's formulas, for the compiler to fuse. It would end the graph at the optimiser's own `step`."""
-    group = optim.param_groups[0]
-    beta1, beta2 = group["betas"]
-    for weight, grad in zip(group["params"], grads, strict=True):
-        if grad is not None:
-            state, grad = optim.state[weight], grad + group["weight_decay"] * weight
-            count = state["step"].add_(1)
-            mean = state["exp_avg"].lerp_(grad, 1 - beta1) / (1 - beta1**count)
-            square = state["exp_avg_sq"].lerp_(grad.square(), 1 - beta2) / (1 - beta2**count)
-            weight.sub_(group["lr"] * mean / (square.sqrt() + group["eps"]))
+def _clear_gradients(parameters: Iterable[Tensor]) -> None:
+    for parameter in parameters:
+        parameter.grad = None
 
 
 def frozen_copy(network: M) -> M:

@@ -35,8 +35,7 @@ class Agent:
             f"Agent takes a policy of tianshou-ext, not {type(policy).__name__}: for a path, use Agent.load",
         )
         self.policy, self.deterministic = policy, deterministic
-        first, *others = policy.frame_preprocessor.spaces.values()
-        self._vector_shape = first.shape if len(first.shape) == 1 and not others else None
+        self._vector_shape = policy.frame_preprocessor.vector_shape
         self._limit, self._unmatched = policy.action_limit, policy.deployment.schema
         on_robot = policy.deployment.robot if robot is None else robot
         self._cameras = FrozenCameras(self._unmatched) if on_robot and self._unmatched else None

@@ -58,7 +58,7 @@ class Evaluator:
             check_start(self.policy, self._envs[0])
 
     def _rehearse(self) -> None:
-        """Compile the acting code now, or the robot would wait for it in its first step."""
+        """Record the acting code now, or the robot would wait for it in its first step."""
         batch = Batch(obs=np.array([self._envs[0].observation_space.sample()]))
         with seeded(0, self.policy.n_updates.device), torch_train_mode(self.policy, enabled=False):
             for deterministic in (True, False):

@@ -15,8 +15,7 @@ import torch
 from tianshou_ext.core.summary import describe_result
 from tianshou_ext.errors import import_extra
 from tianshou_ext.interrupts import GRACE, Interrupted, Stop, stoppable
-from tianshou_ext.kernels.jit import set_threads
-from tianshou_ext.nn.devices import usable_device
+from tianshou_ext.nn.devices import set_threads, usable_device
 from tianshou_ext.runs.agent import Agent
 from tianshou_ext.runs.config import EpisodicConfig, OfflineConfig, OffPolicyConfig, RunConfig
 from tianshou_ext.runs.episodes import EpisodicTraining
@@ -54,9 +53,7 @@ def run(
 ) -> dict[str, Any]:
     """Spend the budget, from the folder's checkpoint if it has one, and return the final policy's result."""
     setup.policy.backend = config.backend
-    backend, explanation = setup.policy.backend_in_use(setup.buffer, config.batch_size)
-    if backend == "kernel":  # it has no use for training mode, so the collector need not switch at every step
-        setup.policy.eval()
+    _, explanation = setup.policy.backend_in_use()
     with training_for(setup, config, task) as training:
         state = TrainingState(folder, setup.policy, training.source)
         saved = state.load() or {}
@@ -111,6 +108,9 @@ def run(
         if setup.conclude:
             setup.conclude(training.evaluator)
             save()
+        backend, outcome = setup.policy.backend_in_use()
+        if config.progress and outcome != explanation:  # the user's own code could not be recorded
+            print(outcome, file=sys.stderr)
         return _final_result(setup, config, training, progress) | {"backend": backend}
 
 

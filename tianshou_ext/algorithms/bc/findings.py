@@ -12,6 +12,7 @@ from tianshou_ext.data.sampling.demonstrations import Demonstrations
 from tianshou_ext.data.sampling.probe import errors_of_networks, held_out, held_out_errors
 from tianshou_ext.nn.heads import Head, Sampling
 from tianshou_ext.nn.rotations import find_angles, find_quaternions
+from tianshou_ext.tape import Backend
 
 # The actions that the default networks predict, and play, by the head that acts first. A regression is more
 # precise for not looking far.
@@ -96,7 +97,10 @@ def _rotations(rows: Tensor, changes: Tensor) -> tuple[list[int], dict[int, floa
 class Evidence:
     """What held-out episodes say of the steps' `inputs` [N, F] and normalised `actions` [N, width]."""
 
-    def __init__(self, data: Demonstrations, inputs: Tensor, actions: Tensor) -> None:
+    def __init__(
+        self, data: Demonstrations, inputs: Tensor, actions: Tensor, backend: Backend = "auto"
+    ) -> None:
+        self.backend = backend
         self.data, self.inputs, self.actions = data, inputs.cpu(), actions.cpu()
         self.variance = float(self.actions.var(0, correction=0).mean()) or 1.0
         self.tested = held_out(torch.as_tensor(data.episode_of_step))
@@ -111,7 +115,7 @@ class Evidence:
         if not noise.any():
             return False
         sharp, blurred = errors_of_networks(
-            self.inputs, self.actions, self.tested, torch.stack([0 * noise, noise])
+            self.inputs, self.actions, self.tested, torch.stack([0 * noise, noise]), self.backend
         )
         return bool(blurred > sharp)
 

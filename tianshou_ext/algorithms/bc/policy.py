@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.bc.config import DEFAULT_KEYPOINTS, ENCODER_BATCH, ENCODER_UPDATES, BCConfig
 from tianshou_ext.algorithms.bc.findings import Evidence, Findings, before_data, with_actions, with_rotations
-from tianshou_ext.core.backend import Backend
+from tianshou_ext.core.backend import Backend, floats
 from tianshou_ext.core.chunks import ChunkedLearner
 from tianshou_ext.core.policy import configure
 from tianshou_ext.core.summary import describe_action_errors, describe_result
@@ -93,6 +93,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     """
 
     size_options = ("width", "depth", "keypoints")
+    updates_on_tape = True
     config: BCConfig
     input_noise: Tensor
 
@@ -239,13 +240,13 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         if not own_network:
             self.findings = with_rotations(self.findings, data)
         self._build_scaling()
-        evidence = Evidence(data, *self._fit_scaling(data))
+        evidence = Evidence(data, *self._fit_scaling(data), self.backend)
         # Beside a camera, the numbers always seem to lack something.
         may_add_history = config.history is None and not own_network and not self.observations.images
         if evidence.suffices and may_add_history and evidence.needs_history():
             self.findings = replace(self.findings, history=True)
             self._build_scaling()
-            evidence = Evidence(data, *self._fit_scaling(data))
+            evidence = Evidence(data, *self._fit_scaling(data), self.backend)
         if evidence.suffices:
             noise = self._noise(data, evidence.inputs)
             found = evidence.with_sampling(self.findings, config, self.actions.choices, noise)
@@ -303,20 +304,29 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         return torch.cat([*points, numbers], 1), self.config.reconstruction * torch.stack(losses).mean()
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> BCStats:
-        features, loss = (batch.features, 0.0) if "features" in batch else self._trained_features(batch)
-        inputs = self.inputs(features, batch.numbers[:, 0], batch.previous)
-        inputs = inputs + self.input_noise * torch.randn_like(inputs)
-        chunks = self.actions.normalize(batch.numbers, self.tensor(batch.act))
+        steps = batch.numbers, batch.previous, self.tensor(batch.act)
+        if "features" in batch:
+            return BCStats(**floats(self.tape(self._update, steps, batch.features)))
+        return BCStats(**floats(self._update(steps, *self._trained_features(batch))))
 
-        errors, flow_loss = self.heads.regression_errors(inputs, chunks), None
-        loss = loss + errors.mean()
+    def _update(
+        self, steps: tuple[Tensor, ...], features: Tensor, loss: Tensor | float = 0.0
+    ) -> dict[str, Tensor]:
+        """`loss` is that of the encoders."""
+        numbers, previous, act = steps
+        inputs = self.inputs(features, numbers[:, 0], previous)
+        inputs = inputs + self.input_noise * torch.randn_like(inputs)
+        chunks = self.actions.normalize(numbers, act)
+
+        errors = self.heads.regression_errors(inputs, chunks)
+        losses = {"loss": errors.mean()}
         if self.heads.flow is not None:
             noise, t = torch.randn_like(chunks), torch.rand(len(chunks), 1, device=chunks.device)
-            loss = loss + (flow_loss := self.heads.flow_loss(inputs, chunks, noise, t))
-        gradient_step(self.optim, loss)
+            losses["flow_loss"] = self.heads.flow_loss(inputs, chunks, noise, t)
+        gradient_step(self.optim, sum(losses.values(), loss))  # type: ignore[arg-type]
         self.n_updates += 1
         self.heads.action_variance.lerp_(errors.detach(), (1 / self.n_updates).clamp(min=VARIANCE_RATE))
-        return BCStats(loss=errors.mean().item(), flow_loss=None if flow_loss is None else flow_loss.item())
+        return losses
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
@@ -329,7 +339,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         for episode in self._held_out:
             obs = self.eval().observations.flatten(episode.obs)[: episode.n_steps]
             numbers, starts = obs[:, self.observations.n_pixels :], slice(None, None, self.chunk_size)
-            planned = self.plan(obs[starts], previous_rows(numbers)[starts], None, deterministic=True)
+            planned = self._plan(obs[starts], previous_rows(numbers)[starts], deterministic=True)
             act = self.actions.denormalize(numbers, planned.flatten(0, 1)[: len(obs)])
             predicted.append(half_range * act.numpy(force=True))
             recorded.append(half_range * np.asarray(episode.act))
@@ -343,6 +353,9 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         return super().acts_deterministically(requested)
 
     def plan(self, obs: Tensor, previous: Tensor, last: Tensor | None, deterministic: bool) -> Tensor:
+        return self.acting_tape(self._plan, obs, previous, deterministic)
+
+    def _plan(self, obs: Tensor, previous: Tensor, deterministic: bool) -> Tensor:
         noise = (torch.zeros if deterministic else torch.randn)(
             len(obs), *self.heads.shape, device=obs.device
         )

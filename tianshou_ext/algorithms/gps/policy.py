@@ -15,6 +15,7 @@ from tianshou_ext.algorithms.gps import fitting, lqr, rollouts
 from tianshou_ext.algorithms.gps.config import MDGPSConfig
 from tianshou_ext.algorithms.gps.expansion import Cost, derivatives, expand_cost
 from tianshou_ext.algorithms.gps.models import LinearGaussian, Moments, apply, pick
+from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.policy import Learner, configure, require_box, require_finite
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
@@ -54,6 +55,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
     """
 
     recorded_buffers = ("history", "n_remembered")
+    updates_on_tape = True
     config: MDGPSConfig
     centre: Tensor
     half_range: Tensor
@@ -76,6 +78,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         cost: Cost | None = None,
         network: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         **options: Any,
     ) -> None:
         config, box = configure(MDGPSConfig, options), require_box(action_space)
@@ -103,7 +106,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
             derivatives(cost, trial, self.n_states)
         self.network = network or mlp(self.n_states, [config.width] * config.depth, self.n_actions)
         self._register_state(box)
-        self.to(device)
+        self.to(device).backend = backend
         shape = tuple(self.network(self.tensor(torch.zeros(2, self.n_states))).shape)
         require(shape == (2, self.n_actions), f"the network must give [B, {self.n_actions}], not {shape}")
         self.optim = adam(self.network.parameters(), config.lr, weight_decay=config.weight_decay)
@@ -291,11 +294,14 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         )
         precision = precision.expand(*x.shape[:3], -1, -1).flatten(0, 2).float()
 
-        def loss(rows: Tensor | slice) -> Tensor:
-            errors = self._network_action(inputs[rows]) - targets[rows]
-            return 0.5 * (errors * apply(precision[rows], errors)).sum(-1).mean()
-
         with torch.enable_grad():
             for rows in torch.randint(len(inputs), (updates, batch_size)):
-                gradient_step(self.optim, loss(rows))
-        return loss(slice(None)).item()
+                self.tape(self._update_network, inputs[rows], targets[rows], precision[rows])
+        return self._network_loss(inputs, targets, precision).item()
+
+    def _update_network(self, inputs: Tensor, targets: Tensor, precision: Tensor) -> None:
+        gradient_step(self.optim, self._network_loss(inputs, targets, precision))
+
+    def _network_loss(self, inputs: Tensor, targets: Tensor, precision: Tensor) -> Tensor:
+        errors = self._network_action(inputs) - targets
+        return 0.5 * (errors * apply(precision, errors)).sum(-1).mean()

@@ -32,10 +32,10 @@ def expectile_loss(value: Tensor, target: Tensor, advantage: Tensor, expectile: 
 
 def diagnostics(
     value: Tensor, target: Tensor, advantage: Tensor, baseline: Tensor, rew: Tensor, mask: Tensor
-) -> dict[str, float]:
+) -> dict[str, Tensor]:
     """Of the first member's `value` and `target` [B], and of the batch."""
     error = (target - value).square()
-    tensors = {
+    return {
         "value": value.mean(),
         "value_max": value.max(),
         "value_min": value.min(),
@@ -51,4 +51,3 @@ def diagnostics(
         "error_away": (mask * error).sum() / (1e-5 + mask.sum()),
         "error_at_outcome": ((1 - mask) * error).sum() / (1e-5 + (1 - mask).sum()),
     }
-    return {name: tensor.item() for name, tensor in tensors.items()}

@@ -15,6 +15,7 @@ from tianshou_ext.algorithms.icvf import losses
 from tianshou_ext.algorithms.icvf.config import ICVFConfig
 from tianshou_ext.algorithms.icvf.networks import Monolithic, Multilinear, target_values
 from tianshou_ext.algorithms.icvf.sampler import GoalBuffer, SameState
+from tianshou_ext.core.backend import Backend, floats
 from tianshou_ext.core.graph import Graph
 from tianshou_ext.core.policy import Learner, configure
 from tianshou_ext.data.episodes.episode import Episode, Episodes
@@ -78,6 +79,7 @@ class ICVFPolicy(Learner, OfflineBase):
     always_eval = ("target",)
     size_options = ("width", "depth", "members")
     acts = False
+    updates_on_tape = True
 
     def __init__(
         self,
@@ -87,13 +89,16 @@ class ICVFPolicy(Learner, OfflineBase):
         network: nn.Module | None = None,
         same_state: SameState | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         joined_cameras: bool = False,
         **options: Any,
     ) -> None:
         config = configure(ICVFConfig, options)
         no_actions = gym.spaces.Box(-1, 1, (1,))  # the host insists on a space
         networks = {"encoder": encoder, "network": network}
-        super().__init__(networks, observation_space=observation_space, action_space=no_actions)
+        super().__init__(
+            networks, observation_space=observation_space, action_space=no_actions, backend=backend
+        )
         self.observations = ObservationPreprocessor(observation_space, config.obs_keys, joined=joined_cameras)
         self.joined_cameras = joined_cameras
         self.config, self.same_state = replace(config, obs_keys=self.observations.keys), same_state
@@ -131,10 +136,19 @@ class ICVFPolicy(Learner, OfflineBase):
         return batch
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> ICVFStats:
-        config = self.config
-        state, state_next, outcome = map(self.observations, (batch.obs, batch.obs_next, batch.outcome))
-        intent = self._intent(self.observations(batch.intent))
-        rew, mask = self.tensor(batch.outcome_rew), self.tensor(batch.outcome_mask)
+        rows = [self.observations.rows(batch[name]) for name in ("obs", "obs_next", "outcome", "intent")]
+        rewards = batch.outcome_rew, batch.outcome_mask, batch.intent_rew, batch.intent_mask
+        moves_target = (int(self.n_updates) + 1) % self.config.target_interval == 0
+        measures = self.tape(self._update, rows, rewards, moves_target)
+        self.n_updates.add_(1)
+        return ICVFStats(**floats(measures))
+
+    def _update(
+        self, rows: list[Tensor], rewards: tuple[Tensor, ...], moves_target: bool
+    ) -> dict[str, Tensor]:
+        config, (rew, mask, intent_rew, intent_mask) = self.config, rewards
+        state, state_next, outcome, intent = map(self.observations.standardize, rows)
+        intent = self._intent(intent)
 
         with torch.no_grad():
             encoded = map(self.target["encode"], (state, state_next, outcome, intent))
@@ -142,19 +156,17 @@ class ICVFPolicy(Learner, OfflineBase):
             if config.clip_values:
                 values = losses.TargetValues(*(value.clamp(*sorted(config.value_range)) for value in values))
             target = losses.td_target(values, rew, mask, config.gamma)
-            intent_rew, intent_mask = self.tensor(batch.intent_rew), self.tensor(batch.intent_mask)
             advantage = losses.advantage(values, intent_rew, intent_mask, config.gamma)
             if config.no_intent:
                 advantage.zero_()
         value = self.online["value"](*map(self.online["encode"], (state, outcome, intent)))
         loss = losses.expectile_loss(value, target, advantage, config.expectile)
 
-        self.n_updates += 1
-        if int(self.n_updates) % config.target_interval == 0:
+        if moves_target:
             self.update_target(config.tau)
         gradient_step(self.optim, loss)
         seen = losses.diagnostics(value[0].detach(), target[0], advantage, values.intent, rew, mask)
-        return ICVFStats(loss=loss.item(), **seen)
+        return {"loss": loss, **seen}
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:

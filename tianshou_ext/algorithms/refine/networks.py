@@ -75,7 +75,7 @@ class Conduct:
 
     sampling: Sampling
     samples: int = 1
-    noise: float = 0.0
+    noise: float = 0.0  # on the edit
     updates: int = 0  # that its networks have had
     holds: bool = False  # whether it keeps still while the detector is sure of success
 
@@ -98,27 +98,30 @@ class Actor(nn.Module):
         self.conduct = other.conduct
 
     def forward(
-        self, inputs: Tensor, actions: ActionNormalizer, max_edit: float, noise: float, deterministic: bool
+        self,
+        inputs: Tensor,
+        actions: ActionNormalizer,
+        max_edit: float,
+        conduct: Conduct,
+        deterministic: bool,
     ) -> Tensor:
-        """The actions to play [B, chunk_size, width], for `inputs` [B, F]. `noise` is added to the edit."""
-        conduct, unit, size = self.conduct, edit_unit(self.heads), len(inputs)
+        """The actions to play [B, chunk_size, width], for `inputs` [B, F]."""
+        unit, size = edit_unit(self.heads), len(inputs)
         count = 1 if deterministic else conduct.samples
         inputs = inputs[:, None].expand(-1, count, -1).flatten(0, 1)
-        chunks = actions.clamp(
-            self.heads.sample(inputs, self._noise(size, count, deterministic), conduct.sampling)
-        )
+        noise = self._noise(size, count, steady=deterministic or conduct.sampling.head == "regression")
+        chunks = actions.clamp(self.heads.sample(inputs, noise, conduct.sampling))
         edit = edit_of(self.editor, inputs, chunks, max_edit)
-        if noise and not deterministic:
-            edit = edit + noise * torch.randn_like(edit)
+        if conduct.noise and not deterministic:
+            edit = edit + conduct.noise * torch.randn_like(edit)
         played = actions.clamp(chunks[:, : conduct.sampling.chunk_size].addcmul(unit, edit))
         if count > 1:
             chosen = agreed_choice(score(self.critics, inputs, played).unflatten(1, (size, count)))
             played = played.index_select(0, chosen + count * torch.arange(size, device=chosen.device))
         return played
 
-    def _noise(self, size: int, count: int, deterministic: bool) -> Tensor:
-        """[size·count, horizon, width]. A regression's first sample is its prediction itself."""
-        steady = deterministic or self.conduct.sampling.head == "regression"
+    def _noise(self, size: int, count: int, steady: bool) -> Tensor:
+        """[size·count, horizon, width]. If `steady`, the first sample has no noise."""
         noise = self.heads.flow_scale.new_zeros(size, int(steady), *self.heads.shape)
         if count > steady:
             noise = torch.cat(

@@ -44,7 +44,7 @@ from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.frozen import shared_copy
 from tianshou_ext.nn.heads import Sampling
-from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step
+from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, restart
 from tianshou_ext.runs.evaluation import Evaluator
 
 # Cloning back: the updates between two rounds, and in one; its batch and its learning rate.
@@ -83,6 +83,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     """
 
     always_eval = ("clone",)
+    updates_on_tape = True
     config: RefineConfig
 
     def __init__(
@@ -129,6 +130,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             self.rewards.fit(self.demonstrations)
         self.trials: Trials | None = None  # until there is a gate
         self._experience: Experience | None = None
+        self._cloning_optims: dict[str, torch.optim.Adam] = {}  # by head. They start anew in each round
 
     observations = property(lambda self: self.clone.observations)
     inputs = property(lambda self: self.clone.inputs)
@@ -176,16 +178,17 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         config, experience, count = self.config, self._experience, int(self.n_updates) + 1
         assert experience is not None
         values, is_warm = self.returns.values(), bool(count > config.critic_warmup and experience.episodes)
-        edits = is_warm and self._explores
+        explores, played = self._explores, self.learner.conduct.sampling.chunk_size
+        edits = is_warm and explores
         for _ in range(1 + edits):  # a gradient asks more of the critics than a ranking does
             sample = experience.transitions(experience.sample_for_critics(len(batch)))
-            critic_loss, target = self._update_critics(sample, values)
-        stats = RefineStats(critic_loss=critic_loss.item(), value=values.unscale(target).item())
+            critic_loss, value = self.tape(self._update_critics, sample, values, played, explores)
+        stats = RefineStats(critic_loss=critic_loss.item(), value=value.item())
         if edits:
-            stats.edit_size = self._update_editor(sample).item()
+            stats.edit_size = self.tape(self._update_editor, sample.inputs, sample.chunks, played).item()
         if is_warm and count % CLONE_INTERVAL == 0 and (experience.n_earning or experience.takeovers):
             stats.clone_loss = self._clone_back(experience, values).item()
-        self.n_updates += 1
+        self.n_updates.add_(1)
         chooses = count >= config.critic_warmup and experience.episodes and self._gains_by_choosing
         samples = config.samples if chooses else 1
         self.learner.conduct = replace(self.learner.conduct, samples=samples, updates=count)
@@ -207,31 +210,32 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         is_regression = self.learner.conduct.sampling.head == "regression" and self.actions.continuous
         return self._is_weak or self._explores or not is_regression
 
-    def _update_critics(self, sample: Transitions, values: losses.ValueRange) -> tuple[Tensor, Tensor]:
-        """Returns their loss and their mean target."""
+    def _update_critics(
+        self, sample: Transitions, values: losses.ValueRange, played: int, explores: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Returns their loss, and their mean target as a return. They read a chunk's `played` actions."""
         with torch.no_grad():
             next_logit = self.value(sample.inputs_next)[0, :, 0]
             target = losses.critic_target(sample.rew, sample.discount, next_logit, sample.floor, values)
         # Noise keeps the critics from telling an episode by its exact states, but it bends their gradient:
         # the action then also gives away where the state really is.
-        noise = self.clone.input_noise * (not self._explores)
+        noise = self.clone.input_noise * (not explores)
         inputs = sample.inputs + noise * torch.randn_like(sample.inputs)
-        logits = score(self.critics, inputs, sample.chunks[:, : self.learner.conduct.sampling.chunk_size])
+        logits = score(self.critics, inputs, sample.chunks[:, :played])
         critic_loss = binary_cross_entropy_with_logits(logits, target.expand_as(logits))
         gradient_step(self.critic_optim, critic_loss + losses.value_loss(self.value(inputs)[0, :, 0], logits))
         self._update_critics_average(self.config.tau)
-        return critic_loss.detach(), target.mean()
+        return critic_loss, values.unscale(target.mean())
 
-    def _update_editor(self, sample: Transitions) -> Tensor:
+    def _update_editor(self, inputs: Tensor, chunks: Tensor, played: int) -> Tensor:
         """Returns the root mean square of the edits."""
-        config, played = self.config, sample.chunks[:, : self.learner.conduct.sampling.chunk_size]
-        edit = edit_of(self.editor, sample.inputs, sample.chunks, config.max_edit)
+        edit = edit_of(self.editor, inputs, chunks, self.config.max_edit)
         probe = edit.detach().requires_grad_()
-        edited = self.actions.clamp(played + edit_unit(self.clone.heads) * probe)
-        logits = score(self.critics, sample.inputs, edited)
+        edited = self.actions.clamp(chunks[:, :played] + edit_unit(self.clone.heads) * probe)
+        logits = score(self.critics, inputs, edited)
         (gradient,) = torch.autograd.grad(logits.sigmoid().sum(), probe)
         gradient_step(self.editor_optim, losses.editor_loss(edit, gradient, self.edit_size))
-        self._update_editor_average(config.tau)
+        self._update_editor_average(self.config.tau)
         return edit.detach().square().mean().sqrt()
 
     def _clone_back(self, experience: Experience, values: losses.ValueRange) -> Tensor:
@@ -243,23 +247,27 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         n_best = (
             int(CLONE_BATCH * np.clip(len(best) / (len(best) + len(human)), *BEST_SHARES)) if len(best) else 0
         )
-        optim = adam(network.parameters(), CLONE_LR)
+        restart(optim := self._cloning_optims.setdefault(head, adam(network.parameters(), CLONE_LR)))
         # From more noise than made its episodes, a flow narrows with every round. That makes a strong clone
         # precise, but a weak one needs its variety.
         spread = temperature if self._explores else 1.0
-        input_noise = self.clone.input_noise * (FLOW_NOISE if head == "flow" else 1.0)
         for done in range(CLONE_UPDATES):
             optim.param_groups[0]["lr"] = CLONE_LR * min((done + 1) / 10, 1, 2 * (1 - done / CLONE_UPDATES))
             rows = np.append(np.random.choice(human, CLONE_BATCH - n_best), np.random.choice(best, n_best))
             inputs, chunks, *_ = experience.transitions(rows)
-            inputs = inputs + input_noise * torch.randn_like(inputs)
-            if head == "flow":
-                noise, t = spread * torch.randn_like(chunks), torch.rand_like(chunks[:, 0, :1])
-                loss = heads.flow_loss(inputs, chunks, noise, t)
-            else:
-                loss = heads.regression_errors(inputs, chunks).mean()
-            gradient_step(optim, loss)
-        return loss.detach()
+            loss = self.tape(self._update_head, head, inputs, chunks, float(spread))
+        return loss
+
+    def _update_head(self, head: str, inputs: Tensor, chunks: Tensor, spread: Tensor) -> Tensor:
+        input_noise = self.clone.input_noise * (FLOW_NOISE if head == "flow" else 1.0)
+        inputs = inputs + input_noise * torch.randn_like(inputs)
+        if head == "flow":
+            noise, t = spread * torch.randn_like(chunks), torch.rand_like(chunks[:, 0, :1])
+            loss = self.clone.heads.flow_loss(inputs, chunks, noise, t)
+        else:
+            loss = self.clone.heads.regression_errors(inputs, chunks).mean()
+        gradient_step(self._cloning_optims[head], loss)
+        return loss
 
     def refit_detector(self, buffer: ReplayBuffer) -> None:
         """With `learned_reward`, call it between epochs. The gate's episodes are judged or played again."""
@@ -294,18 +302,24 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         actor = self.actor
         if deterministic and actor is self.incumbent:
             actor = self.deterministic_incumbent or actor
-        noise = (
-            self.config.noise
-            if self.is_within_training_step and actor is self.learner
-            else actor.conduct.noise
+        explores = self.is_within_training_step and actor is self.learner
+        # Without the count of updates, for each value of which there would be another recording.
+        conduct = replace(
+            actor.conduct, noise=self.config.noise if explores else actor.conduct.noise, updates=0
         )
-        inputs = self.clone.read(obs, previous)
-        played = actor(inputs, self.actions, self.config.max_edit, noise, deterministic)
-        return self._holding(inputs, played, last) if actor.conduct.holds else played
+        holding = (last, self.action_bounds()) if conduct.holds else None
+        return self.acting_tape(self._plan, actor, conduct, obs, previous, holding, deterministic)
 
-    def _holding(self, inputs: Tensor, played: Tensor, last: Tensor) -> Tensor:
+    def _plan(
+        self, actor: Actor, conduct: Conduct, obs: Tensor, previous: Tensor, holding: Any, deterministic: bool
+    ) -> Tensor:
+        inputs = self.clone.read(obs, previous)
+        played = actor(inputs, self.actions, self.config.max_edit, conduct, deterministic)
+        return self._holding(inputs, played, *holding) if holding else played
+
+    def _holding(self, inputs: Tensor, played: Tensor, last: Tensor, bounds: Tensor) -> Tensor:
         """Keep still from a sure success until a sure failure. Recordings stop there, and do not show how."""
-        bounds, logits = self.action_bounds(), self.rewards.detector.first_logits(inputs)
+        logits = self.rewards.detector.first_logits(inputs)
         resting = self.actions.resting(played, bounds)
         was_resting = (last == self.actions.resting(last, bounds)).flatten(1).all(1)
         return resting.where((logits > torch.where(was_resting, -SURE, SURE))[:, None, None], played)
@@ -413,4 +427,4 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy leaves out the experience, which holds the replay buffer and is rebuilt from it."""
-        return super().__getstate__() | {"_experience": None}
+        return super().__getstate__() | {"_experience": None, "_cloning_optims": {}}

@@ -34,7 +34,6 @@ def check(config: RefineRecipe, task: Task) -> None:
     if config.data:
         kind_of_rewards(config.policy).check(task.data)
     require(config.warmup() < config.steps, "warmup_steps must leave steps to learn in")
-    require(config.backend != "kernel", "backend cannot be kernel, because RefinePolicy has none")
     least = _n_envs(config, task) * (2 * task.step_limit + 1) if task.step_limit else 0
     require(
         config.buffer_size >= min(least, config.steps),

@@ -161,8 +161,6 @@ class ActorCriticConfig:
     """Updates between soft updates of the target networks."""
     deterministic_eval: bool = True
     """Outside training, act without noise."""
-    compile: bool = False
-    """Compile the update. It needs a C++ compiler and half a minute, so it suits long runs."""
     critics: Critics = field(default_factory=Critics)
     penalties: Penalties = field(default_factory=Penalties)
 
@@ -174,7 +172,6 @@ class ActorCriticConfig:
             non_negative=["weight_decay"],
             fraction=["gamma", "final_gamma", "tau"],
         )
-        require(not self.compile or self.optimizer == "adam", "compile works with the optimiser adam only")
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Frozen but for `gamma`, which a script may set between epochs."""

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.sac import losses
 from tianshou_ext.algorithms.sac.config import DDPGConfig
-from tianshou_ext.algorithms.sac.kernel import DDPGActing, DDPGUpdates
 from tianshou_ext.algorithms.sac.learner import ActorCritic, Transitions, Update
 from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.graph import Graph
+from tianshou_ext.host.batches import batch_of
 from tianshou_ext.nn.optim import TargetUpdater, gradient_step, linear_schedule
 
 
@@ -27,7 +27,6 @@ class DDPGPolicy(ActorCritic):
 
     config: DDPGConfig
     config_class: ClassVar[type[Any]] = DDPGConfig
-    update_kernel, acting_kernel = DDPGUpdates, DDPGActing
     n_decisions: Tensor
 
     def __init__(
@@ -67,15 +66,15 @@ class DDPGPolicy(ActorCritic):
         # 4. The target networks move a share τ of the way to the online ones.
         for update_target, tau in due_targets:
             update_target(tau)
-        return Update.detached(q, target, action, critic_loss=errors.sum(0), actor_loss=-value)
+        return Update(q, target, action.weights, {"critic_loss": errors.sum(0), "actor_loss": -value})
 
-    def _act(self, obs: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, Any]:
+    def _act(self, obs: Tensor, deterministic: bool) -> Tensor:
         evaluating_target = self.config.evaluate_target and not self.is_within_training_step
-        act = (self.actor_target if evaluating_target else self.actor)(obs).act[self._acting]
-        if deterministic:
-            return act, None
-        noise = self.next_noise(len(obs), state)
-        return (act + noise).clamp(-1, 1), Batch(noise=noise.cpu().numpy())
+        return (self.actor_target if evaluating_target else self.actor)(obs).act[self._acting]
+
+    def _explore(self, act: Tensor, state: Batch | None) -> tuple[Tensor, Batch]:
+        noise = self.next_noise(len(act), state)
+        return (act + noise).clamp(-1, 1), batch_of(noise=noise.numpy(force=True))
 
     def next_noise(self, count: int, state: Batch | None) -> Tensor:
         """A step of the Ornstein-Uhlenbeck noise [count, A]."""
@@ -83,7 +82,7 @@ class DDPGPolicy(ActorCritic):
         noise = self._sigma * torch.randn(count, self.n_actions, device=self.n_updates.device)
         if state is not None:
             noise += (1 - c.theta) * self.tensor(state.noise)
-        self.n_decisions += count * self.is_within_training_step
+        self.n_decisions.add_(count * self.is_within_training_step)
         return noise
 
     @property

@@ -61,7 +61,7 @@ class _WithSubtasks(ActorCritic):
     def _task_rewards(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         keys = self.subtasks.reward_key, self.subtasks.terminated_key
         rew, terminated = read_subtasks(batch.info, batch.terminated, self.n_subtasks, *keys)
-        return np.vstack([rew.T, batch.rew]), np.vstack([terminated.T, batch.terminated])
+        return np.column_stack([rew, batch.rew]), np.column_stack([terminated, batch.terminated])
 
 
 class HIUSACPolicy(_WithSubtasks, SACPolicy):

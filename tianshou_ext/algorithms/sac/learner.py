@@ -5,7 +5,7 @@ sub-tasks, T is 1.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,7 +24,6 @@ from tianshou_ext.core.policy import Learner, configure, require_box, require_fi
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.host.spaces import is_bounded
-from tianshou_ext.nn.compiling import compiled
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.normalizers import NO_CLIP, RunningNormalizer
@@ -34,7 +33,6 @@ from tianshou_ext.nn.optim import (
     adam,
     frozen_copy,
     linear_schedule,
-    require_finite_loss,
 )
 
 
@@ -84,12 +82,6 @@ class Update(NamedTuple):
     mixing_weights: Tensor | None  # [T − 1, B, A]
     measures: dict[str, Tensor]  # each [T, B]
 
-    @classmethod
-    def detached(cls, q: Tensor, target: Tensor, action: ActorOutput, **measures: Tensor) -> "Update":
-        """A compiled update cannot return what it has taken gradients through."""
-        weights = None if action.weights is None else action.weights.detach()
-        return cls(q.detach(), target, weights, {name: x.detach() for name, x in measures.items()})
-
 
 Value = Callable[[nn.Module, Tensor, ActorOutput], Tensor]
 """What each task's action is worth to some critics, at observations: [T, B]."""
@@ -103,7 +95,7 @@ class ActorCritic(Learner, OffPolicyBase):
     composition: str | None = None  # how the actor composes Gaussians, if it has any
 
     config_class: ClassVar[type[Any]]
-    stats_class = ActorCriticStats
+    updates_on_tape = True
     reward_scale: Tensor
     always_eval = ("actor_target", "critics_target", "values_target")
 
@@ -198,22 +190,30 @@ class ActorCritic(Learner, OffPolicyBase):
     def select_action(
         self, obs: Any, state: Batch | None, deterministic: bool
     ) -> tuple[Tensor, Batch | None]:
-        flat = self.observations.flatten(obs)
+        flat = self.observations.rows(obs)
         require_finite(flat)
         if self.is_within_training_step and not self.n_updates and not deterministic:
-            return flat.new_empty(len(flat), self.n_actions).uniform_(-1, 1), None
+            return self.reward_scale.new_empty(len(flat), self.n_actions).uniform_(-1, 1), None
+        act = self.acting_tape(self._observe_and_act, flat, deterministic)
+        return (act, None) if deterministic else self._explore(act, state)
+
+    def _explore(self, act: Tensor, state: Batch | None) -> tuple[Tensor, Batch | None]:
+        """For noise that is not the actor's own."""
+        return act, None
+
+    def _observe_and_act(self, flat: Tensor, deterministic: bool) -> Tensor:
         if self.is_within_training_step and self.config.normalize_obs and not self.normalizes_by_warmup:
             self.observations.update(flat)
-        return self._act(self.observations.standardize(flat), state, deterministic)
+        return self._act(self.observations.standardize(flat), deterministic)
 
     def deterministic_action(self, obs: Any) -> Tensor:
-        return self._act(self.observations(obs), None, deterministic=True)[0]
+        return self._act(self.observations(obs), deterministic=True)
 
     @property
     def _acting(self) -> int:
         return -1 if self.subtasks.acting is None else self.subtasks.acting
 
-    def _act(self, obs: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, Any]:
+    def _act(self, obs: Tensor, deterministic: bool) -> Tensor:
         raise NotImplementedError
 
     # Learning
@@ -234,35 +234,59 @@ class ActorCritic(Learner, OffPolicyBase):
                 for standardizer in (self.observations.standardizer, self.action_standardizer):
                     standardizer.std.clamp_(min=1e-2)
 
-    def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> ActorCriticStats:
-        rewards, terminated = self._task_rewards(batch)
-        rew = self.tensor(rewards)
-        transitions = Transitions(
-            obs=self.observations(batch.obs),
-            obs_next=self.observations(batch.obs_next),
-            act=self.tensor(batch.act).reshape(1, len(batch.act), -1),
-            rew=rew * self.reward_scale,
-            discount=self.tensor(np.where(terminated, 0, self.gamma)),
-            weight=self.tensor(batch.weight) if "weight" in batch else None,
+    def can_learn_in_bulk(self) -> bool:
+        """Unless something differs between updates, or a user's own code expects single batches."""
+        is_steady = self.config.final_gamma is None and all(every == 1 for *_, every in self._target_updaters)
+        methods = (
+            getattr(method, "__module__", "")
+            for method in (self.process_fn, self.learn, self.post_process_fn)
         )
-        count = int(self.n_updates) + 1
-        due = [(update, tau) for update, tau, interval in self._target_updaters if count % interval == 0]
-        update_networks = type(self).update_networks
-        if self.config.compile and count > 1:
-            update_networks = compiled(update_networks)
-        update = update_networks(self, transitions, due)
-        self.n_updates += 1
-        if transitions.weight is not None:
-            batch.weight = (update.q - update.target).abs().mean((0, 1))  # the new priorities
-        return self._stats({"reward": rew, "q": update.q[0]} | update.measures, update.mixing_weights)
+        return is_steady and not self.observations.images and all(x.startswith("tianshou") for x in methods)
+
+    def learn(self, batch: Batch, *args: Any, count: int = 1, **kwargs: Any) -> ActorCriticStats:
+        number, rows = int(self.n_updates) + 1, self.observations.rows
+        due = [number % interval == 0 for _, _, interval in self._target_updaters]
+        columns = rows(batch.obs), rows(batch.obs_next), batch.act, *self._task_rewards(batch)
+        batches = [column.reshape(count, len(column) // count, -1) for column in columns]
+        results = self.tape.each(self._update, batches, vars(batch).get("weight"), self.gamma, due)
+        self.n_updates.add_(count)
+        names, means, mixing_weights, priorities = zip(*results, strict=True)
+        if priorities[0] is not None:
+            batch.weight = priorities[0]
+        return _stats(dict(zip(names[0], _mean(means), strict=True)), _mean(mixing_weights))
+
+    def _update(
+        self, steps: tuple[Tensor, ...], weight: Tensor | None, gamma: Tensor, due: list[bool]
+    ) -> tuple[tuple[str, ...], Tensor, Tensor | None, Tensor | None]:
+        """The measures' names and means [M, T], the mixer's mean weights, and the new priorities."""
+        (obs, obs_next, act, rew, terminated), standardize = steps, self.observations.standardize
+        batch = Transitions(
+            obs=standardize(obs),
+            obs_next=standardize(obs_next),
+            act=act[None],
+            rew=rew.T * self.reward_scale,
+            discount=gamma * (1 - terminated.T),
+            weight=weight,
+        )
+        moving = [
+            (update, tau) for (update, tau, _), now in zip(self._target_updaters, due, strict=True) if now
+        ]
+        q, target, mixing_weights, measures = self.update_networks(batch, moving)
+        measures = {"reward": rew.T, "q": q[0]} | measures
+        return (
+            tuple(measures),
+            torch.stack(list(measures.values())).mean(2),
+            None if mixing_weights is None else mixing_weights.mean(1),
+            None if weight is None else (q - target).abs().mean((0, 1)),
+        )
 
     def update_networks(self, batch: Transitions, due_targets: list[tuple[TargetUpdater, float]]) -> Update:
         """The whole update. `due_targets` are the target networks that move this time, each with its τ."""
         raise NotImplementedError
 
     def _task_rewards(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Each task's rewards and terminations, [T, B]."""
-        return batch.rew[None], batch.terminated[None]
+        """Each task's rewards and terminations: [B, T], or [B] for one task."""
+        return batch.rew, batch.terminated
 
     def _q(self, critics: nn.Module, obs: Tensor, act: Tensor) -> Tensor:
         """[C, T, B]"""
@@ -270,8 +294,7 @@ class ActorCritic(Learner, OffPolicyBase):
 
     def _min_q(self, critics: nn.Module, obs: Tensor, action: ActorOutput) -> Tensor:
         """The lower of the critics at each task's action, [T, B]."""
-        q = self._q(critics, obs, action.act)
-        return q.min(0).values if q.requires_grad else q.amin(0)  # each is the faster where it is used
+        return self._q(critics, obs, action.act).amin(0)
 
     def _critic_errors(self, q: Tensor, target: Tensor, batch: Transitions, value: Value) -> Tensor:
         """½·(Q − y)² [C, T, B], or what the options under `critics` and a prioritised buffer make of it."""
@@ -292,11 +315,14 @@ class ActorCritic(Learner, OffPolicyBase):
             loss = loss + self.subtasks.mixing_penalty * losses.mixing_regularizer(action.weights)
         return loss
 
-    def _stats(self, measures: dict[str, Tensor], mixing_weights: Tensor | None) -> ActorCriticStats:
-        means = dict(zip(measures, torch.stack(list(measures.values())).mean(2).tolist(), strict=True))
-        require_finite_loss(sum(map(sum, means.values())))
-        subtasks = {f"{name}_{k}": x for name, by_task in means.items() for k, x in enumerate(by_task[:-1])}
-        if mixing_weights is not None:
-            for head, weights in enumerate(mixing_weights.mean(1).tolist()):
-                subtasks |= {f"weight_{head}_{dimension}": x for dimension, x in enumerate(weights)}
-        return ActorCriticStats(**{name: by_task[-1] for name, by_task in means.items()}, subtasks=subtasks)
+
+def _mean(tensors: Sequence[Tensor | None]) -> list[list[float]]:
+    arrays = [tensor.numpy(force=True) for tensor in tensors if tensor is not None]
+    return (sum(arrays[1:], arrays[0]) / len(arrays)).tolist() if arrays else []
+
+
+def _stats(means: dict[str, list[float]], mixing_weights: list[list[float]]) -> ActorCriticStats:
+    subtasks = {f"{name}_{k}": x for name, by_task in means.items() for k, x in enumerate(by_task[:-1])}
+    for head, weights in enumerate(mixing_weights):
+        subtasks |= {f"weight_{head}_{dimension}": x for dimension, x in enumerate(weights)}
+    return ActorCriticStats(**{name: by_task[-1] for name, by_task in means.items()}, subtasks=subtasks)

@@ -54,7 +54,7 @@ class Actor(nn.Module):
         else:
             self.network = _mlp(features.size, config.depth, self.head_size, config)
 
-    def forward(self, obs: Tensor) -> ActorOutput:
+    def forward(self, obs: Tensor, deterministic: bool = False) -> ActorOutput:
         outputs, logits = self.network(self.features(obs)), None
         if self.n_subtasks:
             heads, mixer = outputs.split([self.n_subtasks, 1])
@@ -65,7 +65,7 @@ class Actor(nn.Module):
         if self.composition is None:
             return deterministic_output(heads, logits)
         means, log_stds = heads.chunk(2, -1)
-        noise = torch.randn(len(obs), self.n_actions, device=obs.device)
+        noise = (torch.zeros if deterministic else torch.randn)(len(obs), self.n_actions, device=obs.device)
         return stochastic_output(means, log_stds, noise, logits, self.composition)
 
 

@@ -5,12 +5,10 @@ from typing import Any, ClassVar
 
 import gymnasium as gym
 import torch
-from tianshou.data import Batch
 from torch import Tensor, nn
 
 from tianshou_ext.algorithms.sac import losses
 from tianshou_ext.algorithms.sac.config import SACConfig
-from tianshou_ext.algorithms.sac.kernel import SACActing, SACUpdates
 from tianshou_ext.algorithms.sac.learner import ActorCritic, Transitions, Update
 from tianshou_ext.algorithms.sac.losses import ActorOutput
 from tianshou_ext.core.backend import Backend
@@ -36,7 +34,6 @@ class SACPolicy(ActorCritic):
 
     config: SACConfig
     config_class: ClassVar[type[Any]] = SACConfig
-    update_kernel, acting_kernel = SACUpdates, SACActing
     composition: str | None = "product"
     target_entropy: Tensor
 
@@ -112,8 +109,9 @@ class SACPolicy(ActorCritic):
         # 5. The target networks move a share τ of the way to the online ones.
         for update_target, tau in due_targets:
             update_target(tau)
-        return Update.detached(q, target, action, **measures, entropy=entropy, alpha=alpha.expand_as(entropy))
+        return Update(
+            q, target, action.weights, measures | {"entropy": entropy, "alpha": alpha.expand_as(entropy)}
+        )
 
-    def _act(self, obs: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, None]:
-        action = self.actor(obs)
-        return action.mean[self._acting].tanh() if deterministic else action.act[self._acting], None
+    def _act(self, obs: Tensor, deterministic: bool) -> Tensor:
+        return self.actor(obs, deterministic).act[self._acting]

@@ -24,7 +24,7 @@ def skill_loss(
     skill: Tensor,
     prior: Gaussian,
     *,
-    beta: float,
+    beta: Tensor | float,
     prior_loss: str,
 ) -> SkillLoss:
     """The skill model's loss, from actions [B, H, A] and the `skill` [B, D] sampled from `posterior`.
@@ -57,7 +57,7 @@ def q_target(
     terminated: Tensor,
     q_next: Tensor,
     kl_next: Tensor,
-    alpha: float,
+    alpha: Tensor | float,
     gamma: float,
     duration: Tensor | float = 1.0,
 ) -> Tensor:
@@ -73,6 +73,6 @@ def critic_losses(q: Tensor, target: Tensor, weight: Tensor | float = 1.0) -> Te
     return 0.5 * (weight * (q - target).square()).mean(-1)
 
 
-def actor_loss(q: Tensor, kl: Tensor, alpha: float) -> Tensor:
+def actor_loss(q: Tensor, kl: Tensor, alpha: Tensor | float) -> Tensor:
     """The mean of α·KL − min Q, from the critics' values `q` [2, B] at the actor's own skills."""
     return torch.mean(alpha * kl - q.amin(0))

@@ -12,10 +12,9 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.skills import losses
 from tianshou_ext.algorithms.skills.config import SkillPriorSACConfig
-from tianshou_ext.algorithms.skills.kernel import SkillSACActing, SkillSACUpdates
 from tianshou_ext.algorithms.skills.networks import TwinCritic
 from tianshou_ext.algorithms.skills.vae import SkillVAEPolicy
-from tianshou_ext.core.backend import Backend
+from tianshou_ext.core.backend import Backend, floats
 from tianshou_ext.core.policy import configure
 from tianshou_ext.core.skills import SkillLearner, warn_if_no_control
 from tianshou_ext.envs.skills import stacked_space
@@ -54,7 +53,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
     """
 
     config: SkillPriorSACConfig
-    update_kernel, acting_kernel, stats_class = SkillSACUpdates, SkillSACActing, SkillPriorSACStats
+    updates_on_tape = True
     # The actor trains, but on the batch statistics of the prior that it was copied from.
     always_eval = ("skills", "actor", "critic_target")
 
@@ -103,15 +102,19 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         return self.skills
 
     def select_action(self, obs: Any, state: Batch | None, deterministic: bool) -> tuple[Tensor, None]:
-        actor = Gaussian.from_head(self.actor(self.observations(obs)))
-        return self._bound(actor, actor.mean if deterministic else actor.sample()), None
+        return self.acting_tape(self._act, self.observations.rows(obs), deterministic), None
+
+    def _act(self, flat: Tensor, deterministic: bool) -> Tensor:
+        actor = Gaussian.from_head(self.actor(self.observations.standardize(flat)))
+        return self._bound(actor, actor.mean if deterministic else actor.sample())
 
     def deterministic_action(self, obs: Any) -> Tensor:
-        return self.select_action(obs, None, deterministic=True)[0]
+        return self._act(self.observations.flatten(obs), deterministic=True)
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self.check_replay(batch)
-        self.fit_reward_scale(buffer.rew)
+        if not self.buffer_is_as_before:
+            self.fit_reward_scale(buffer.rew)
         return batch
 
     def fit_reward_scale(self, rewards: np.ndarray) -> None:
@@ -122,38 +125,46 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
             self.alpha.rescale(factor)
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> SkillPriorSACStats:
-        obs, obs_next = self.observations(batch.obs), self.observations(batch.obs_next)
-        rew = self.reward_scaler(self.tensor(batch.rew))
+        rows, rew = self.observations.rows, self.reward_scaler(batch.rew)
+        duration = self.durations(batch.get("info", ()))
+        steps = rows(batch.obs), rows(batch.obs_next), batch.act, rew, batch.terminated, duration
+        measures, priorities = self.tape(self._update, steps, batch.get("weight", 1.0), float(self.target_kl))
+        self.n_updates.add_(1)
+        batch.weight = priorities  # if the buffer keeps any
+        return SkillPriorSACStats(**floats(measures), reward_scale=self.reward_scaler.scale)
+
+    def _update(
+        self, steps: tuple[Tensor, ...], weight: Tensor, target_kl: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        obs, obs_next, act, rew, terminated, duration = steps
+        obs, obs_next = self.observations.standardize(obs), self.observations.standardize(obs_next)
 
         skill, kl = self._sample(obs)
         mean_kl = kl.mean()
-        self.alpha.step(mean_kl, self.target_kl)
-        alpha = self.alpha.value
+        self.alpha.step(mean_kl, target_kl)
+        alpha = self.alpha()
         actor_loss = losses.actor_loss(self.critic(obs, skill), kl, alpha)
 
         with torch.no_grad():
             skill_next, kl_next = self._sample(obs_next)
-            q_next, terminated = self.critic_target(obs_next, skill_next), self.tensor(batch.terminated)
-            duration = self.tensor(self.durations(batch.get("info", ())))
+            q_next = self.critic_target(obs_next, skill_next)
             target = losses.q_target(rew, terminated, q_next, kl_next, alpha, self.gamma, duration)
-        q = self.critic(obs, self.tensor(batch.act))
+        q = self.critic(obs, act)
         require(q.shape == (2, len(obs)), "the critic must return two values a row, with shape [2, B]")
-        critic_loss = losses.critic_losses(q, target, self.tensor(batch.get("weight", 1.0))).sum()
+        critic_loss = losses.critic_losses(q, target, weight).sum()
 
         # The actor first: its gradient runs through the critics as they were.
         gradient_step(self.actor_optim, actor_loss)
         gradient_step(self.critic_optim, critic_loss)
         self.update_target(self.config.tau)
-        self.n_updates += 1
-        batch.weight = (q.detach() - target).abs().mean(0)  # new priorities, if the buffer keeps any
-        return SkillPriorSACStats(
-            actor_loss=actor_loss.item(),
-            critic_loss=critic_loss.item(),
-            q=q.mean().item(),
-            kl=mean_kl.item(),
-            alpha=alpha,
-            reward_scale=self.reward_scaler.scale,
-        )
+        measures = {
+            "actor_loss": actor_loss,
+            "critic_loss": critic_loss,
+            "q": q.mean(),
+            "kl": mean_kl,
+            "alpha": alpha,
+        }
+        return measures, (q - target).abs().mean(0)
 
     @property
     def target_kl(self) -> float:

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from tianshou_ext.algorithms.skills import losses, networks
 from tianshou_ext.algorithms.skills.config import SkillVAEConfig
 from tianshou_ext.algorithms.skills.corrections import feedback_gains, shows_progress, widened_noise
-from tianshou_ext.algorithms.skills.kernel import Decoding
 from tianshou_ext.algorithms.skills.report import prior_report, prior_summary
-from tianshou_ext.core.backend import KernelCache
+from tianshou_ext.core.backend import Backend, floats
 from tianshou_ext.core.policy import Learner, configure, require_box
 from tianshou_ext.core.skills import advance_skills, initial_skill_state, trace_skills
 from tianshou_ext.data.episodes.episode import Episodes
@@ -106,6 +105,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         "posterior_sees_obs",
         "posterior_sees_start",
     )
+    updates_on_tape = True
     recorded_buffers = ("examples", "probe_obs")
     config: SkillVAEConfig
     examples: Tensor
@@ -125,6 +125,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         decoder: nn.Module | None = None,
         prior: nn.Module | None = None,
         device: str | torch.device = "cpu",
+        backend: Backend = "auto",
         joined_cameras: bool = False,
         **options: Any,
     ) -> None:
@@ -135,6 +136,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
             action_space=require_box(action_space),
             action_scaling=True,
             action_bound_method=config.bound_actions,
+            backend=backend,
         )
         self._frame = ObservationPreprocessor(observation_space, config.obs_keys, joined=joined_cameras)
         self.config = config = resolve_options(config, self._frame, self.action_space)
@@ -181,7 +183,6 @@ class SkillVAEPolicy(Learner, OfflineBase):
         )
         self.beta.to(device)
         self._held_out: Batch | None = None
-        self._decoding = KernelCache[Decoding]()
 
     @property
     def frame_preprocessor(self) -> ObservationPreprocessor:
@@ -248,12 +249,20 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> SkillVAEStats:
         require(len(batch) > 1 or self.config.norm != "batch", "batch norm needs a batch_size of 2 or more")
-        loss = self._loss(batch)
-        stats = self._stats(loss)
-        gradient_step(self.optim, loss.total, 1e-3 if self.n_updates < self.config.clipped_updates else None)
+        is_noisy, is_clipped = bool(self.input_noise.any()), int(self.n_updates) < self.config.clipped_updates
+        measures = self.tape(
+            self._update, self.observations.flatten(batch.obs), batch.act, is_noisy, is_clipped
+        )
+        self.n_updates.add_(1)
+        return SkillVAEStats(**floats(measures))
+
+    def _update(self, flat: Tensor, act: Tensor, is_noisy: bool, is_clipped: bool) -> dict[str, Tensor]:
+        flat, target = self._with_noise(flat, act) if is_noisy else (flat, act)
+        loss = self._loss(flat, act, target, sample=True)
+        measures = self._measures(loss)
+        gradient_step(self.optim, loss.total, 1e-3 if is_clipped else None)
         self.beta.step(loss.kl, self.config.target_kl_per_dim or 0.0)
-        self.n_updates += 1
-        return stats
+        return measures
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
@@ -262,8 +271,9 @@ class SkillVAEPolicy(Learner, OfflineBase):
         measures = {} if effect is None else {"skill_effect": effect}
         if self._held_out is None:
             return measures
+        flat, act = self.observations.flatten(self._held_out.obs), self.tensor(self._held_out.act)
         with torch_train_mode(self, enabled=False):
-            return self._stats(self._loss(self._held_out, sample=False)).get_loss_stats_dict() | measures
+            return floats(self._measures(self._loss(flat, act, act, sample=False))) | measures
 
     @torch.no_grad()
     def skill_effect(self) -> float | None:
@@ -287,9 +297,8 @@ class SkillVAEPolicy(Learner, OfflineBase):
             weights | own | ({} if self.beta.optim else {"beta.log_value": self.beta.log_value})
         )
 
-    def _loss(self, batch: Batch, sample: bool = True) -> losses.SkillLoss:
-        flat, act = self.observations.flatten(batch.obs), self.tensor(batch.act)
-        flat, target = self._with_noise(flat, act) if sample else (flat, act)
+    def _loss(self, flat: Tensor, act: Tensor, target: Tensor, sample: bool) -> losses.SkillLoss:
+        """The posterior reads the actions `act`, and the decoder should give the `target`."""
         obs = self.observations.standardize(flat)
         features = self.features(obs)
         posterior = Gaussian.to_fit(self.posterior(features, act / self.action_scale))
@@ -301,7 +310,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
             posterior,
             skill,
             Gaussian.to_fit(self.prior(obs[:, 0])),
-            beta=self.beta.value,
+            beta=self.beta(),
             prior_loss=self.config.prior_loss,
         )
 
@@ -314,20 +323,19 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
     def _with_noise(self, flat: Tensor, act: Tensor) -> tuple[Tensor, Tensor]:
         """Noisy observations, and the actions that lead from them back towards the demonstration."""
-        if not self.input_noise.any():
-            return flat, act
         pixels, numbers = flat.tensor_split([self.observations.n_pixels], -1)
         noise = self.input_noise * torch.randn_like(numbers)
         return torch.cat([pixels, numbers + noise], -1), act - noise @ self.gains
 
-    def _stats(self, loss: losses.SkillLoss) -> SkillVAEStats:
-        return SkillVAEStats(
-            loss=loss.total.item(),
-            action_mse=2 * (loss.reconstruction.item() - HALF_LOG_2PI),
-            kl=loss.kl.item(),
-            prior_loss=loss.prior.item(),
-            beta=self.beta.value,
-        )
+    def _measures(self, loss: losses.SkillLoss) -> dict[str, Tensor]:
+        action_mse = 2 * (loss.reconstruction - HALF_LOG_2PI)
+        return {
+            "loss": loss.total,
+            "action_mse": action_mse,
+            "kl": loss.kl,
+            "prior_loss": loss.prior,
+            "beta": self.beta(),
+        }
 
     # Use as a low level and as a prior
 
@@ -349,7 +357,10 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
     def decode(self, obs: Any, skill: Tensor) -> Tensor:
         """Actions before `map_action`: [N, 1, A], or if decoding is open, [N, H, A]."""
-        return self.decoder(self.features(self.observations(obs))[:, None], skill)
+        return self._decode_rows(self.observations.flatten(obs), skill)
+
+    def _decode_rows(self, flat: Tensor, skill: Tensor) -> Tensor:
+        return self.decoder(self.features(self.observations.standardize(flat))[:, None], skill)
 
     @torch.no_grad()
     def encode(self, obs: Any, act: np.ndarray) -> np.ndarray:
@@ -371,11 +382,11 @@ class SkillVAEPolicy(Learner, OfflineBase):
         return plan[np.arange(len(plan)), step]
 
     def _decode(self, obs: Any, skill: np.ndarray) -> np.ndarray:
-        if kernel := self._decoding.get(self, Decoding):
-            return kernel(obs, skill)
         self.eval()  # the trainer switches back for each update
         with torch.no_grad():
-            return self.decode(obs, self.tensor(skill)).cpu().numpy()
+            if type(self).decode is not SkillVAEPolicy.decode:
+                return self.decode(obs, self.tensor(skill)).cpu().numpy()
+            return self.acting_tape(self._decode_rows, self.observations.rows(obs), skill).cpu().numpy()
 
     def blank_plan(self) -> dict[str, np.ndarray]:
         if self.config.decoding == "closed":

@@ -88,7 +88,7 @@ def refit(
     elites: int,
     temperature: float,
     momentum: float,
-    min_std: float,
+    min_std: Tensor | float,
     max_std: float,
 ) -> Refit:
     """One round of MPPI: a Gaussian for each environment, from its `actions` [H, E, N, A] and `values`."""
@@ -96,5 +96,5 @@ def refit(
     kept = actions.take_along_dim(chosen[None, :, :, None], dim=2)
     weights = (temperature * best).softmax(-1)
     centre = weights[:, None] @ kept
-    std = (weights[:, None] @ (kept - centre).square()).sqrt().clamp(min_std, max_std)
+    std = (weights[:, None] @ (kept - centre).square()).sqrt().clamp(min=min_std).clamp(max=max_std)
     return Refit(kept, weights, centre.squeeze(2).lerp(mean, momentum), std.squeeze(2))

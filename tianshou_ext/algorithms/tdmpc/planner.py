@@ -19,10 +19,10 @@ class Planner:
     actor: Actor
     config: LatentPlannerConfig
     gamma: float
-    min_std: float
+    min_std: Tensor | float
     predict_terminations: bool
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def search(self, z: Tensor, mean: Tensor, prior_actions: Tensor | None = None) -> tuple[Refit, Tensor]:
         """The last round's elites and Gaussian, from latents [E, L] and a first `mean` [H, E, A].
 

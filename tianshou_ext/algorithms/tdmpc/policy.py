@@ -3,7 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -13,11 +13,10 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.tdmpc import losses
 from tianshou_ext.algorithms.tdmpc.config import LatentPlannerConfig, TDMPCConfig
-from tianshou_ext.algorithms.tdmpc.kernel import planning_networks
 from tianshou_ext.algorithms.tdmpc.networks import Actor, LatentModel, precision
 from tianshou_ext.algorithms.tdmpc.planner import Planner
 from tianshou_ext.algorithms.tdmpc.windows import Windows, replay_windows
-from tianshou_ext.core.backend import Backend, KernelCache
+from tianshou_ext.core.backend import Backend, floats
 from tianshou_ext.core.policy import configure, require_box
 from tianshou_ext.core.skills import SkillLearner
 from tianshou_ext.envs.skills import ActionRepeat, Skills
@@ -48,6 +47,16 @@ class TDMPCStats(TrainingStats):
     alpha: float | None = None
 
 
+class Steps(NamedTuple):
+    """What an update reads of its windows, each [H, B, ...]. The rewards are scaled."""
+
+    act: Any
+    rew: Any
+    discount: Any
+    terminated: Any
+    valid: Any
+
+
 def default_shift(image_shape: tuple[int, ...]) -> int:
     """DrQ's 4 pixels for a side of 84."""
     return min(image_shape[1:]) // 21
@@ -56,6 +65,7 @@ def default_shift(image_shape: tuple[int, ...]) -> int:
 class LatentPlanner(SkillLearner, OffPolicyBase):
     """The learner that `TDMPCPolicy` and `TDMPCPriorPolicy` share. Its own actions lie in [-1, 1]."""
 
+    updates_on_tape = True
     config: LatentPlannerConfig
     always_eval: ClassVar[tuple[str, ...]] = ("encoder_target", "critics_target")
     size_options = ("latent_size", "width", "encoder_width")
@@ -92,7 +102,6 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         ]
         self.model_optim = adam(self.model.parameters(), config.lr, eps=config.adam_eps)
         self.actor_optim = adam(self.actor.parameters(), config.lr, eps=config.adam_eps)
-        self._planning = KernelCache[tuple[LatentModel, Actor]]()
 
     # Acting
 
@@ -104,17 +113,20 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
             self.n_decisions += len(flat)
         if not self.n_updates:
             return self._warm_up(flat, deterministic), None
-        z = self.model.encoder(self.observations.standardize(flat))
         if self.config.act_with == "actor":
-            return self._explore(self.actor(z, deterministic), self._min_std, deterministic), None
-        with seeded(0, z.device) if deterministic else nullcontext():
-            return self._plan(z, self._prior_actions(flat), state, deterministic)
+            act = self.acting_tape(self._actor_action, flat, deterministic)
+            return self._explore(act, self._min_std, deterministic), None
+        with seeded(0, flat.device) if deterministic else nullcontext():
+            return self._plan(flat, state, deterministic)
+
+    def _actor_action(self, flat: Tensor, deterministic: bool) -> Tensor:
+        return self.actor(self.model.encoder(self.observations.standardize(flat)), deterministic)
 
     def deterministic_action(self, obs: Any) -> Tensor:
-        return self.actor(self.model.encoder(self.observations(obs)), deterministic=True)
+        return self._actor_action(self.observations.flatten(obs), deterministic=True)
 
     def traced_action(self, obs: Any) -> Tensor:
-        return self.actor(self.model.encoder(self.observations(obs)), self.acts_deterministically(None))
+        return self._actor_action(self.observations.flatten(obs), self.acts_deterministically(None))
 
     def drop_planner(self) -> bool:
         plans, self.config = self.config.act_with == "planner", replace(self.config, act_with="actor")
@@ -133,40 +145,28 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     def _min_std(self) -> float:
         return linear_schedule(int(self.n_decisions), 0.5, self.config.min_std, self.config.schedule)
 
-    @property
-    def _predicts_terminations(self) -> bool:
-        """Many tasks never terminate, and need not pay for the head."""
-        return bool(self.seen_ending)
-
     def planner(self) -> Planner:
-        model, actor = self._planning.get(self, planning_networks) or (self.model, self.actor)
-        return Planner(model, actor, self.config, self.gamma, self._min_std, self._predicts_terminations)
+        """Many tasks never terminate, and need not pay for that head."""
+        return Planner(self.model, self.actor, self.config, self.gamma, self._min_std, bool(self.seen_ending))
 
-    def plans_in_kernel(self) -> bool:
-        if self._planning.get(self, planning_networks):
-            return True
-        require(self.backend != "kernel", f"backend cannot be kernel, because {self._planning.reason}")
-        return False
+    def _search(
+        self, flat: Tensor, mean: Tensor, min_std: Tensor, terminates: bool
+    ) -> tuple[losses.Refit, Tensor]:
+        planner = Planner(self.model, self.actor, self.config, self.gamma, min_std, terminates)
+        z = self.model.encoder(self.observations.standardize(flat))
+        return planner.search(z, mean.transpose(0, 1), self._prior_actions(flat))
 
-    def backend_in_use(self, buffer: ReplayBuffer, batch_size: int | None) -> tuple[str, str]:
-        if self.plans_in_kernel():
-            return (
-                "kernel",
-                "Plans run in the kernel, and updates in torch, as the kernel has none for TD-MPC.",
-            )
-        return "torch", f"Plans and updates run in torch, because {self._planning.reason}."
-
-    def _plan(
-        self, z: Tensor, prior_actions: Tensor | None, state: Batch | None, deterministic: bool
-    ) -> tuple[Tensor, Batch | None]:
+    def _plan(self, flat: Tensor, state: Batch | None, deterministic: bool) -> tuple[Tensor, Batch | None]:
         """The state is each environment's last plan, padded to the full horizon, with its length."""
-        config, n_envs = self.config, len(z)
+        config, n_envs, planner = self.config, len(flat), self.planner()
         horizon = int(linear_schedule(int(self.n_decisions), 1, config.plan_horizon, config.schedule))
         mean = np.zeros((n_envs, config.plan_horizon, self.n_actions), np.float32)
         if state is not None:
             warm = state.horizon == horizon
             mean[warm, :-1] = state.plan[warm, 1:]
-        fit, std = self.planner().search(z, self.tensor(mean[:, :horizon]).transpose(0, 1), prior_actions)
+        fit, std = self.acting_tape(
+            self._search, flat, mean[:, :horizon], float(planner.min_std), planner.predict_terminations
+        )
         if deterministic:
             act = fit.mean[0]
         else:
@@ -185,7 +185,8 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self.check_replay(batch)
-        self.fit_reward_scale(buffer.rew)
+        if not self.buffer_is_as_before:
+            self.fit_reward_scale(buffer.rew)
         # Past Batch's checks, as time comes first.
         batch.__dict__["windows"] = replay_windows(buffer, indices, self.config.unroll_steps)
         return batch
@@ -201,14 +202,28 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> TDMPCStats:
         windows: Windows = batch.windows
-        valid, terminated = self.tensor(windows.valid), self.tensor(windows.terminated)
         self.seen_ending |= bool(windows.terminated.any())
         flat = torch.cat([self.observations.flatten(batch.obs), self.observations.flatten(windows.obs_next)])
-        self._prepare(flat[: valid.shape[1]])
-        obs = self.augmented(flat)
-        weight = self.tensor(batch.get("weight", 1.0))
+        self._prepare(flat[: windows.valid.shape[1]])
+        rew, discount = (
+            self.reward_scaler(windows.rew * windows.valid),
+            self.gamma ** self.durations(windows.info),
+        )
+        steps = Steps(windows.act, rew, discount, windows.terminated, windows.valid)
+        moves_targets = (int(self.n_updates) + 1) % self.config.target_interval == 0
+        measures, priorities = self.tape(
+            self._update, flat, steps, batch.get("weight", 1.0), bool(self.seen_ending), moves_targets
+        )
+        batch.weight = priorities
+        self.n_updates.add_(1)
+        return TDMPCStats(**floats(measures), reward_scale=self.reward_scaler.scale)
 
-        loss, q, imagined, encoded = self._model_loss(obs, windows, valid, terminated)
+    def _update(
+        self, flat: Tensor, steps: Steps, weight: Tensor, terminates: bool, moves_targets: bool
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Returns the statistics and the new priorities."""
+        obs, valid, terminated = self.augmented(flat), steps.valid, steps.terminated
+        loss, q, imagined, encoded = self._model_loss(obs, steps, terminates)
         model_loss = (weight * loss.total).mean()
         gradient_step(self.model_optim, model_loss / len(valid), MAX_GRAD_NORM)
 
@@ -220,30 +235,26 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         actor_loss = losses.actor_loss(q_actor, losses.step_weights(ongoing)) + penalty
         gradient_step(self.actor_optim, actor_loss, MAX_GRAD_NORM)
 
-        batch.weight = loss.priority + 1e-6
-        self.n_updates += 1
-        if int(self.n_updates) % self.config.target_interval == 0:
+        if moves_targets:
             for update_target in self._target_updaters:
                 update_target(self.config.tau)
-        return TDMPCStats(
-            model_loss=model_loss.item(),
-            consistency_loss=loss.consistency.mean().item(),
-            reward_loss=loss.reward.mean().item(),
-            value_loss=loss.value.mean().item(),
-            actor_loss=actor_loss.item(),
-            q=q.mean().item(),
-            reward_scale=self.reward_scaler.scale,
-            **extra,
-        )
+        measures = {
+            "model_loss": model_loss,
+            "consistency_loss": loss.consistency.mean(),
+            "reward_loss": loss.reward.mean(),
+            "value_loss": loss.value.mean(),
+            "actor_loss": actor_loss,
+            "q": q.mean(),
+        }
+        return measures | extra, loss.priority + 1e-6
 
     def _model_loss(
-        self, obs: Tensor, windows: Windows, valid: Tensor, terminated: Tensor
+        self, obs: Tensor, window: Steps, terminates: bool
     ) -> tuple[losses.ModelLoss, Tensor, Tensor, Tensor]:
         """The loss and the values, then the imagined and the encoded latents [(H + 1)·B, L], detached."""
+        act, rew, discount, terminated, valid = window
         config, model, (horizon, size) = self.config, self.model, valid.shape
-        act = self.tensor(windows.act).view(horizon, size, -1)
-        rew = self.reward_scaler(self.tensor(windows.rew) * valid)
-        discount = self.tensor(self.gamma ** self.durations(windows.info))
+        act = act.view(horizon, size, -1)
         with precision(config, obs.device), torch.no_grad():
             z_next, z_target = model.encoder(obs[size:]), self.encoder_target(obs[size:])
             q_next = self.critics_target(torch.cat([z_next, self.actor(z_next)], -1)).view(2, horizon, size)
@@ -257,7 +268,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
             steps, imagined = torch.cat(inputs), torch.cat(latents)
             reward = model.reward(steps).view(horizon, size)
             q = model.critics(steps).view(2, horizon, size)
-            termination = model.termination(imagined[size:]) if self._predicts_terminations else None
+            termination = model.termination(imagined[size:]) if terminates else None
 
         loss = losses.model_loss(
             (imagined[size:].float() - z_target).view(horizon, size, -1),
@@ -279,7 +290,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
 
     def _actor_penalty(
         self, flat: Tensor, obs: Tensor, z: Tensor, ongoing: Tensor
-    ) -> tuple[Tensor | float, dict[str, float]]:
+    ) -> tuple[Tensor | float, dict[str, Tensor]]:
         """A term for the actor's loss and its statistics, from the windows' real observations and latents."""
         return 0.0, {}
 

@@ -37,7 +37,7 @@ def observation_loss(output: Tensor, numbers: Tensor) -> Tensor:
     return Gaussian(mean, low + (high - low) * raw.sigmoid()).nll(numbers).sum(-1)
 
 
-class Pretraining:
+class Pretraining(torch.nn.Module):
     """Fits the encoder h, the dynamics d and the actor π of a `TDMPCPriorPolicy` to demonstrated skills:
 
         −log head(o_0 | h(o_0))/H  +  (2/H)·Σ_i ρ^i·‖z_{i+1} − h̄(o_{i+1})‖²/L  +  KL(π(·|h(o_0)) ‖ p(·|o_0))
@@ -47,6 +47,7 @@ class Pretraining:
     """
 
     def __init__(self, policy: Any, segments: list[Batch]) -> None:
+        super().__init__()
         self.policy, self.model, self.config = policy, policy.model, policy.config
         self.buffer = ReplayBuffer(sum(map(len, segments)))
         add_segments(self.buffer, segments)
@@ -60,12 +61,14 @@ class Pretraining:
         self.update_target = TargetUpdater(policy.encoder_target, self.model.encoder)
 
     def update(self) -> None:
-        loss = self.loss(np.random.randint(self.n_trained, size=BATCH))
-        gradient_step(self.optim, loss, MAX_GRAD_NORM)
+        self.policy.tape(self._update, *self.windows(np.random.randint(self.n_trained, size=BATCH)))
+
+    def _update(self, *windows: Tensor) -> None:
+        gradient_step(self.optim, self.loss(*windows), MAX_GRAD_NORM)
         self.update_target(TAU)
 
-    def loss(self, rows: np.ndarray) -> Tensor:
-        policy, (flat, act, flat_next, valid) = self.policy, self._windows(rows)
+    def loss(self, flat: Tensor, act: Tensor, flat_next: Tensor, valid: Tensor) -> Tensor:
+        policy = self.policy
         obs = policy.augmented(flat)
         z = self.model.encoder(obs)
         with torch.no_grad():
@@ -81,7 +84,7 @@ class Pretraining:
         """The squared error of the numbers imagined in held-out windows, over that of "nothing changes"."""
         if not self.n_numbers or self.n_trained == len(self.buffer):
             return None
-        flat, act, flat_next, valid = self._windows(np.random.randint(self.n_trained, len(self.buffer), 512))
+        flat, act, flat_next, valid = self.windows(np.random.randint(self.n_trained, len(self.buffer), 512))
         obs, obs_next = map(self.policy.observations.standardize, (flat, flat_next))
         imagined = self.head(unroll(self.model.dynamics, self.model.encoder(obs), act)).chunk(2, -1)[0]
         true = obs_next[:, -self.n_numbers :].view_as(imagined)
@@ -90,7 +93,7 @@ class Pretraining:
         )
         return float(ours / unchanged) if unchanged else None
 
-    def _windows(self, rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def windows(self, rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """First observations [B, ·], skills [H, B, D], next observations [H·B, ·] and `valid` [H, B]."""
         policy, windows = self.policy, replay_windows(self.buffer, rows, self.config.unroll_steps)
         flat, flat_next = map(policy.observations.flatten, (self.buffer.obs[rows], windows.obs_next))

@@ -156,19 +156,22 @@ class TDMPCPriorPolicy(LatentPlanner):
         prior = self.prior_at(reference_obs, obs)
         for _ in range(self.config.distill_updates):
             rows = torch.randint(len(obs), (DISTILL_BATCH,))
-            z = self.model.encoder(obs[rows] if self.shift is None else self.augmented(reference_obs[rows]))
-            gradient_step(optim, self.kl_to_prior(z, Gaussian(prior.mean[rows], prior.log_std[rows])).mean())
+            seen = obs[rows] if self.shift is None else self.augmented(reference_obs[rows])
+            self.tape(self._distill_step, optim, seen, Gaussian(prior.mean[rows], prior.log_std[rows]))
         self.encoder_target.load_state_dict(self.model.encoder.state_dict())
+
+    def _distill_step(self, optim: torch.optim.Optimizer, obs: Tensor, prior: Gaussian) -> None:
+        gradient_step(optim, self.kl_to_prior(self.model.encoder(obs), prior).mean())
 
     def _actor_penalty(
         self, flat: Tensor, obs: Tensor, z: Tensor, ongoing: Tensor
-    ) -> tuple[Tensor, dict[str, float]]:
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """α·K̄ for each latent of the actor's sum, with the α from before this update's step."""
         kl = self.kl_to_prior(z, self.prior_at(flat, obs)).clamp(-MAX_KL, MAX_KL)
         mean_kl = (kl * ongoing.flatten()).sum() / ongoing.sum()
-        alpha = self.alpha.value
+        alpha = self.alpha()
         self.alpha.step(mean_kl, self.config.target_kl)
-        return len(ongoing) * alpha * mean_kl, {"kl": mean_kl.item(), "alpha": alpha}
+        return len(ongoing) * alpha * mean_kl, {"kl": mean_kl, "alpha": alpha}
 
     def kl_to_prior(self, z: Tensor, prior: Gaussian) -> Tensor:
         actor = self.actor.gaussian(z)

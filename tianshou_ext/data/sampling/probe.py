@@ -6,6 +6,7 @@ from torch import Tensor
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.optim import adam, gradient_step
 from tianshou_ext.nn.seeding import seeded
+from tianshou_ext.tape import Backend, Tape
 
 HELD_OUT_EVERY = 4  # episodes
 UNITS, MOST_ROWS = 256, 8_000
@@ -43,7 +44,9 @@ def held_out_errors(inputs: Tensor, targets: Tensor, tested: Tensor) -> Tensor:
     )
 
 
-def errors_of_networks(inputs: Tensor, targets: Tensor, tested: Tensor, noises: Tensor) -> Tensor:
+def errors_of_networks(
+    inputs: Tensor, targets: Tensor, tested: Tensor, noises: Tensor, backend: Backend
+) -> Tensor:
     """[K]: the mean squared error at the rows `tested`, of small MLPs trained with the input `noises` [K, F].
 
     They are slower than the regression, and sharp enough to show what a noise blurs.
@@ -52,9 +55,14 @@ def errors_of_networks(inputs: Tensor, targets: Tensor, tested: Tensor, noises: 
     with seeded(0, x.device), torch.enable_grad():
         networks = mlp(x.shape[1], WIDTHS, y.shape[1], members=len(noises))
         optim = adam(networks.parameters(), LEARNING_RATE)
+        tape = Tape(backend)
+
+        def update(x: Tensor, y: Tensor, noises: Tensor) -> None:
+            predicted = networks(x + noises[:, None] * torch.randn_like(x))
+            gradient_step(optim, (predicted - y).square().mean())
+
         for done in range(UPDATES):
             optim.param_groups[0]["lr"] = LEARNING_RATE * (1 - done / UPDATES)
             rows = torch.randint(len(x), (BATCH,))
-            predicted = networks(x[rows] + noises[:, None] * torch.randn(BATCH, x.shape[1]))
-            gradient_step(optim, (predicted - y[rows]).square().mean())
+            tape(update, x[rows], y[rows], noises)
     return (networks(inputs[tested]).detach() - targets[tested]).square().mean((1, 2))

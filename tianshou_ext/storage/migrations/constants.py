@@ -8,6 +8,7 @@ from tianshou_ext.storage.migrations.plain import Plain, recipe_of
 
 ANY = object()  # for an option that changed only the speed, so that no value stands in the way
 
+_ACTOR_CRITIC = {"policy.compile": ANY}
 _PPO = {"policy.advantage_normalization": True, "policy.max_grad_norm": 0.5}
 _PLANNER = {
     "policy.rho": 0.5,
@@ -42,6 +43,7 @@ CONSTANTS: dict[str, Plain] = {
         "policy.max_multiplier": 3.0,
         "policy.entropy_weight": 0.0,
     },
+    **dict.fromkeys(["sac", "ddpg", "hiu-sac", "hiu-ddpg"], _ACTOR_CRITIC),
     "tdmpc": _PLANNER,
     "skill-tdmpc": _PLANNER | {"policy.kl_samples": 100},
     **dict.fromkeys(["ppo", "ocarl", "rrl", "smorl"], _PPO),

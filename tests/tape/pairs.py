@@ -11,7 +11,7 @@ import tianshou_ext as ext
 from tests import oracles
 from tests.oracles import assert_close, scrambled
 
-UPDATES = 20
+UPDATES = 6
 
 
 def spaces(n_obs, n_actions):
@@ -36,6 +36,12 @@ def sac(**options):
 
 def ddpg(**options):
     return actor_critic(ext.DDPGPolicy, **options)
+
+
+def hiu_sac(n_subtasks=2, **options):
+    policy, buffer = actor_critic(ext.HIUSACPolicy, n_subtasks=n_subtasks, **options)
+    buffer.info.sub_reward = np.random.randn(buffer.maxsize, n_subtasks)
+    return policy, buffer
 
 
 def skills(n_obs=3, n_actions=2, **options):

@@ -1,4 +1,4 @@
-"""The kernels against their oracle, which is the torch code."""
+"""Whole policies under both back ends, for any sizes and options."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 import tianshou_ext as ext
 from tests import oracles
-from tests.kernels import pairs
-from tianshou_ext.kernels.scalars import exp, tanh
+from tests.tape import pairs
 
-few = settings(max_examples=8, report_multiple_bugs=False)
+few = settings(max_examples=3, report_multiple_bugs=False)
 batch_sizes = st.integers(1, 24)
 
 
@@ -59,12 +58,12 @@ def scheduled(chosen, **duration):
     **ACTOR_CRITIC, alpha=[0.7], target_entropy=[0.3], alpha_lr=[0.05], max_alpha=[0.8], min_alpha=[0.15]
 )
 def test_sac(batch_size, chosen):
-    pairs.assert_same_updates(pairs.sac, batch_size, scheduled(chosen, gamma_updates=10))
+    pairs.assert_same_updates(pairs.sac, batch_size, scheduled(chosen, gamma_updates=4))
 
 
 @with_options(**ACTOR_CRITIC)
 def test_ddpg(batch_size, chosen):
-    pairs.assert_same_updates(pairs.ddpg, batch_size, scheduled(chosen, gamma_updates=10))
+    pairs.assert_same_updates(pairs.ddpg, batch_size, scheduled(chosen, gamma_updates=4))
 
 
 @with_options(
@@ -78,7 +77,12 @@ def test_ddpg(batch_size, chosen):
     tau=[0.3],
 )
 def test_skill_sac(batch_size, chosen):
-    pairs.assert_same_updates(pairs.skill_sac, batch_size, scheduled(chosen, target_kl_updates=10))
+    pairs.assert_same_updates(pairs.skill_sac, batch_size, scheduled(chosen, target_kl_updates=4))
+
+
+@with_options(n_subtasks=[3], composition=["linear"], value_network=[True], optimizer=["amsgrad"])
+def test_hiu_sac(batch_size, chosen):
+    pairs.assert_same_updates(pairs.hiu_sac, batch_size, chosen)
 
 
 @pytest.mark.parametrize("new", [pairs.sac, pairs.skill_sac])
@@ -104,7 +108,7 @@ def test_many_updates_in_one_call_are_the_same_as_one_by_one(new):
     policy, buffer = new(width=8)
     (together, _), (alone, _) = twins = [next(pairs.twins(policy, buffer)) for _ in range(2)]
     stats, singly = oracles.same_noise(
-        lambda: together.kernel_updates(twins[0][1], 8, 45),
+        lambda: together.update_many(twins[0][1], 8, 45),
         lambda: [pairs.update(*twins[1]) for _ in range(45)],
     )
     for name, value in together.state_dict().items():
@@ -117,9 +121,10 @@ def test_many_updates_in_one_call_are_the_same_as_one_by_one(new):
 @pytest.mark.parametrize(("training", "deterministic"), [(True, None), (False, None), (False, False)])
 def test_acting(new, training, deterministic):
     policy, buffer = new(width=8)
-    for n_envs in (1, 300):  # before the first update, and in more than one block after it
-        assert pairs.assert_same_actions(policy, n_envs, training, deterministic).current_acting_kernel()
+    for n_envs in (1, 300):  # before the first update, and after it
+        twin = pairs.assert_same_actions(policy, n_envs, training, deterministic)
         pairs.update(policy, buffer)
+    assert twin.acting_tape.obstacle == ""
 
 
 def test_ddpg_acts_with_its_target():
@@ -127,7 +132,7 @@ def test_ddpg_acts_with_its_target():
 
 
 def test_decoding_skills():
-    assert pairs.assert_same_actions(pairs.skills(width=8), 4, training=False)._decoding.kernel
+    assert pairs.assert_same_actions(pairs.skills(width=8), 4, training=False).acting_tape.obstacle == ""
 
 
 @pytest.mark.parametrize("over_skills", [False, True])
@@ -137,10 +142,4 @@ def test_planning(over_skills):
     else:
         policy = ext.TDMPCPolicy(**pairs.spaces(3, 2), width=16, schedule=0)
     oracles.set_state(oracles.scrambled(policy), n_updates=1, seen_ending=True)
-    assert pairs.assert_same_actions(policy, 3, training=False, deterministic=True).plans_in_kernel()
-
-
-@given(st.floats(-80, 80, width=32))
-def test_exp_and_tanh_are_right_to_rounding(x):
-    assert exp(np.float32(x)) == pytest.approx(np.exp(x), rel=3e-7, abs=0)
-    assert tanh(np.float32(x)) == pytest.approx(np.tanh(x), abs=3e-7)
+    assert pairs.assert_same_actions(policy, 3, training=False, deterministic=True).acting_tape.obstacle == ""

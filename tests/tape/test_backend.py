@@ -10,88 +10,93 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict
-from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer
+from tianshou.data import Batch, ReplayBuffer
 from torch import nn
 
 import tianshou_ext as ext
 from tests import host_training, oracles
-from tests.cases import same, weights
+from tests.cases import same, train, weights, with_small_sizes
 from tests.commands import run
-from tests.families import RUNS
-from tests.kernels import pairs
+from tests.families import CASES, RUNS
+from tests.tape import pairs
 from tests.tasks import Line
 from tianshou_ext.errors import InputError
+from tianshou_ext.host import epochs
 
 ALL = [pairs.sac, pairs.ddpg, pairs.skill_sac]
 
 
-@pytest.mark.parametrize("new", ALL)
-def test_the_kernel_is_the_default_and_autograd_is_never_called(new, monkeypatch):
-    policy, buffer = new()
-    monkeypatch.delattr(torch.Tensor, "backward")
-    pairs.update(policy, buffer)
-    assert policy.backend_in_use(buffer, 8)[0] == "kernel"
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_every_family_with_a_tape_records_its_defaults(case):
+    policy = train(with_small_sizes(case.new)(case.kind), case.kind)
+    assert policy.backend_in_use()[0] == ("kernel" if policy.updates_on_tape else "torch")
+    assert policy.tape.obstacle == ("" if policy.updates_on_tape else None)
+    assert not policy.acting_tape.obstacle
 
 
-def test_a_stock_trainer_uses_the_kernel(monkeypatch):
+def test_a_stock_trainer_replays(monkeypatch):
     policy = ext.SACPolicy(observation_space=Line.observation_space, action_space=Line().action_space)
-    monkeypatch.delattr(torch.Tensor, "backward")
     host_training.train_off_policy(policy, host_training.collector_for(policy, Line), 12, 8)
-    assert policy.n_updates >= 12
+    monkeypatch.delattr(torch.autograd, "backward")
+    host_training.train_off_policy(policy, host_training.collector_for(policy, Line), 12, 8)
+    assert policy.n_updates >= 24
 
 
-class Logging(ext.SACPolicy):
-    def learn(self, batch, *args, **kwargs):
-        return super().learn(batch)
+class Pessimistic(ext.SACPolicy):
+    def _min_q(self, critics, obs, action):
+        return super()._min_q(critics, obs, action) - 1
 
 
-class Named(ext.SACPolicy):
-    def describe(self):
-        return "a subclass that replaces nothing"
+@pytest.mark.parametrize(
+    "options", [{"kind": Pessimistic}, {"encoder": nn.Sequential(nn.Linear(3, 4), nn.Mish())}]
+)
+def test_a_users_own_code_is_recorded_too(options):
+    pairs.assert_same_updates(pairs.actor_critic, 8, {"kind": ext.SACPolicy, "width": 8} | options)
+
+
+@pytest.mark.parametrize("method", ["learn", "update"])
+def test_a_trainer_calls_a_subclasses_method_for_each_update(method):
+    calls = []
+
+    def counting(self, *args, **kwargs):
+        calls.append(1)
+        return getattr(ext.SACPolicy, method)(self, *args, **kwargs)
+
+    kind = type("Counting", (ext.SACPolicy,), {method: counting})
+    policy = kind(observation_space=Line.observation_space, action_space=Line().action_space, backend="torch")
+    collector = host_training.collector_for(policy, Line)
+    collector.reset()
+    next(epochs(policy, collector, steps=4, batch_size=8))
+    assert len(calls) == policy.n_updates >= 4
+
+
+class Peeking(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) / max(x.abs().max().item(), 1)
 
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [
-        ({"backend": "torch"}, "backend is torch"),
-        ({"encoder": nn.Linear(3, 4)}, "your own"),
-        ({"encoder": nn.Linear(3, 4).requires_grad_(False)}, "your own"),
-        ({"optimizer": "amsgrad"}, "not plain Adam"),
-        ({"optimizer": "rmsprop"}, "not plain Adam"),
-        ({"compile": True}, "compile"),
-        ({"value_network": True}, "value_network"),
-        ({"action_prior": "normal"}, "action_prior"),
-        ({"normalize_by_warmup": True}, "normalize_by_warmup"),
-        ({"critics": {"residual": 0.5}}, "residual"),
-        ({"penalties": {"mean": 0.1}}, "penalties"),
-        ({"kind": ext.HIUSACPolicy, "n_subtasks": 2}, "sub-tasks"),
-        ({"kind": Logging}, "Logging has a learn of its own"),
-    ],
+    [({"backend": "torch"}, "backend is torch"), ({"encoder": Peeking(3, 4)}, "takes a value out of torch")],
 )
-def test_torch_runs_what_the_kernel_lacks_and_says_why(options, reason):
-    policy, buffer = pairs.actor_critic(**{"kind": ext.SACPolicy} | options)
+def test_torch_runs_what_cannot_be_recorded_and_says_why(options, reason):
+    policy, buffer = pairs.sac(**options)
+    pairs.update(policy, buffer)
     backend, explanation = policy.backend_in_use(buffer, 8)
     assert backend == "torch" and reason in explanation
     if "backend" not in options:
         policy.backend = "kernel"
         with pytest.raises(InputError, match=f"backend cannot be kernel.*{reason}"):
             pairs.update(policy, buffer)
-
-
-@pytest.mark.parametrize("option", ["squash", "reverse_kl", "kl_samples"])
-def test_options_of_skill_sac_that_the_kernel_lacks(option):
-    policy, buffer = pairs.skill_sac(**{option: 2 if option == "kl_samples" else True})
-    assert option in policy.backend_in_use(buffer, 8)[1]
-
-
-def test_buffers_and_subclasses():
-    policy, buffer = pairs.actor_critic(Named)
-    assert policy.backend_in_use(buffer, 8)[0] == "kernel"
-    assert "prioritised" in policy.backend_in_use(PrioritizedReplayBuffer(9, 0.6, 0.4), 8)[1]
-    assert policy.backend_in_use(ReplayBuffer(9, stack_num=2), 8)[0] == "torch"
-    assert policy.backend_in_use(buffer, 0)[0] == "torch"
     with pytest.raises(InputError, match="backend"):
         policy.backend = "numpy"
+
+
+def test_a_batch_of_another_width_is_refused():
+    policy, buffer = pairs.sac(width=8)
+    pairs.update(policy, buffer)
+    with pytest.raises(RuntimeError):
+        pairs.update(policy, pairs.replay(3, 400))
 
 
 @pytest.mark.parametrize("ignore_obs_next", [False, True])
@@ -135,7 +140,8 @@ CHANGES = {
         policy, "lr_scheduler", torch.optim.lr_scheduler.ExponentialLR(policy.actor_optim, 0.5)
     ),
     "a hook": lambda policy: policy.actor.network.register_forward_hook(lambda _, __, output: 2 * output),
-    "a method": lambda policy: setattr(policy, "_task_rewards", lambda b: (-b.rew[None], b.terminated[None])),
+    "a method": lambda policy: setattr(policy, "_task_rewards", lambda b: (-b.rew, b.terminated)),
+    "gamma": lambda policy: setattr(policy.config, "gamma", 0.3),
     "an optimiser": new_optimizer,
     "an activation": other_activation,
     "a weight": new_weight,
@@ -163,8 +169,11 @@ def test_what_a_user_changes_between_updates_takes_effect(change):
 def test_a_frozen_layer_stays_as_it_is():
     policy, buffer = pairs.sac(width=8)
     pairs.update(policy, buffer)
-    policy.actor.network[0].requires_grad_(False)
-    assert "only some weights" in policy.backend_in_use(buffer, 8)[1]
+    frozen = policy.actor.network[0].requires_grad_(False)
+    policy.actor_optim.param_groups[0]["params"] = [x for x in policy.actor.parameters() if x.requires_grad]
+    before = weights(frozen)
+    pairs.update(policy, buffer)
+    assert same(before, weights(frozen))
 
 
 def test_a_copy_shares_nothing_and_each_tensor_has_a_storage_of_its_own():
@@ -194,7 +203,7 @@ def test_a_loss_that_is_not_finite_stops_before_the_weights_change(new, bad):
     list(poisoned.parameters())[-1].data[...] = bad
     before = next(poisoned.parameters()).clone()
     with pytest.raises(FloatingPointError, match="a loss became"):
-        policy.kernel_updates(buffer, 8, 5)
+        policy.update_many(buffer, 8, 5)
     assert policy.n_updates == 1 and torch.equal(before, next(poisoned.parameters()))
 
 
@@ -219,19 +228,15 @@ def test_forcing_a_kernel_that_does_not_exist_is_refused(among_runs, capsys):
     assert not Path("run").exists()
 
 
-SECOND_START = """
+NEW_PROCESS = """
 import sys, threadpoolctl, tianshou_ext
-from tianshou_ext.kernels.sac import update_sac
 short = {"steps": 32, "eval_every": 32, "eval_episodes": 1, "final_episodes": 1}
 tianshou_ext.train("sac", env="Pendulum-v1", out="run", threads=2, **short)
-assert update_sac.stats.cache_hits and not update_sac.stats.cache_misses
-assert not update_sac.stats.cache_path.startswith(tianshou_ext.__path__[0])
 assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"} == {2}
 assert "torch._dynamo" not in sys.modules
 """
 
 
 @pytest.mark.slow
-def test_a_new_process_compiles_nothing_and_blas_follows_threads(tmp_path):
-    pairs.update(*pairs.sac())
-    subprocess.run([sys.executable, "-c", SECOND_START], cwd=tmp_path, check=True)
+def test_a_run_imports_no_compiler_of_torchs_and_blas_follows_threads(tmp_path):
+    subprocess.run([sys.executable, "-c", NEW_PROCESS], cwd=tmp_path, check=True)
