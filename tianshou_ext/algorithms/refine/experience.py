@@ -211,9 +211,9 @@ class Experience:
         numbers, index = self.numbers[rows], torch.as_tensor(np.stack(chunks, 1), device=self.act.device)
         floor = numbers[:, 2:] @ [1, tail, best]
         rew, discount, floor = self.act.new_tensor(np.stack([numbers[:, 0], numbers[:, 1], floor]))
-        return Transitions(
-            self.inputs[index[:, 0]], self.act[index], self.inputs_next[index[:, 0]], rew, discount, floor
-        )
+        inputs, inputs_next = (x.index_select(0, index[:, 0]) for x in (self.inputs, self.inputs_next))
+        act = self.act.index_select(0, index.flatten()).unflatten(0, index.shape)
+        return Transitions(inputs, act, inputs_next, rew, discount, floor)
 
     # Writing
 

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.ndimage import find_objects, label
 from tianshou.data import Batch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
@@ -139,8 +138,8 @@ def _change(rows: np.ndarray, steps: int = WINDOW) -> np.ndarray:
 def _without_pauses(idle: np.ndarray, has_paused: Callable[[slice], bool]) -> np.ndarray:
     """The steps to keep. A rest at the end stays, as it shows how to hold what was reached."""
     kept = np.ones(len(idle), bool)
-    for (run,) in find_objects(label(idle)[0]):
-        pause = slice(run.start, run.stop + WINDOW - 1)  # the last window is idle to its end
+    for start, stop in np.flatnonzero(np.diff(idle, prepend=False, append=False)).reshape(-1, 2).tolist():
+        pause = slice(start, stop + WINDOW - 1)  # the last window is idle to its end
         is_long = not pause.start or pause.stop - pause.start >= LONG_PAUSE
         if is_long and pause.stop < len(idle) - 1 and has_paused(pause):
             kept[pause.start + (KEPT_OF_PAUSE if pause.start else 0) : pause.stop] = False
