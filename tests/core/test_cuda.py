@@ -33,6 +33,18 @@ def test_trains_on_cuda_and_loads_on_either_device(case, kind, tmp_path):
         assert np.isfinite(behaviour(case, loaded, kind)).all()
 
 
+@each(lambda case: "PPO" not in case.name and case.name not in ("OCARLPolicy", "SMORLPolicy"))
+def test_cuda_graphs_learn_what_torch_does(case):
+    def trained(backend):
+        np.random.seed(0)
+        torch.manual_seed(0)
+        policy = train(case.new(case.kind, device="cuda", backend=backend), case.kind)
+        assert policy.backend_in_use()[0] == backend
+        return policy.state_dict()
+
+    torch.testing.assert_close(trained("cuda-graph"), trained("torch"), rtol=1e-3, atol=1e-4)
+
+
 @each(lambda case: PixelLine in case.kinds and not case.with_encoder)
 @pytest.mark.parametrize("frozen", [False, True])
 def test_an_encoder_of_ones_own_moves_to_the_gpu(case, frozen):

@@ -90,6 +90,9 @@ def test_torch_runs_what_cannot_be_recorded_and_says_why(options, reason):
             pairs.update(policy, buffer)
     with pytest.raises(InputError, match="backend"):
         policy.backend = "numpy"
+    policy.backend = "cuda-graph"
+    with pytest.raises(InputError, match="needs a CUDA device"):
+        policy.backend_in_use()
 
 
 def test_a_batch_of_another_width_is_refused():

@@ -13,7 +13,7 @@ from torch import nn
 
 from tianshou_ext.errors import InputError
 from tianshou_ext.nn.optim import adam, gradient_step
-from tianshou_ext.tape import Tape, compiler, loops, rules
+from tianshou_ext.tape import Tape, compiler, graphs, loops, rules
 from tianshou_ext.tape.formulas import Unrecordable, View
 
 GAIN = 1.0
@@ -230,3 +230,29 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_changes_nothing(tmp_path, 
         assert torch.equal(as_a_new_process(tmp_path), first)
     assert files and all(file.read_bytes() == code for file, code in files.items())
     assert torch.equal(as_a_new_process(next(iter(files)) / "no folder"), first)
+
+
+def test_all_of_a_cuda_graph_but_its_capture(monkeypatch):
+    captured = []
+
+    def in_turn(calls):
+        captured.append(calls)
+        return lambda: [call() for call in calls]
+
+    monkeypatch.setattr(graphs, "_captured", in_turn)
+    weights, tape, update = trained("cuda-graph")
+    assert tape.obstacle == "" and len(captured) == 2  # before the check of the loss, and after it
+    torch.testing.assert_close(weights, trained("torch")[0])
+    with pytest.raises(FloatingPointError):
+        tape(update, torch.full((8, 2), torch.nan))
+
+
+def test_arguments_in_dicts_and_lists_are_inputs_or_watched():
+    options, tape = type("Plain", (), {})(), Tape("kernel")
+
+    def shifted(named, listed):
+        return named["x"] * named["gain"] + listed[0].shifts[0]
+
+    for gain, options.shifts in ((2, [1]), (3, [1]), (3, [5])):
+        result = tape(shifted, {"x": X, "gain": np.float32(gain)}, [options])
+        assert torch.equal(result, X * gain + options.shifts[0])

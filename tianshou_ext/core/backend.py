@@ -18,8 +18,8 @@ def floats(measures: dict[str, Tensor]) -> dict[str, Any]:
 class Taped(nn.Module):
     """The part of a policy that holds a `tape` for its updates, and an `acting_tape`.
 
-    `backend` is "auto", "torch", or "kernel", which raises where "auto" would leave an update to torch. It
-    belongs to the machine, like the device, and is not saved.
+    `backend` is that of a `Tape`, but "kernel" insists only on the updates. It belongs to the machine, like
+    the device, and is not saved.
     """
 
     updates_on_tape: ClassVar[bool] = False  # True if `learn` calls `tape`
@@ -39,28 +39,32 @@ class Taped(nn.Module):
     @backend.setter
     def backend(self, name: Backend) -> None:
         """Policies inside this one, such as its skills, follow."""
-        require(name in get_args(Backend), f"backend must be auto, kernel or torch, not {name!r}")
+        require(name in get_args(Backend), f"backend must be auto, kernel, torch or cuda-graph, not {name!r}")
         for policy in self.modules():
             if isinstance(policy, Taped):
-                policy.tape.backend, policy.acting_tape.backend = name, "torch" if name == "torch" else "auto"
+                policy.tape.backend, policy.acting_tape.backend = name, "auto" if name == "kernel" else name
 
     def backend_in_use(self, buffer: Any = None, batch_size: int | None = None) -> tuple[str, str]:
-        """ "kernel" or "torch", and a sentence that says why. It holds for any buffer and batch size.
+        """The back end of the updates, and a sentence that says why. It holds for any buffer and batch size.
 
         Only an update shows whether a user's own code can be recorded. Before the first, it is taken to be.
         """
+        as_graph = self.backend == "cuda-graph"
+        require(self.n_updates.is_cuda or not as_graph, "backend cuda-graph needs a CUDA device")
         if obstacle := self._obstacle():
             require(self.backend != "kernel", f"backend cannot be kernel, because {obstacle}")
             return "torch", f"Updates run in torch, because {obstacle}."
+        if as_graph:
+            return "cuda-graph", "Updates are replayed as CUDA graphs."
         return "kernel", "Updates run in the kernel, which replays a recording of the torch code."
 
     def _obstacle(self) -> str:
         if self.backend == "torch":
             return "backend is torch"
-        if self.n_updates.device.type != "cpu":
+        if self.n_updates.device.type != "cpu" and self.backend != "cuda-graph":
             return "the device is not the CPU"
         if self.tape.obstacle is not None:
             return self.tape.obstacle
         if not self.updates_on_tape:
             return f"{type(self).__name__} has no kernel for them"
-        return "the observations have images" if self.observations.images else ""
+        return "the observations have images" if self.observations.images and self.n_updates.is_cpu else ""

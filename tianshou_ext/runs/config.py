@@ -52,8 +52,8 @@ class RunConfig:
     """The torch device."""
     threads: int = 1
     """Threads of torch and of BLAS. Networks of the default sizes gain little from more."""
-    backend: Literal["auto", "kernel", "torch"] = "auto"
-    """Force the fast CPU kernel, or torch. By default the kernel is used wherever it applies."""
+    backend: Literal["auto", "kernel", "torch", "cuda-graph"] = "auto"
+    """Force the fast CPU kernel, torch, or the untried CUDA graphs. Default: the kernel where it applies."""
     progress: bool = True
     """Show a progress bar."""
     logger: Literal["tensorboard", "wandb"] = "tensorboard"

@@ -153,7 +153,8 @@ class View(Formula):
 
     def tensor(self) -> torch.Tensor:
         offset = self._first_byte() // self.dtype.itemsize
-        return torch.empty(0, dtype=self.dtype).set_(self.block.storage, offset, self.shape, self.strides)
+        empty = torch.empty(0, dtype=self.dtype, device=self.block.storage.device)
+        return empty.set_(self.block.storage, offset, self.shape, self.strides)
 
     def array(self) -> np.ndarray:
         return self.tensor().numpy()

@@ -13,6 +13,7 @@ from torch import Tensor
 from tianshou_ext.tape.formulas import REDUCTIONS, Block, Formula, View, views_in
 from tianshou_ext.tape.loops import Loop, runner
 
+NUMBERS = np.ndarray, float, np.floating
 CACHE_LINE = 64
 LEAST_FUSED = 2048  # elements. For fewer, to compile a loop of their own would cost more than it saves
 # BLAS first copies the factors into the order that suits it. That pays from this many multiplications, or
@@ -31,10 +32,11 @@ def mapped(function: Callable[[Any], Any], tree: Any, kind: Any) -> Any:
     return tree
 
 
-def leaves(tree: Any, kind: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, tree, kind)
-    return found
+def leaves(tree: Any, kind: Any = object) -> list[Any]:
+    if isinstance(tree, (dict, tuple, list)):
+        branches = tree.values() if isinstance(tree, dict) else tree
+        return [leaf for branch in branches for leaf in leaves(branch, kind)]
+    return [tree] if isinstance(tree, kind) else []
 
 
 class Call(NamedTuple):
@@ -215,16 +217,18 @@ class Program:
         first, last = ({view.block: None for view in leaves(tree, View)} for tree in (inputs, result))
         self.steps = steps = _fused(_without_dead(steps, set(last)), set(last))  # they keep the memory alive
         _place([list(first), *map(_blocks, steps), list(last)], arena)
-        self._inputs, self._result = [view.array() for view in inputs], _copier(result)
         self._calls: list[Callable[[], Any]] = []
-        group: Any
-        for kind, group in groupby(steps, type):
-            members = list(group)
-            self._calls += map(Call.bound, members) if kind is Call else [runner(members)]
+        self._bind(inputs, result)
+
+    def _bind(self, inputs: list[View], result: Any) -> None:
+        self._inputs, self._result = [view.array() for view in inputs], _copier(result)
+        for kind, group in groupby(self.steps, type):
+            steps: Any = list(group)
+            self._calls += map(Call.bound, steps) if kind is Call else [runner(steps)]
 
     def __call__(self, values: Sequence[Any]) -> Any:
         for array, value in zip(self._inputs, values, strict=True):
-            array[...] = value if isinstance(value, (np.ndarray, float)) else value.numpy(force=True)
+            array[...] = value if isinstance(value, NUMBERS) else value.numpy(force=True)
         for call in self._calls:
             call()
         return self._result()

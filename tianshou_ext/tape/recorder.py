@@ -3,9 +3,9 @@
 import math
 import random
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def changing(entries: dict[str, Any], key: str) -> Any:
         return entries[key]
     with _disable_current_modes():
         recorder.changing.append((entries, key))
-        return recorder.add_input(torch.tensor(float(entries[key])))
+        return recorder.add_input(torch.tensor(float(entries[key]), device=recorder.device))
 
 
 def require_finite_loss(loss: Tensor) -> None:
@@ -70,8 +70,10 @@ class Recorder(TorchDispatchMode):
         before: for each tensor that the function found, a view of all its memory and a copy of that.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, graph_device: torch.device | None = None) -> None:
+        """With a `graph_device`, the tensors must be there, and every operation is left to torch."""
         super().__init__()
+        self.device, self._has_loops = graph_device or torch.device("cpu"), graph_device is None
         self.obstacle, self.watch = "", Watch()
         self.steps: list[Step] = []
         self.inputs: list[View] = []
@@ -88,7 +90,7 @@ class Recorder(TorchDispatchMode):
         return tensor
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        self.watch.add((function, mapped(lambda _: None, tuple(arguments), Tensor | list)))
+        self.watch.add((function, *(x for x in leaves(arguments) if not isinstance(x, Tensor))))
         other_generators = _other_generators()
         with ONE_AT_A_TIME, ExitStack() as stack:
             for name in ("numpy", "tolist"):  # they pass by torch's dispatcher
@@ -121,76 +123,84 @@ class Recorder(TorchDispatchMode):
         return ""
 
     def view(self, tensor: Tensor, is_new: bool = False) -> View:
-        if not tensor.is_cpu or tensor.layout != torch.strided or type(tensor) not in (Tensor, nn.Parameter):
-            raise Unrecordable("the device is not the CPU" if not tensor.is_cpu else "a tensor is not plain")
+        if tensor.device != self.device:
+            raise Unrecordable(f"a tensor is on {tensor.device}, and the replay on {self.device}")
+        if tensor.layout != torch.strided or type(tensor) not in (Tensor, nn.Parameter):
+            raise Unrecordable("a tensor is sparse, or of a class of its own")
         if tensor.dtype in (torch.bfloat16, torch.float16):
             raise Unrecordable("the code computes in half precision")
         storage = tensor.untyped_storage()
         if (key := StorageWeakRef(storage)) not in self._blocks:
             self._blocks[key] = Block(storage.nbytes(), None if is_new else storage)
             if not is_new:
-                whole = torch.empty(0, dtype=tensor.dtype).set_(storage)
+                whole = tensor.new_empty(0).set_(storage)
                 self.before.append((whole, whole.clone()))
         shape, offset = tuple(tensor.shape), int(tensor.storage_offset())
         return View(self._blocks[key], tensor.dtype, shape, tensor.stride(), offset)
 
     def __torch_dispatch__(self, operation: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
-        options, seen, name = options or {}, None, _name(operation)
-        if not self.obstacle and (name == "lift_fresh" or not operation.is_view):
-            try:
-                _check(operation, arguments, options)
-                seen = () if name == "lift_fresh" else mapped(self.view, (arguments, options), Tensor)
-            except Unrecordable as reason:
-                self.obstacle = str(reason)
+        options, given = options or {}, None
+        is_constant = operation is torch.ops.aten.lift_fresh.default
+        if not (self.obstacle or operation.is_view):  # a view is only another place in known memory
+            with self.noting_obstacles():
+                self._check(operation, arguments, options)
+                given = mapped(self.view, (arguments, options), Tensor)
         result = operation(*arguments, **options)
-        try:
-            if seen == ():  # a constant, which the function may go on to change
-                constant, place = result.clone().untyped_storage(), self.view(result, is_new=True)
-                source = View(Block(constant.nbytes(), constant), place.dtype, place.shape, place.strides, 0)
-                self._add(torch.ops.aten.clone.default, (source,), {}, place, [place])
-            elif seen and name not in NOTHING_TO_DO and torch.Tag.inplace_view not in operation.tags:
-                blocks = {view.block for view in leaves(seen, View)}
-                out = mapped(lambda tensor: self.view(tensor, is_new=True), result, Tensor)
-                new = [None if view.block in blocks else view for view in leaves(out, View)]
-                if any(new) or operation._schema.is_mutable or not new:
-                    self._add(operation, seen[0], seen[1], out, new)
-            elif seen:
-                mapped(lambda tensor: self.view(tensor, is_new=True), result, Tensor)
-        except Unrecordable as reason:
-            self.obstacle = str(reason)
+        if not self.obstacle and (given or is_constant):
+            with self.noting_obstacles():
+                out = mapped(partial(self.view, is_new=True), result, Tensor)
+                if is_constant:  # the function may go on to change it, so each replay starts from a copy
+                    memory = result.clone().untyped_storage()
+                    constant = View(Block(memory.nbytes(), memory), out.dtype, out.shape, out.strides, 0)
+                    operation, given = torch.ops.aten.clone.default, ((constant,), {})
+                self.steps += self._steps(operation, given, out)
         return result
 
-    def _add(self, operation: Any, arguments: Any, options: Any, out: Any, new: list[View | None]) -> None:
-        name, inputs = _name(operation), leaves((arguments, options), View)
-        rule = FORMULAS.get(name) or FORMULAS.get(operation.__name__)
+    @contextmanager
+    def noting_obstacles(self) -> Iterator[None]:
         try:
-            if not (rule or name in STEPS) or "out" in options or not _is_exact(name, inputs, out):
-                raise NotImplementedError
-            pairs = [(out, rule(*arguments, **options))] if rule else STEPS[name](out, *arguments, **options)
-            self.steps += [step for pair in pairs for step in assignment(*pair)]
-        except (NotImplementedError, TypeError):  # the second, for an argument that the rule does not know
-            self.steps.append(
-                Call(DRAWS[name], (out,), {}) if name in DRAWS else Call(operation, arguments, options, new)
-            )
+            yield
+        except Unrecordable as reason:
+            self.obstacle = str(reason)
+
+    def _check(self, operation: Any, arguments: Any, options: dict[str, Any]) -> None:
+        name, tags = _name(operation), operation.tags
+        if torch.Tag.data_dependent_output in tags:
+            raise Unrecordable(LEAVES_TORCH)
+        by_position = name == "index" and all(x is None or x.dtype == torch.int64 for x in arguments[1])
+        if (torch.Tag.dynamic_output_shape in tags and not by_position) or name in ("resize", "set"):
+            raise Unrecordable(f"the size of a tensor depends on the data, in {name}")
+        if name == "convolution" and self._has_loops:
+            raise Unrecordable("a network has convolutions, which a replay would not speed up")
+        if options.get("generator") or torch.is_inference_mode_enabled():
+            raise Unrecordable("the code has a random generator of its own, or enters inference mode")
+
+    def _steps(self, operation: Any, given: Any, out: Any) -> list[Step]:
+        name, (arguments, options), inputs = _name(operation), given, leaves(given, View)
+        blocks = {view.block for view in inputs}
+        new = [None if view.block in blocks else view for view in leaves(out, View)]
+        is_view = new and not any(new) and not operation._schema.is_mutable
+        if is_view or name in NOTHING_TO_DO or torch.Tag.inplace_view in operation.tags:
+            return []
+        rule = FORMULAS.get(name) or FORMULAS.get(operation.__name__)
+        if (
+            (rule or name in STEPS)
+            and self._has_loops
+            and "out" not in options
+            and _is_exact(name, inputs, out)
+        ):
+            with suppress(NotImplementedError, TypeError):  # for an argument that the rule does not know
+                pairs = (
+                    [(out, rule(*arguments, **options))] if rule else STEPS[name](out, *arguments, **options)
+                )
+                return [step for pair in pairs for step in assignment(*pair)]
+        return [Call(DRAWS[name], (out,), {}) if name in DRAWS else Call(operation, arguments, options, new)]
 
 
 @cache
 def _name(operation: Any) -> str:
     """Without its overload, and without the mark of working in place."""
     return operation.overloadpacket.__name__.removesuffix("_")
-
-
-def _check(operation: Any, arguments: Any, options: dict[str, Any]) -> None:
-    name, tags = _name(operation), operation.tags
-    if torch.Tag.data_dependent_output in tags:
-        raise Unrecordable(LEAVES_TORCH)
-    by_position = name == "index" and all(x is None or x.dtype == torch.int64 for x in arguments[1])
-    if (torch.Tag.dynamic_output_shape in tags and not by_position) or name in ("resize", "set"):
-        raise Unrecordable(f"the size of a tensor depends on the data, in {name}")
-    if name == "convolution":
-        raise Unrecordable("a network has convolutions, which a replay would not speed up")
-    if options.get("generator") or torch.is_inference_mode_enabled():
-        raise Unrecordable("the code has a random generator of its own, or enters inference mode")
 
 
 def _is_exact(name: str, inputs: list[View], out: Any) -> bool:

@@ -3,22 +3,22 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tianshou_ext.errors import InputError
 from tianshou_ext.tape.formulas import Unrecordable
-from tianshou_ext.tape.program import Program, leaves, mapped
+from tianshou_ext.tape.graphs import GraphProgram
+from tianshou_ext.tape.program import NUMBERS, Program, leaves, mapped
 from tianshou_ext.tape.recorder import ONE_AT_A_TIME, Recorder
 from tianshou_ext.tape.watch import Unwatched, Watch
 
 Result = TypeVar("Result")
-Backend = Literal["auto", "kernel", "torch"]
+Backend = Literal["auto", "kernel", "torch", "cuda-graph"]
 
-INPUT = (Tensor, np.ndarray, float)
 MOST_SIGNATURES, MOST_VERSIONS = 256, 4
 FREE_RECORDINGS, CALLS_PER_RECORDING = 8, 200  # for one signature; more would cost more than replays save
 TOLERANCE, TRIALS = 1e-2, 3
@@ -45,12 +45,13 @@ class Tape(Unwatched):
     """`tape(function, *arguments)` gives what the function would, and from the second call on much sooner.
 
     Arrays and floats among the arguments reach the function as float32 tensors. They and tensors may have
-    other values at each call, and may be inside tuples. For other shapes, or another value of any other
-    argument, there is another recording. The function may change weights, optimisers and buffers in place,
-    and returns tensors, which may be inside tuples and dicts. No gradient passes in or out.
+    other values at each call, and may be inside tuples and dicts. For other shapes, or another value of any
+    other argument, there is another recording. The function may change weights, optimisers and buffers in
+    place, and returns tensors, which may be inside tuples and dicts too. No gradient passes in or out.
 
     Attributes:
         backend: "auto" leaves to torch what cannot be recorded, "kernel" raises, and "torch" records nothing.
+            "cuda-graph" is as "auto", for networks on a GPU.
         obstacle: why the latest function could not be recorded, or "" if it could. None before any call.
     """
 
@@ -93,7 +94,7 @@ class Tape(Unwatched):
         if self.backend == "torch":
             return _in_torch(function, arguments), None, values
         identity = getattr(function, "__code__", function), getattr(function, "__self__", None)
-        key = identity, torch.is_grad_enabled(), _signature(arguments, values)
+        key = identity, torch.is_grad_enabled(), self.backend == "cuda-graph", _signature(arguments, values)
         history = self._histories.get(key) or self._new_history(key)
         history.n_calls += 1
         for recorded, watch, changing, program, obstacle in history.recordings:
@@ -121,51 +122,51 @@ class Tape(Unwatched):
             del self._histories[next(iter(self._histories))]
         return self._histories.setdefault(key, History())
 
-    def _arena(self, nbytes: int) -> torch.UntypedStorage:
+    def _arena(self, device: torch.device, nbytes: int) -> torch.UntypedStorage:
         """Programs share their memory, as none leaves anything there."""
-        if nbytes > self._memory.nbytes():
-            self._memory = torch.zeros(nbytes, dtype=torch.uint8).untyped_storage()
+        if nbytes > self._memory.nbytes() or device != self._memory.device:
+            self._memory = torch.zeros(nbytes, dtype=torch.uint8, device=device).untyped_storage()
         return self._memory
 
     def _record(self, function: Callable[..., Any], arguments: Any) -> tuple[Recording, Any]:
         """The result is the replay's, so that a resumed run computes just what an unbroken one does."""
-        recorder, generator = Recorder(), torch.get_rng_state()
-        tensors = _as_tensors(function, arguments)
+        tensors, as_graph = _as_tensors(function, arguments), self.backend == "cuda-graph"
+        recorder = Recorder(next((x.device for x in leaves(tensors, Tensor) if as_graph), None))
+        device = recorder.device
+        generator = (
+            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        )
+        first_state = generator.get_state()
         copies = mapped(lambda x: x.clone(memory_format=torch.contiguous_format), tensors, Tensor)
-        try:
+        with recorder.noting_obstacles():
             mapped(recorder.add_input, copies, Tensor)
-        except Unrecordable as reason:
-            recorder.obstacle = str(reason)
         result = mapped(Tensor.detach, recorder.run(function, copies), Tensor)
         recording = Recording(function, recorder.watch, recorder.changing, None, recorder.obstacle)
         if recorder.obstacle or not recorder.watch.is_unchanged():  # as an optimiser's first step changes it
             return recording, result
 
         def rewind() -> None:
-            torch.set_rng_state(generator)
+            generator.set_state(first_state)
             for memory, before in recorder.before:
                 memory.copy_(before)
 
         def outcome(result: Any) -> list[Tensor]:
             found = [*leaves(result, Tensor), *(memory.clone() for memory, _ in recorder.before)]
-            drawn = torch.rand(4)
+            drawn = torch.rand(4, device=device)
             rewind()
             return [*found, drawn]
 
         def replay(tensors: Any) -> Any:
-            return program(
-                leaves(tensors, Tensor) + [float(entries[name]) for entries, name in recorder.changing]
-            )
+            numbers = [float(entries[name]) for entries, name in recorder.changing]
+            return program(leaves(tensors, Tensor) + numbers)
 
-        try:
-            if not all(isinstance(x, Tensor | str | float | None) for x in _ends(result)):
+        with recorder.noting_obstacles(), ONE_AT_A_TIME:
+            if not all(isinstance(x, Tensor | str | float | None) for x in leaves(result)):
                 raise Unrecordable("the code returns something other than tensors")
-            with ONE_AT_A_TIME:
-                program = Program(
-                    recorder.steps, recorder.inputs, mapped(recorder.view, result, Tensor), self._arena
-                )
-        except Unrecordable as reason:
-            return recording._replace(obstacle=str(reason)), result
+            parts = recorder.steps, recorder.inputs, mapped(recorder.view, result, Tensor)
+            program = (GraphProgram if as_graph else Program)(*parts, partial(self._arena, device))
+        if recorder.obstacle:
+            return recording._replace(obstacle=recorder.obstacle), result
         # Rounding can tip a comparison, and so a whole result. It will not do so for slightly other inputs.
         for trial in range(TRIALS):
             expected = outcome(_in_torch(function, moved := _scaled(tensors, trial)) if trial else result)
@@ -189,11 +190,13 @@ def _signature(arguments: Any, inputs: list[Any]) -> tuple[Any, ...]:
     """All but the values of the inputs, which are appended to `inputs`."""
     signature: list[Any] = []
     for one in arguments:
-        if isinstance(one, (np.ndarray, float)):
+        if isinstance(one, NUMBERS):
             inputs.append(one)
             signature.append(getattr(one, "shape", ()))
         elif isinstance(one, (tuple, list)):
             signature.append((type(one), _signature(one, inputs)))
+        elif isinstance(one, dict):
+            signature.append((tuple(one), _signature(one.values(), inputs)))
         elif isinstance(one, Tensor):
             inputs.append(one)
             signature.append((one.shape, one.dtype, one.is_cpu))
@@ -209,19 +212,11 @@ def _as_tensors(function: Callable[..., Any], arguments: Any) -> Any:
     def as_tensor(x: Any) -> Tensor:
         return x.detach() if isinstance(x, Tensor) else torch.as_tensor(x, dtype=torch.float32, device=device)
 
-    return mapped(as_tensor, arguments, INPUT)
+    return mapped(as_tensor, arguments, (Tensor, *NUMBERS))
 
 
 def _in_torch(function: Callable[..., Result], arguments: Any) -> Result:
     return mapped(Tensor.detach, function(*_as_tensors(function, arguments)), Tensor)
-
-
-def _ends(tree: Any) -> list[Any]:
-    if isinstance(tree, dict | tuple | list):
-        return [
-            end for branch in (tree.values() if isinstance(tree, dict) else tree) for end in _ends(branch)
-        ]
-    return [tree]
 
 
 def _scaled(tensors: Any, trial: int) -> Any:
