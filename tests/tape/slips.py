@@ -10,7 +10,7 @@ in_watch = partial(in_loops, test="tape/test_tape.py")
 SLIPS = [
     in_loops("leaves out the last columns", "rest // last, last))", "rest // last * (size < 16), last))"),
     in_loops("adds only half of a vector's lanes", "range(half, 2 * half))", "range(half))"),
-    in_loops("cuts exp's series short", "for k in range(1, 8)", "for k in range(1, 5)"),
+    in_loops("cuts exp's series short", "for k in range(1, 8)", "for k in range(1, 6)"),
     in_loops("forgets LayerNorm's variance in the gradient", " - normed * (inner * normed).mean(axes)", ""),
     in_loops("corrects only Adam's first moment", "sqrt(square) * unbias", "sqrt(square)"),
     in_loops("fuses a result that is read again", "uses[between.block] == 2", "True"),

@@ -21,7 +21,7 @@ from tests.families import CASES, RUNS
 from tests.tape import pairs
 from tests.tasks import Line
 from tianshou_ext.errors import InputError
-from tianshou_ext.host import epochs
+from tianshou_ext.host import TrainingStats, epochs
 
 ALL = [pairs.sac, pairs.ddpg, pairs.skill_sac]
 
@@ -70,6 +70,11 @@ def test_a_trainer_calls_a_subclasses_method_for_each_update(method):
     assert len(calls) == policy.n_updates >= 4
 
 
+class Idle(ext.SACPolicy):
+    def learn(self, batch):
+        return TrainingStats()
+
+
 class Peeking(nn.Linear):
     def forward(self, x):
         return super().forward(x) / max(x.abs().max().item(), 1)
@@ -77,10 +82,14 @@ class Peeking(nn.Linear):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"backend": "torch"}, "backend is torch"), ({"encoder": Peeking(3, 4)}, "takes a value out of torch")],
+    [
+        ({"backend": "torch"}, "backend is torch"),
+        ({"kind": Idle}, "does not call its tape"),
+        ({"encoder": Peeking(3, 4)}, "takes a value out of torch"),
+    ],
 )
 def test_torch_runs_what_cannot_be_recorded_and_says_why(options, reason):
-    policy, buffer = pairs.sac(**options)
+    policy, buffer = pairs.actor_critic(**{"kind": ext.SACPolicy} | options)
     pairs.update(policy, buffer)
     backend, explanation = policy.backend_in_use(buffer, 8)
     assert backend == "torch" and reason in explanation

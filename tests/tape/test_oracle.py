@@ -26,6 +26,7 @@ def steps_of(tape):
 def assert_replays(function, *shapes, in_loops=True):
     """On other numbers than it was recorded with."""
     tape = Tape()
+    torch.manual_seed(0)
     for _ in range(2):
         inputs = [torch.randn(shape) for shape in shapes]
         ours, theirs = tape(function, *inputs), function(*inputs)
@@ -192,6 +193,7 @@ def test_adam(decay, max_norm, width):
         for step in range(6):
             optim.param_groups[0]["lr"] = 0.01 * (1 + step)
             tape(update, np.float32([[step, 1, -2]] * 5))
+        assert not tape.obstacle
         return [network.state_dict(), optim.state_dict()["state"], torch.rand(1)]
 
-    torch.testing.assert_close(trained("kernel"), trained("torch"), rtol=1e-4, atol=1e-6)
+    torch.testing.assert_close(trained("auto"), trained("torch"), rtol=1e-4, atol=1e-6)

@@ -29,7 +29,12 @@ def gained(x):
     return GAIN * x
 
 
-class Network(nn.Module):
+class Base(nn.Module):
+    def forward(self, x):
+        return gained(x)
+
+
+class Network(Base):
     power = 1
 
     def __init__(self):
@@ -39,7 +44,7 @@ class Network(nn.Module):
         self.register_buffer("offset", torch.ones(()))
 
     def forward(self, x):
-        output = self.layers(gained(x)) ** self.power
+        output = self.layers(super().forward(x)) ** self.power
         return self.scale * output + sum(self.options.shifts) + self.offset + self.training
 
 
@@ -119,6 +124,21 @@ def test_code_that_changes_python_runs_in_torch(kind):
     for step in range(12):
         assert torch.equal(tape(ours, X + step), theirs(X + step))
     assert "keeps changing" in tape.obstacle and repr(vars(ours)) == repr(vars(theirs))
+
+
+def test_an_optimiser_of_ones_own_is_watched_whole():
+    class Fading(torch.optim.SGD):
+        count = 0
+
+        def step(self):
+            self.count += 1
+            weight.data -= 1 / self.count
+
+    weight, tape = nn.Parameter(torch.zeros(())), Tape()
+    optim = Fading([weight])
+    for _ in range(3):
+        tape(optim.step)
+    assert weight.item() == pytest.approx(-1 - 1 / 2 - 1 / 3)
 
 
 TABLE, WEIGHT, CONVOLUTION = np.ones(2, np.float32), nn.Parameter(torch.ones(2)), nn.Conv1d(2, 1, 1)

@@ -58,6 +58,14 @@ class Taped(nn.Module):
             return "cuda-graph", "Updates are replayed as CUDA graphs."
         return "kernel", "Updates run in the kernel, which replays a recording of the torch code."
 
+    def update_many(self, buffer: Any, batch_size: int | None, count: int) -> Any:
+        stats = super().update_many(buffer, batch_size, count)  # type: ignore[misc]
+        if self.tape.obstacle is None and self.backend != "torch":
+            self.tape.obstacle = self._obstacle() or "the policy's learn does not call its tape"
+        if self.backend == "kernel":
+            self.backend_in_use()  # which raises
+        return stats
+
     def _obstacle(self) -> str:
         if self.backend == "torch":
             return "backend is torch"

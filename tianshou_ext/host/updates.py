@@ -28,14 +28,9 @@ class ManyUpdates:
     def update_many(self: Any, buffer: ReplayBuffer, batch_size: int | None, count: int) -> Any:
         """What `count` calls of the host's `update` do. It returns the means of their statistics."""
         began, was_training, all_stats = time.time(), self.training, []
-        in_bulk = (
-            count > 1
-            and batch_size
-            and not self.lr_schedulers
-            and _is_plain(buffer)
-            and self.can_learn_in_bulk()
-        )
-        most = MOST_IN_BULK if in_bulk and not hasattr(buffer, "update_weight") else 1
+        are_independent = not self.lr_schedulers and not hasattr(buffer, "update_weight")
+        in_bulk = count > 1 and batch_size and are_independent and _is_plain(buffer)
+        most = MOST_IN_BULK if in_bulk and self.can_learn_in_bulk() else 1
         try:
             for done in range(0, count, most):
                 vars(self)["buffer_is_as_before"], n = done > 0, min(most, count - done)

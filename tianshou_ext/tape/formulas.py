@@ -1,7 +1,7 @@
 """Memory, views of it, and formulas over views. Nothing here computes: arithmetic builds a tree."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,10 @@ Shape = tuple[int, ...]
 
 class Unrecordable(Exception):
     """Its message says why a function must run in torch."""
+
+
+def _operator(operation: str, swapped: bool = False) -> Callable[["Formula", Any], "Formula"]:
+    return lambda x, y: Formula(operation, y, x) if swapped else Formula(operation, x, y)
 
 
 class Formula:
@@ -28,23 +32,8 @@ class Formula:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def __add__(self, other: Any) -> "Formula":
-        return Formula("add", self, other)
-
-    def __sub__(self, other: Any) -> "Formula":
-        return Formula("subtract", self, other)
-
-    def __rsub__(self, other: Any) -> "Formula":
-        return Formula("subtract", other, self)
-
     def __mul__(self, other: Any) -> "Formula":
         return self if other == 1 else Formula("multiply", self, other)
-
-    def __truediv__(self, other: Any) -> "Formula":
-        return Formula("divide", self, other)
-
-    def __rtruediv__(self, other: Any) -> "Formula":
-        return Formula("divide", other, self)
 
     def __neg__(self) -> "Formula":
         return self * -1
@@ -52,19 +41,12 @@ class Formula:
     def __abs__(self) -> "Formula":
         return Formula("abs", self)
 
-    def __lt__(self, other: Any) -> "Formula":
-        return Formula("<", self, other)
-
-    def __le__(self, other: Any) -> "Formula":
-        return Formula("<=", self, other)
-
-    def __gt__(self, other: Any) -> "Formula":
-        return Formula("<", other, self)
-
-    def __ge__(self, other: Any) -> "Formula":
-        return Formula("<=", other, self)
-
-    __radd__, __rmul__ = __add__, __mul__
+    __rmul__ = __mul__
+    __add__ = __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __lt__, __gt__ = _operator("<"), _operator("<", swapped=True)
+    __le__, __ge__ = _operator("<="), _operator("<=", swapped=True)
 
     def reduce(self, operation: str, axes: Sequence[int] | None = None) -> "Formula":
         """Over `axes`, which stay with a length of 1. As in torch, no axes mean all."""

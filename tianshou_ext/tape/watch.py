@@ -97,11 +97,12 @@ class Watch:
             if name in store:
                 self._entry(store, name)
                 return
-        for kind in type(module).__mro__:
+        is_found = False
+        for kind in type(module).__mro__:  # all of them, as a method may call `super()`
             if name in vars(kind):
                 self._entry(vars(kind), name, kind)
-                return
-            if kind is not nn.Module:
+                is_found = True
+            elif not is_found and kind is not nn.Module:
                 self._length(vars(kind), kind)
 
     def _hooks(self, hooks: Mapping[int, Any]) -> None:
@@ -135,8 +136,8 @@ class Watch:
         elif isinstance(value, type | ModuleType):
             for name in vars(value).keys() & names if _is_users(value) else ():
                 self._entry(vars(value), name, value, names)
-        elif isinstance(value, torch.optim.Optimizer):  # a scheduler leaves marks in the rest
-            for name in ("param_groups", "state"):
+        elif isinstance(value, torch.optim.Optimizer) and not _is_users(type(value)):
+            for name in ("param_groups", "state"):  # a scheduler leaves marks in the rest
                 self._entry(vars(value), name)
             for name in ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"):
                 self._hooks(getattr(value, name))

@@ -238,8 +238,8 @@ class ActorCritic(Learner, OffPolicyBase):
         """Unless something differs between updates, or a user's own code expects single batches."""
         is_steady = self.config.final_gamma is None and all(every == 1 for *_, every in self._target_updaters)
         methods = self.process_fn, self.learn, self.post_process_fn, type(self).gamma.fget  # type: ignore[attr-defined]
-        is_ours = all(getattr(method, "__module__", "").startswith("tianshou") for method in methods)
-        return is_steady and not self.observations.images and is_ours
+        packages = {getattr(method, "__module__", "").partition(".")[0] for method in methods}
+        return is_steady and not self.observations.images and packages <= {"tianshou", "tianshou_ext"}
 
     def learn(self, batch: Batch, *args: Any, count: int = 1, **kwargs: Any) -> ActorCriticStats:
         number, rows = int(self.n_updates) + 1, self.observations.rows
