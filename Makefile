@@ -47,6 +47,8 @@ lint: install
 
 bench: install
 	$(PIP) --editable '.[bench]'
+	$(PYTHON) -m venv $(VENV)/rltools
+	$(VENV)/rltools/bin/pip install --quiet 'rltools[mkl]' gymnasium
 	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.report
 

@@ -1,6 +1,6 @@
 """Every speed benchmark, on one core, as one table. The rows are kept in docs/results/speed.csv.
 
-python -m benchmarks.speed [NAME ...]      such as sac or loading; default: all, in about forty minutes
+python -m benchmarks.speed [NAME ...]      such as sac or loading; default: all, in about half an hour
 """
 
 import os

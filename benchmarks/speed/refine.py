@@ -1,6 +1,5 @@
-"""The updates of `refine`, `bc` and `skill-sac` at the sizes of real tasks, and taking in an episode."""
+"""The updates of `refine`, `bc` and the skills at the sizes of real tasks, and taking in an episode."""
 
-import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,8 +7,8 @@ from gymnasium.spaces import Box
 from tianshou.data import ReplayBuffer
 
 import tianshou_ext as ext
-from benchmarks.speed.sac import UPDATES, updates
-from benchmarks.speed.timing import Call, Row, in_turns, race
+from benchmarks.speed.sac import beside_torch, updates
+from benchmarks.speed.timing import Call, Row, in_turns
 
 N_OBS, N_ACTIONS, LENGTH = 39, 28, 200
 SPACES = {"observation_space": Box(-np.inf, np.inf, (N_OBS,)), "action_space": Box(-1, 1, (N_ACTIONS,))}
@@ -32,10 +31,6 @@ def trained_clone(data: ext.Episodes) -> ext.BCPolicy:
     return clone
 
 
-def alone(job: str, policy, buffer, batch: int) -> Row:
-    return race({job: updates(policy, buffer, batch)}, {}, calls=1, per=UPDATES)[0]
-
-
 def taking_in() -> Row:
     """One more episode, into a replay that holds few rows and into one that holds many."""
     clone = trained_clone(data := episodes(5, 2, 5))
@@ -55,21 +50,15 @@ def taking_in() -> Row:
     return Row("`refine` takes in an episode, with 1,000,000 rows of replay", seconds["many"], ratio)
 
 
-def beside_torch(job: str, policy, buffer, batch: int) -> Row:
-    plain = copy.deepcopy(policy)
-    plain.backend = "torch"
-    in_torch = updates(plain, buffer, batch)
-    ours = {job: updates(policy, buffer, batch), "torch": in_torch}
-    return race(ours, {"our torch update": in_torch}, calls=1, per=UPDATES)[0]
-
-
 def measure() -> Iterator[Row]:
     for task, sizes in {"Push-T": (2, 5), "the door": (N_ACTIONS, N_OBS)}.items():
         data = episodes(25, *sizes)
         refiner = ext.RefinePolicy(clone=trained_clone(data), demonstrations=data, critic_warmup=0)
-        yield alone(f"`refine` update, {task}", refiner, episodes(10, *sizes).to_buffer(), 128)
+        yield beside_torch(f"`refine` update, {task}", refiner, episodes(10, *sizes).to_buffer(), 128)
     yield taking_in()
     clone = trained_clone(data := episodes(25))
-    yield alone("`bc` update", clone, clone.process_buffer(data), 256)
-    learner = ext.SkillPriorSACPolicy(skills=ext.SkillVAEPolicy(**SPACES, skill_size=10))
+    yield beside_torch("`bc` update", clone, clone.process_buffer(data), 256)
+    skills = ext.SkillVAEPolicy(**SPACES, skill_size=10)
+    yield beside_torch("`skills` update", skills, skills.process_buffer(data), 128)
+    learner = ext.SkillPriorSACPolicy(skills=skills)
     yield beside_torch("`skill-sac` update", learner, episodes(10, 10).to_buffer(), 128)

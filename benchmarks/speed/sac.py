@@ -1,5 +1,6 @@
 """One whole SAC update, sampling included, beside Tianshou's, Stable-Baselines3's and SBX's."""
 
+import copy
 from collections.abc import Callable, Iterator
 
 import gymnasium as gym
@@ -52,11 +53,25 @@ def replay(new_env: Callable[[], gym.Env]) -> ReplayBuffer:
 
 
 def updates(learner, buffer: ReplayBuffer, batch: int) -> Call:
-    """As a trainer makes them: in one call of the kernel, or else one by one."""
+    """As a trainer makes them: ours in one call, and Tianshou's one by one."""
     learner.policy.is_within_training_step = True
-    if hasattr(learner, "kernel_updates") and learner.kernel_updates(buffer, batch, 1):
-        return lambda: learner.kernel_updates(buffer, batch, UPDATES)
+    if hasattr(learner, "update_many"):
+        return lambda: learner.update_many(buffer, batch, UPDATES)
+    return one_by_one(learner, buffer, batch)
+
+
+def one_by_one(learner, buffer: ReplayBuffer, batch: int) -> Call:
+    learner.policy.is_within_training_step = True
     return lambda: [learner.update(buffer=buffer, sample_size=batch) for _ in range(UPDATES)]
+
+
+def beside_torch(job: str, policy, buffer: ReplayBuffer, batch: int, turns: int = 10) -> Row:
+    plain = copy.deepcopy(policy)
+    plain.backend = "torch"
+    peers = {"torch": updates(plain, buffer, batch)}
+    (row,) = race({job: updates(policy, buffer, batch)}, peers, turns, calls=1, per=UPDATES)
+    assert policy.backend_in_use()[0] == "kernel"
+    return row
 
 
 def baselines_updates(kind: type, width: int, batch: int) -> Call:
@@ -77,13 +92,14 @@ def measure() -> Iterator[Row]:
     for width, batch in ((64, 128), (256, 256)):
         options = {name: getattr(Noise, name) for name in ("observation_space", "action_space")}
         options["width"], job = width, f"SAC update, 2 x {width}, batch {batch}"
-        sac = updates(ext.SACPolicy(**options, backend="torch"), plain, batch)
-        ours = {job: updates(ext.SACPolicy(**options), plain, batch), "the same in torch": sac}
+        ours = {job: updates(ext.SACPolicy(**options), plain, batch)}
+        if width == 64:
+            ours["the same, one update in each call"] = one_by_one(ext.SACPolicy(**options), plain, batch)
+        ours["the same in torch"] = updates(ext.SACPolicy(**options, backend="torch"), plain, batch)
         peers = {
             "SB3": baselines_updates(SB3SAC, width, batch),
             "Tianshou": updates(stock_sac(width), plain, batch),
             "SBX": baselines_updates(SBXSAC, width, batch),
         }
         yield from race(ours, peers, calls=1, per=UPDATES)
-        hiu = updates(ext.HIUSACPolicy(**options, n_subtasks=2), split, batch)
-        yield from race({"HIU-SAC with two heads": hiu}, {"our SAC in torch": sac}, 10, calls=1, per=UPDATES)
+        yield beside_torch("HIU-SAC with two heads", ext.HIUSACPolicy(**options, n_subtasks=2), split, batch)

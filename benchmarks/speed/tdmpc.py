@@ -42,9 +42,10 @@ def measure() -> list[Row]:
     policy.update(sample_size=BATCH, buffer=buffer)
     twin = copy.deepcopy(policy)
     twin.backend, in_torch = "torch", lambda: twin(Batch(obs=obs))
-    plan = {f"TD-MPC plans for {N_ENVS} environments": lambda: policy(Batch(obs=obs)), "torch": in_torch}
-    peers = {"our torch planner": in_torch, "a plain version": lambda: [plain.plan(one) for one in obs]}
-    return [
-        *race(update, {"a plain version": lambda: plain.update(buffer, BATCH)}),
-        race(plan, peers)[0],
-    ]
+    plan = {f"TD-MPC plans for {N_ENVS} environments": lambda: policy(Batch(obs=obs))}
+    planners = {"torch": in_torch, "a plain version": lambda: [plain.plan(one) for one in obs]}
+    learners = {
+        "torch": lambda: twin.update(sample_size=BATCH, buffer=buffer),
+        "a plain version": lambda: plain.update(buffer, BATCH),
+    }
+    return [*race(update, learners), *race(plan, planners)]

@@ -37,14 +37,15 @@ def in_turns(rivals: dict[str, Call], turns: int = 40, calls: int = 3) -> dict[s
 def race(
     ours: dict[str, Call], peers: dict[str, Call], turns: int = 20, calls: int = 3, per: int = 1
 ) -> list[Row]:
-    """A row for each of `ours`, which all do the matrix products that the last does in torch.
+    """A row for each of `ours`, which all do the matrix products of the last. Counting runs it in torch.
 
     A call does the job `per` times.
     """
-    *_, in_torch = ours.values()
-    in_torch()  # a first call may do more
+    for last in ours.values():
+        last()  # a first call may do more
+        last()
     with FlopCounterMode(display=False) as counter:
-        in_torch()
+        last()
     matrix, product = np.ones((2, SIDE, SIDE), np.float32)
     seconds = in_turns(
         ours | peers | {"product": lambda: np.matmul(matrix, matrix, out=product)}, turns, calls
