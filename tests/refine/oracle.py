@@ -33,7 +33,7 @@ def steps_of(episodes):
 class Refiner(Heads):
     """`steps` are those of the demonstrations, and then of the online episodes."""
 
-    clone_is_strong = False
+    clone_is_strong = is_hand = False
 
     def __init__(self, policy, scaling, demonstrations, online, **options):
         super().__init__(policy, DEFAULTS, options)
@@ -156,7 +156,7 @@ class Refiner(Heads):
             features = self.blurred(features, 0.3 if self.head == "flow" else 1)
             if self.head == "flow":
                 z, t = torch.randn_like(chunks), torch.rand(len(chunks), 1)
-                z *= self.temperature if explores else 1
+                z *= 1 if self.clone_is_strong and not self.is_hand else self.temperature
                 stats["clone_loss"] = self.flow_loss("clone.heads", CLONE_WIDTHS, features, chunks, z, t)
             else:
                 stats["clone_loss"] = (

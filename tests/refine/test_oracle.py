@@ -16,8 +16,9 @@ from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case,
 from tests.refine.oracle import Refiner, steps_of
 from tianshou_ext.algorithms.refine import policy as refining
 from tianshou_ext.algorithms.refine.losses import agreed_choice
-from tianshou_ext.algorithms.refine.networks import build_critics, score
+from tianshou_ext.algorithms.refine.networks import build_critics, default_edit_size, score
 from tianshou_ext.algorithms.refine.trials import Trials
+from tianshou_ext.nn.heads import Sampling
 
 SMALL = {"width": 7, "gamma": 0.8, "critic_warmup": 1, "n_step": 2}
 each_head = pytest.mark.parametrize("head", ["flow", "regression"])
@@ -115,11 +116,13 @@ def test_declared_successes_beside_a_sparse_reward():
 
 
 @each_head
-@pytest.mark.parametrize("is_strong", [False, True])
-def test_a_round_of_cloning_back(head, is_strong, monkeypatch):
+@pytest.mark.parametrize(("is_strong", "is_hand"), [(False, False), (True, False), (True, True)])
+def test_a_round_of_cloning_back(head, is_strong, is_hand, monkeypatch):
     monkeypatch.setattr(refining, "CLONE_UPDATES", 3)
     policy, oracle, buffer = new_pair(SMALL, SMALL, head)
     policy.trials, oracle.clone_is_strong = Trials(clone_is_weak=not is_strong), is_strong
+    oracle.is_hand = is_hand
+    monkeypatch.setattr(refining, "is_hand", lambda *_: is_hand)
     oracles.set_state(policy, n_updates=refining.CLONE_INTERVAL - 2)
     oracle.state["n_updates"] += refining.CLONE_INTERVAL - 2
     batches = [assert_same_update(policy, oracle, buffer) for _ in range(3)]
@@ -172,6 +175,19 @@ def compare_actions(options, known, head):
 @each_case({}, {"samples": 3}, {"noise": 0.2}, {"max_edit": 0.7})
 def test_actions(options, head):
     check(partial(compare_actions, head=head), options, SMALL)
+
+
+@pytest.mark.parametrize(
+    ("sampling", "width", "size"),
+    [
+        (("regression", 1, 2), 4, 1.5),
+        (("flow", 0.5, 4), 8, 0.5),
+        (("flow", 1, 4), 2, 0),
+        (("flow", 0.5, 4), 28, 0),
+    ],
+)
+def test_edits_shrink_with_the_joints_and_a_hand_has_none(sampling, width, size):
+    assert default_edit_size(Sampling(*sampling), width) == size
 
 
 def test_one_critic_can_veto_a_candidate():

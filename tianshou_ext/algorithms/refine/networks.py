@@ -39,6 +39,11 @@ def n_segments(chunk_size: int, width: int) -> int:
     return max(min(chunk_size, MOST_CRITIC_ACTIONS // width), 1)
 
 
+def is_hand(sampling: Sampling, width: int) -> bool:
+    """Whether there are so many joints that the critics read only the means of a chunk's segments."""
+    return sampling.chunk_size * width > MOST_CRITIC_ACTIONS
+
+
 def score(critics: Any, inputs: Tensor, played: Tensor) -> Tensor:
     """Logits [K, B] for `inputs` [..., B, F] and the `played` actions [..., B, steps, width]."""
     steps, width = played.shape[-2:]
@@ -58,8 +63,11 @@ def edit_of(editor: Any, inputs: Tensor, chunks: Tensor, bound: float) -> Tensor
 def default_edit_size(sampling: Sampling, width: int) -> float:
     """Edits make up for what a cold flow or a regression leaves untried.
 
-    They shrink beyond four dimensions of action, where the critics' gradient is slow to be right.
+    They shrink beyond four dimensions of action, where the critics' gradient is slow to be right. For a hand
+    it is too slow, and they would undo what choosing gains.
     """
+    if is_hand(sampling, width):
+        return 0.0
     untried = min(2 * max(1 - sampling.temperature, 0), 1) if sampling.head == "flow" else REGRESSION_EDIT
     return round(untried * min(4 / width, 1), 2)
 

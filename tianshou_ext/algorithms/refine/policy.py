@@ -25,6 +25,7 @@ from tianshou_ext.algorithms.refine.networks import (
     default_edit_size,
     edit_of,
     edit_unit,
+    is_hand,
     n_segments,
     score,
 )
@@ -249,8 +250,9 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         )
         restart(optim := self._cloning_optims.setdefault(head, adam(network.parameters(), CLONE_LR)))
         # From more noise than made its episodes, a flow narrows with every round. That makes a strong clone
-        # precise, but a weak one needs its variety.
-        spread = temperature if self._explores else 1.0
+        # precise, but a weak one needs its variety, and so does a hand.
+        needs_variety = self._is_weak or is_hand(self.learner.conduct.sampling, self.actions.width)
+        spread = temperature if needs_variety else 1.0
         for done in range(CLONE_UPDATES):
             optim.param_groups[0]["lr"] = CLONE_LR * min((done + 1) / 10, 1, 2 * (1 - done / CLONE_UPDATES))
             rows = np.append(np.random.choice(human, CLONE_BATCH - n_best), np.random.choice(best, n_best))
