@@ -119,6 +119,8 @@ class Watch:
 
     def add(self, value: Any, names: Sequence[str] = ()) -> None:
         """Of a class or a Python module, only the attributes with these `names`."""
+        if self.obstacle:  # nothing will be replayed, and the rest may be all of a large library
+            return
         if isinstance(value, (*UNCHANGING, Unwatched)) or (id(value), names) in self._seen:
             return
         self._seen[id(value), names] = value
