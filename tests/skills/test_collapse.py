@@ -49,9 +49,9 @@ def test_skills_collapse_below_the_decoders_variance_and_each_learner_warns(tmp_
     skills.save(tmp_path / "skills.pt")
     loaded = ext.load(tmp_path / "skills.pt")
     assert loaded.skill_effect() == found["skill_effect"]
-    for new in (new_skill_sac, new_skill_tdmpc):
+    for new, given in ((new_skill_sac, loaded), (new_skill_tdmpc, skills)):
         with pytest.warns(UserWarning, match=NO_CONTROL):
-            new(skills=loaded)
+            new(skills=given)
 
 
 def test_by_default_small_actions_do_not_collapse():

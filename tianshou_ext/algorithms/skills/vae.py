@@ -166,7 +166,8 @@ class SkillVAEPolicy(Learner, OfflineBase):
         # Where the prior can be trusted: a learner that cannot copy its weights distils it on these.
         n_examples = min(4096, 2**21 // self.observations.size + 1)
         self.register_buffer("examples", torch.zeros(n_examples, self.observations.size))
-        # What `skill_effect` needs of the data, so that a loaded model can tell it too.
+        self._saved_effect: float | None = None
+        # What `skill_effect` needs of the data.
         self.register_buffer("probe_obs", torch.zeros(n_examples // 4 + 1, self.observations.size))
         self.register_buffer("action_variance", torch.zeros(()))
         # For each number of an observation, in its own units.
@@ -280,15 +281,22 @@ class SkillVAEPolicy(Learner, OfflineBase):
         """The share of the demonstrated actions' variance that a choice among the prior's skills controls.
 
         It is mean (decoder(s, z) − decoder(s, z′))² / (2·mean Var a), for two samples of the prior at states
-        that were held out, if any were. It is None if the model has no record of its data.
+        that were held out, if any were. A file holds no states, but this figure. It is None if unknown.
         """
         if not (self.action_variance and self.probe_obs.any()):
-            return None
+            return self._saved_effect
         with torch_train_mode(self, enabled=False), seeded(0, self.probe_obs.device):
             prior, limit = self.prior_at(self.probe_obs), self.config.skill_range
             features = self.features(self.observations.standardize(self.probe_obs))[:, None]
             one, other = (self.decoder(features, prior.sample().clamp(-limit, limit)) for _ in range(2))
         return float((one.clamp(-1, 1) - other.clamp(-1, 1)).square().mean() / (2 * self.action_variance))
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        return super().checkpoint_state() | {"skill_effect": self.skill_effect()}
+
+    def restore(self, contents: dict[str, Any]) -> None:
+        super().restore(contents)
+        self._saved_effect = contents.get("skill_effect")
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """The input noise, and β unless it is tuned, are still those of this run's data and options."""
