@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 from contextlib import chdir
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,10 @@ from tests.tasks import save_line_demonstrations
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+# Under nohup, the tests' processes would inherit that SIGHUP is ignored.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_collection_finish():

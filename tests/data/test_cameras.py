@@ -418,7 +418,7 @@ def test_alohas_cameras(store):
 
 
 def test_frames_past_the_limit_stay_on_disk_through_joining_saving_and_cloning():
-    lengths, size = [16] * 40, (96, 96)
+    lengths, size = [16] * 60, (96, 96)
     n_bytes = sum(lengths) * 96 * 96 * 3
     write_video_folder(FOLDER, lengths=lengths, sizes={TOP: size}, preset="ultrafast")
     in_memory = load_episodes(FOLDER, cameras=True)

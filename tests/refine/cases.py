@@ -33,7 +33,7 @@ def trained_clone(kind=Line):
         np.random.seed(0)
         torch.manual_seed(0)
         data = rewarded_demonstrations(kind)
-        clone = host_training.train_offline(new_bc(kind), data, 20)
+        clone = host_training.train_offline(new_bc(kind, head="flow"), data, 20)
     np.random.set_state(numpy_state)
     return clone, data
 

@@ -84,8 +84,10 @@ def test_a_stock_buffer_is_data_once_its_action_units_are_known():
     collector.collect(n_episode=8)
     with pytest.raises(ext.InputError, match="action_units"):
         host_training.train_offline(new_skills(), collector.buffer, 1)
-    windows = new_skills().process_buffer(ext.load_episodes(collector.buffer, action_units="unit"))
+    data = ext.load_episodes(collector.buffer, action_units="unit", out_of_bounds="clip")
+    windows = new_skills().process_buffer(data)
     assert set(windows.sample(20)[0].act.ravel()) <= set(collector.buffer[:].act.clip(-1, 1).ravel())
+    collector.buffer.act.clip(-1, 1, out=collector.buffer.act)
     assert (
         host_training.train_offline(new_skills(action_space=Box(-1, 1, (1,))), collector.buffer, 3).n_updates
         == 3
