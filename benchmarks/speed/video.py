@@ -77,7 +77,7 @@ def measure(episodes: int = 5, turns: int = 3) -> Iterator[Row]:
         ratios = (
             f"{ours / seconds['bare']:.2f} x as long as PyAV alone; ten times the frames take "
             f"{seconds['ten'] / ours:.1f} x as long, "
-            f"in {added / max_gb:.0%} of a memory limit of a fifth of their size"
+            f"and as they exceed `max_gb`, add {added / (5 * max_gb):.0%} of their size to the peak memory"
         )
         yield Row(
             f"Reading {frames:,} frames of {size[0]} x {size[1]} video at {SIZE[0]} x {SIZE[1]}", ours, ratios

@@ -1,5 +1,8 @@
 """A policy that had changed what is now a constant."""
 
+import json
+import shutil
+
 import pytest
 import torch
 
@@ -27,3 +30,14 @@ def test_a_planner_that_ignored_endings_still_does(weight, load_with):
 def test_noise_that_is_too_smooth_to_renormalise_does_not_keep_a_policy_from_loading(load_with):
     policy = load_with("mdgps", renormalize_noise=False, noise_width=20.0)
     assert (policy.config.episode_length, policy.config.noise_width) == (30, 6)
+
+
+@pytest.mark.parametrize("value", [None, 0.7])
+def test_a_run_that_had_changed_one_is_not_trained_further(value, old_runs, tmp_path):
+    folder = shutil.copytree(old_runs / "format-2-dcb7705/ppo", tmp_path / "ppo")
+    record = json.loads((folder / "run.json").read_text("utf-8"))
+    for options in (record["asked"], record["resolved"]):
+        options["policy"]["max_grad_norm"] = value
+    (folder / "run.json").write_text(json.dumps(record), "utf-8")
+    with pytest.raises(ext.InputError, match="max_grad_norm"):
+        ext.train("ppo", out=folder, env=record["resolved"]["env"], steps=10_000)
