@@ -33,7 +33,6 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MAZE = "TianshouExt/Maze-v0"
 TASKS = {"icvf": MAZE, "objects": "TianshouExt/Hunter-v0", "compositional": "Reacher-v5", "gps": "Reacher-v5"}
-MANY_RUNS = ("cloning", "robot", "runs")
 
 BRIEF = "--steps 2 --progress false"
 OFFLINE = f"{BRIEF} --final-episodes 1"
@@ -127,15 +126,9 @@ def the_readers_script(task):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(host_training.V1, reason="the manual's scripts are written for Tianshou 2.x")
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.stem, marks=pytest.mark.slow if page.stem in MANY_RUNS else ())
-        for page in PAGES
-        if "```" in page.read_text()
-    ],
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda x: x.stem)
 def test_the_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -132,6 +132,7 @@ def test_discrete_actions_are_learned_from_images(shuffled, tmp_path):
     assert (result["return"] == 1) != shuffled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "data"),
     [(Servo, servo_demonstrations), (partial(Spot, 3), lambda: record(Spot(3), lambda _: 4, 4))],
@@ -215,6 +216,7 @@ def test_eval_reads_dict_observations(tmp_path):
     assert ext.evaluate(tmp_path / "clone.pt", data=data)["episodes"] == len(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bc", "refine", "skills", "skill-sac", "ddpg"])
 def test_eval_scores_any_policy_on_recordings(name, trained, tmp_path, capsys):
     data = ext.Episodes(list(line_demonstrations())[:2])

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import tianshou_ext as ext
-from tests.families import EACH_RECIPE
+from tests.families import RUNS
+from tests.marks import slow_except
 from tianshou_ext.envs.make import make_env
 from tianshou_ext.host.action_spaces import from_row, to_row
 from tianshou_ext.nn.observations import leaves
@@ -65,7 +66,7 @@ def assert_plays_as_its_agent(path, agent, env):
     assert (abs(exported.std(0) - ours.std(0)) <= 0.5 * spread + 1e-4).all()
 
 
-@pytest.mark.parametrize("name", [one for one in EACH_RECIPE if one.values != ("icvf",)])
+@pytest.mark.parametrize("name", slow_except([name for name in RUNS if name != "icvf"], ["bc", "sac"]))
 def test_every_recipe_that_acts(name, trained, tmp_path):
     run, out = trained / name, tmp_path / "policy.onnx"
     policy, env = ext.load(run), RunFolder(run).environment()[0]

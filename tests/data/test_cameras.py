@@ -417,6 +417,7 @@ def test_alohas_cameras(store):
 # Memory
 
 
+@pytest.mark.slow
 def test_frames_past_the_limit_stay_on_disk_through_joining_saving_and_cloning():
     lengths, size = [16] * 60, (96, 96)
     n_bytes = sum(lengths) * 96 * 96 * 3

@@ -84,6 +84,7 @@ def forms(**choices):
     return st.fixed_dictionaries(named | {"reuse": st.booleans()})
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     st.sampled_from(["sac", "ppo --rollout-steps 4"]),

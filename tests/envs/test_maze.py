@@ -38,6 +38,7 @@ def test_a_missing_extra_names_the_command_that_installs_it():
         import_extra("not_installed", "robotics")
 
 
+@pytest.mark.slow
 def test_the_demo_runs_every_stage(tmp_path, monkeypatch, capsys):
     small = {"final_episodes": 1, "progress": False}
     monkeypatch.setattr(demo, "save_demonstrations", partial(save_demonstrations, steps=600))

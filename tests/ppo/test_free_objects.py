@@ -121,6 +121,7 @@ def two_discs(count, side=32):
     return ext.Episodes([ext.Episode(pair, np.float32(np.random.rand(1, 1))) for pair in frames])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [32, 30])
 def test_free_objects_in_recordings_get_the_centre_detector_at_any_size(side, capsys):
     detector = ext.discover_objects(data=two_discs(150, side), updates=75, max_sprites=8)

@@ -23,6 +23,7 @@ def archive():
     return "format-2-dcb7705-clones"
 
 
+@pytest.mark.slow
 def test_one_that_was_evaluated_with_its_noise_is_exported_with_it():
     ext.export("detector", "policy.onnx")
     assert_plays_as_its_agent("policy.onnx", ext.Agent.load("detector"), Line())

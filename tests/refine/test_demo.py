@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pytest
 
 import tianshou_ext as ext
 from tianshou_ext.cli import main
@@ -10,6 +11,7 @@ from tianshou_ext.commands import demo, demo_picture
 from tianshou_ext.envs import fetch_demos
 
 
+@pytest.mark.slow
 def test_the_arm_demo_records_clones_and_refines(tmp_path, monkeypatch, capsys):
     small = {"steps": 100, "n_envs": 1, "eval_episodes": 2, "final_episodes": 1, "warmup_updates": 1}
     monkeypatch.setitem(demo.OPTIONS, "refine", small | {"pretrain": {"steps": 5}})

@@ -198,6 +198,7 @@ def test_a_network_of_ones_own_reaches_the_clone_that_is_trained_first(tmp_path)
         ext.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_an_export_chooses_edits_and_holds_as_the_policy_does(tmp_path):
     episodes = [ext.Episode(one.obs[:16], 2 + one.act[:15] / 2) for one in reaches(6)]
     clone = clone_of(episodes, Line().action_space, 1, position_targets=[0], head="flow")

@@ -139,6 +139,7 @@ def test_a_cost_may_be_a_function():
     assert ext.train("mdgps", out="mine", cost=line_cost, policy=policy, **options)["updates"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["skill-sac", "skill-tdmpc"])
 def test_given_data_alone_a_learner_first_trains_its_skills(recipe):
     planner = {"distill_updates": 1, "pretrain_updates": 0}
@@ -181,6 +182,7 @@ def test_init_starts_from_another_runs_weights_and_warms_up_with_them(monkeypatc
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EACH_RECIPE)
 def test_every_recipe_trains_on_from_init(name):
     assert run(f"train {RUNS[name]} --init {name} --out again") == 0

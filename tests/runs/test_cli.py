@@ -36,6 +36,7 @@ def test_a_run_folder_is_complete(name, trained):
     assert ("value.png" if name == "icvf" else "best.pt") in files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EACH_RECIPE)
 def test_a_runs_config_repeats_it(name):
     assert run(f"train {name} --config {name}/config.yaml --out again") == 0
@@ -60,6 +61,7 @@ def test_evaluating_more_often_does_not_change_training():
     assert same(weights(ext.load("skill-sac")), weights(ext.load("often")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "option",
     [

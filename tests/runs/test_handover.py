@@ -11,6 +11,7 @@ import tianshou_ext as ext
 from tests.cases import same, train, weights
 from tests.commands import run
 from tests.families import CASES, RUNS
+from tests.marks import slow_except
 from tests.refine.cases import rewarded_demonstrations
 from tests.tasks import line_demonstrations
 
@@ -34,7 +35,7 @@ def case_of(name):
 
 
 @pytest.mark.usefixtures("among_runs")
-@pytest.mark.parametrize("name", WITH_ROWS)
+@pytest.mark.parametrize("name", slow_except(WITH_ROWS, ["skills"]))
 def test_a_runs_rows_are_in_its_replay_folder_alone(name):
     policy = ext.load(name)
     policy.save("saved.pt")

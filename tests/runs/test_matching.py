@@ -49,6 +49,7 @@ def played(run, env, **options):
     return env.unwrapped.got
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(rewirings().filter(lambda rewiring: rewiring[0] == Rig()))
 def test_each_use_gives_the_clean_result_or_a_refusal_that_names_the_column(run, rewiring):

@@ -186,6 +186,7 @@ def test_more_steps_extend_a_run(size):
     assert result("grown") | {"eval_steps": None} == result("whole") | {"eval_steps": None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EACH_RECIPE)
 def test_every_recipe_can_be_extended(name):
     before = result(name)

@@ -219,6 +219,7 @@ def test_a_loss_that_is_not_finite_stops_before_the_weights_change(new, bad):
     assert policy.n_updates == 1 and torch.equal(before, next(poisoned.parameters()))
 
 
+@pytest.mark.slow
 @pytest.mark.runs("icvf")
 def test_a_run_goes_on_under_the_other_back_end(among_runs, capsys):
     command = f"train {RUNS['sac']} --progress true --out run"

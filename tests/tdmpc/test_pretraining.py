@@ -56,6 +56,7 @@ def test_a_run_pretrains_once_on_the_data_of_its_skills(tmp_path, monkeypatch):
     assert more["prediction_error"] == first["prediction_error"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given_skills", "replay_data", "is_seeded"),
     [(False, None, False), (False, True, True), (True, None, True), (True, False, False)],
