@@ -55,7 +55,8 @@ def measure() -> Iterator[Row]:
             tracemalloc.stop()
         ours = seconds["ours"]
         ratios = (
-            f"{ours / seconds['bare']:.1f} x as long as a bare read, with a peak memory of {peak:.1f} x their size; "
+            f"{ours / seconds['bare']:.1f} x as long as a bare read, "
+            f"with a peak memory of {peak:.1f} x their size; "
             f"ten million take {seconds['ten'] / ours:.1f} x as long"
         )
         yield Row(f"Loading a million transitions from {suffix}", ours, ratios)
