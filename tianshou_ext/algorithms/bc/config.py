@@ -95,7 +95,7 @@ class BCRecipe(OfflineConfig, RobotConfig):
 
     recipe: Literal["bc"] = "bc"
     steps: int | None = None  # type: ignore[assignment]
-    """The budget, in updates. Default: one a recorded step, from 2,000 to 5,000; 12,000 from keypoints."""
+    """In updates. Default: one a recorded step, from 2,000 to 5,000; 12,000 from keypoints or objects."""
     batch_size: int = BATCH
     """Samples in an update. While a camera's encoder is trained, it is 64 at most."""
     policy: BCConfig = field(default_factory=BCConfig)
