@@ -309,11 +309,13 @@ def test_a_run_goes_on_exactly_through_the_gate_and_the_cloning_back(n_envs, tmp
 def test_the_summary_sets_the_demonstrations_the_clone_and_the_result_side_by_side(trained):
     result = json.loads((trained / "refine/result.json").read_text())
     header, *rows = (line.split() for line in result["summary"][1:5])
-    assert header == ["episodes", "success", "at", "the", "end", "return", "length"]
+    assert header == ["episodes", "success", "(95%", "interval)", "at", "the", "end", "return", "length"]
     assert [row[0] for row in rows] == ["demonstrations", "clone", "result"]
     assert [row[2] for row in rows] == [
         f"{x:.2f}" for x in (1, result["clone"]["success"], result["success"])
     ]
+    for row, measures in zip(rows[1:], (result["clone"], result), strict=True):
+        assert row[3:6] == [f"({measures['success_low']:.2f}", "to", f"{measures['success_high']:.2f})"]
     assert result["eval_steps"] > 0
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tianshou_ext.api import train
 from tianshou_ext.commands.demo_picture import draw_arm_demo, draw_demo
+from tianshou_ext.core.summary import describe_rate
 from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs import fetch_demos
 from tianshou_ext.envs.maze_demos import save_demonstrations
@@ -56,8 +57,8 @@ def _maze(folder: Path, seed: int) -> list[str]:
     return [
         f"From {trips:,} demonstrations and {result['env_steps']:,} environment steps, "
         f"success in {result['episodes']} episodes:",
-        f"  skill prior alone  {prior['success']:.2f}",
-        f"  trained policy     {result['success']:.2f}",
+        f"  skill prior alone  {describe_rate(prior)}",
+        f"  trained policy     {describe_rate(result)}",
     ]
 
 

@@ -102,6 +102,10 @@ def _draw_curve(axes: Axes, policy: RunFolder) -> None:
     ):
         points = [(int(row["env_steps"]) / 1000, float(row[column])) for row in rows if row.get(column)]
         axes.plot(*np.reshape(points, (-1, 2)).T, label=label, color=colour)
+    columns = "env_steps", "eval/success_low", "eval/success_high"
+    bounds = [[float(row[name]) for name in columns] for row in rows if row.get(columns[1])]
+    steps, low, high = np.reshape(bounds, (-1, 3)).T
+    axes.fill_between(steps / 1000, low, high, color="tab:blue", alpha=0.2, lw=0, label="its 95% interval")
     axes.set(title="Success", xlabel="environment steps (thousands)", ylim=(-0.03, 1.03))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")

@@ -4,11 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 
+def describe_rate(result: Mapping[str, Any], name: str = "success", label: str = "95% interval ") -> str:
+    """Such as "0.87 (95% interval 0.79 to 0.92)". A rate that was declared, and not counted, has none."""
+    low, high = result.get(f"{name}_low"), result.get(f"{name}_high")
+    return f"{result[name]:.2f}" + ("" if low is None else f" ({label}{low:.2f} to {high:.2f})")
+
+
 def describe_result(result: Mapping[str, Any]) -> str:
     """The entries that any run or evaluation may have, on one line."""
-    parts = [f"success {result['success']:.2f}"] if "success" in result else []
-    if "success_last" in result:
-        parts[0] += f" ({result['success_last']:.2f} at the last step)"
+    parts = [f"success {describe_rate(result)}"] if "success" in result else []
+    if "success_last" in result and result["success_last"] != result["success"]:
+        parts.append(f"at the last step {describe_rate(result, 'success_last', label='')}")
     if "return" in result:
         parts.append(f"return {result['return']:.4g} ± {result['return_std']:.2g}")
         parts.append(f"length {result['length']:.0f}")

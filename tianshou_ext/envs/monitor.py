@@ -1,5 +1,6 @@
 """Counting what really happens in the environments, below skills and shaping."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 from tianshou_ext.envs.checked import is_success
 from tianshou_ext.envs.info import SUCCESS_KEYS, TAKEOVER
 from tianshou_ext.host.spaces import env_ids
+
+Z_95 = 1.959964  # standard deviations of a normal distribution that hold 95% of it
 
 
 class Outcome(NamedTuple):
@@ -75,24 +78,41 @@ def with_rescues_last(outcomes: Sequence[Outcome]) -> list[Outcome]:
     return [failed(one) if one.helped else one for one in outcomes]
 
 
-def summarize(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    """The means `return` (with `return_std`) and `length`, and `success` and `success_last` if reported.
+def rate(name: str, flags: Sequence[Any]) -> dict[str, float]:
+    """The share of true `flags` as `name`, and its 95% Wilson interval as `name_low` and `name_high`."""
+    count, hits, extra = len(flags), sum(map(bool, flags)), Z_95**2
 
-    `takeovers` is the share of episodes in which a person took over, if any. If that is all of them and the
-    task has costs, nothing bounds what the policy would have run up alone, and there is no `return`.
+    def lower_bound(hits: int) -> float:
+        margin = math.sqrt(extra * hits * (count - hits) / count + extra**2 / 4)
+        return (hits + extra / 2 - margin) / (count + extra)
+
+    return {
+        name: hits / count,
+        f"{name}_low": lower_bound(hits),
+        f"{name}_high": 1 - lower_bound(count - hits),
+    }
+
+
+def summarize(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """The means `return` (with `return_std`) and `length`, and the `rate`s `success` and `success_last`.
+
+    A task without a success flag has no such rates. `takeovers` is the share of episodes in which a person
+    took over, if any. If that is all of them and the task has costs, nothing bounds what the policy would
+    have run up alone, and there is no `return`.
     """
     if not outcomes:
         return {}
     outcomes = with_rescues_last([Outcome(*one) for one in outcomes])  # a checkpoint holds plain tuples
     returns, lengths, successes, _, helped = zip(*outcomes, strict=True)
-    summary = {"return": np.mean(returns), "return_std": np.std(returns), "length": np.mean(lengths)}
+    summary: dict[str, Any] = {"return": np.mean(returns), "return_std": np.std(returns)}
+    summary["length"] = np.mean(lengths)
     if all(helped) and min(returns) < 0:
         del summary["return"], summary["return_std"]
     if any(helped):
         summary["takeovers"] = np.mean(helped)
     if any(success is not None for success in successes):
-        summary["success"] = np.mean([bool(success) for success in successes])
+        summary |= rate("success", successes)
         known = [one for one in outcomes if one.success_last is not None or not one.success]
         if known:
-            summary["success_last"] = np.mean([bool(one.success_last) for one in known])
+            summary |= rate("success_last", [one.success_last for one in known])
     return {name: float(value) for name, value in summary.items()}

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
+from tianshou_ext.core.summary import describe_rate
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.errors import InputError, require
 
 COLUMNS = {
     "episodes": "episodes",
-    "success": "success",
+    "success": "success (95% interval)",
     "success_last": "at the end",
     "return": "return",
     "length": "length",
     "takeovers": "take-overs",
 }
+WIDTHS = {"success": 24, "success_last": 21}  # of the columns that need more than 12
 TOLERANCE = 0.05  # of the recorded rewards' range: how far a paid reward may be from a recorded one
 SPARSE = 3  # different rewards, at most
 
@@ -83,13 +85,13 @@ def comparison(result: dict[str, Any]) -> list[str]:
         f"in a final evaluation of {result['eval_steps']:,} more"
     )
     shown = [name for name in COLUMNS if name in result]
-    lines = [outcome, f"{'':16}" + "".join(f"{COLUMNS[name]:>12}" for name in shown)]
+    lines = [outcome, f"{'':16}" + "".join(f"{COLUMNS[name]:>{WIDTHS.get(name, 12)}}" for name in shown)]
     for label, row in {
         "demonstrations": result["demonstrations"],
         "clone": result["clone"],
         "result": result,
     }.items():
-        lines.append(f"{label:16}" + "".join(f"{_cell(name, row):>12}" for name in shown))
+        lines.append(f"{label:16}" + "".join(f"{_cell(name, row):>{WIDTHS.get(name, 12)}}" for name in shown))
     return lines + (_detector_lines(**result["detector"]) if "detector" in result else [])
 
 
@@ -101,7 +103,8 @@ def _detector_lines(precision: float, recall: float, **true: float) -> list[str]
     if true:
         lines.append(
             f"It agrees with the environment on {true['agreement']:.0%} of the final episodes, whose true "
-            f"success is {true['true_success']:.2f} ({true['true_success_last']:.2f} at the end)."
+            f"success is {describe_rate(true, 'true_success')}, and at the end "
+            f"{describe_rate(true, 'true_success_last', label='')}."
         )
     return lines
 
@@ -109,4 +112,6 @@ def _detector_lines(precision: float, recall: float, **true: float) -> list[str]
 def _cell(name: str, row: dict[str, float]) -> str:
     if name not in row:
         return "-"
+    if name.startswith("success"):
+        return describe_rate(row, name, label="")
     return format(row[name], {"return": ".4g", "length": ".0f", "episodes": "d"}.get(name, ".2f"))

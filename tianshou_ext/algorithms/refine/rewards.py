@@ -14,7 +14,7 @@ from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.core.chunks import Clone
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.envs.info import SUCCESS_KEYS, TAKEOVER
-from tianshou_ext.envs.monitor import Outcome
+from tianshou_ext.envs.monitor import Outcome, rate
 from tianshou_ext.errors import require
 
 
@@ -120,8 +120,8 @@ class LearnedRewards(Rewards):
         found = {"precision": self.detector.precision.item(), "recall": self.detector.recall.item()}
         detected, true_last, true = np.array(self.verdicts, bool).reshape(-1, 3).T
         if true.any():
-            shares = {"agreement": detected == true, "true_success": true, "true_success_last": true_last}
-            found |= {name: float(episodes.mean()) for name, episodes in shares.items()}
+            found["agreement"] = float(np.mean(detected == true))
+            found |= rate("true_success", true) | rate("true_success_last", true_last)
         return {"detector": found}
 
 
