@@ -94,8 +94,14 @@ def chunk_at(scaling, episode, t, horizon):
 class Heads(Oracle):
     """The regression and the flow under the name `heads`, with hidden layers of `widths`."""
 
-    def regress(self, heads, widths, features):
-        return self.mlp(features, f"{heads}.network", widths, hidden).reshape(len(features), -1, 3)
+    dropout = 0
+
+    def regress(self, heads, widths, features, dropout=0):
+        def thinned(x):
+            return torch.where(torch.rand_like(x) < dropout, 0, hidden(x) / (1 - dropout))
+
+        outputs = self.mlp(features, f"{heads}.network", widths, thinned if dropout else hidden)
+        return outputs.reshape(len(features), -1, 3)
 
     def velocity(self, heads, widths, features, x, t):
         def normed(h, name):
@@ -130,7 +136,7 @@ class BC(Heads):
         features = torch.stack([self.scaling.features(one.obs[t]) for one, t in steps])
         features = features + o.input_noise * self.scaling.noise * torch.randn_like(features)
         chunks = torch.stack([chunk_at(self.scaling, *step, HORIZON[o.head]) for step in steps])
-        predicted = self.regress(*self.heads, features)
+        predicted = self.regress(*self.heads, features, self.dropout)
         errors = -chunks * predicted.log_softmax(2) if self.discrete else (predicted - chunks).square()
         self.variances.append(errors.mean((0, 1)).detach())
         self.state["heads.action_variance"] = torch.stack(self.variances).mean(0)

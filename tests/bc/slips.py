@@ -6,6 +6,7 @@ NN, DATA, CORE = "tianshou_ext/nn", "tianshou_ext/data", "tianshou_ext/core"
 SLIPS = [
     Slip("trains without input noise", "inputs + self.input_noise *", "inputs + 0 *"),
     Slip("learns a chunk relative to its first observation", "ize(numbers, act)", "ize(numbers[:, :1], act)"),
+    Slip("drops units without making up for them", ">= rate) / (1 - rate)", ">= rate)", NN),
     Slip("samples with the variance", "self.action_variance.sqrt()", "self.action_variance", NN),
     Slip("samples choices with the wrong sign", "return -(-uniform", "return (-uniform", NN),
     Slip("flows from the actions to the noise", "noise.lerp(target, t)", "target.lerp(noise, t)", NN),

@@ -1,5 +1,6 @@
 """The clone against its oracle."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -33,8 +34,9 @@ def new_pair(options, known, discrete=False):
     return policy, BC(scrambled(policy), episodes, discrete, **known), chunks
 
 
-def compare(options, known, discrete=False):
+def compare(options, known, discrete=False, dropout=0):
     policy, oracle, chunks = new_pair(options, known, discrete)
+    policy.findings, oracle.dropout = replace(policy.findings, dropout=dropout), dropout
     for _ in range(3):
         batch, rows = chunks.sample(24)
         batch = policy.process_fn(batch, chunks, rows)
@@ -71,6 +73,10 @@ def test_updates_and_actions(options):
 @each_case({}, {"head": "regression"})
 def test_discrete_updates_and_actions(options):
     check(partial(compare, discrete=True), options, SMALL)
+
+
+def test_dropout_thins_the_regression_in_training_alone():
+    compare(options := SMALL | {"head": "regression"}, options, dropout=0.3)
 
 
 def test_steps_are_sampled_uniformly():

@@ -341,7 +341,7 @@ def test_history_starts_anew_with_each_episode_also_in_an_export(tmp_path):
 
 
 @pytest.mark.parametrize("tremor", [0, 0.5])
-def test_input_noise_is_left_out_where_it_would_blur_clean_data(tremor):
+def test_input_noise_and_dropout_are_left_out_where_they_would_blur_clean_data(tremor):
     episodes = []
     for hand, goal in np.random.uniform(-1, 1, (40, 2, 2)):
         obs, act = [np.r_[hand, goal]], []
@@ -349,7 +349,8 @@ def test_input_noise_is_left_out_where_it_would_blur_clean_data(tremor):
             act.append(np.clip(3 * (goal - obs[-1][:2]), -1, 1) + tremor * np.random.randn(2))
             obs.append(np.r_[obs[-1][:2] + 0.1 * act[-1], goal])
         episodes.append(ext.Episode(np.array(obs), np.array(act)))
-    assert bool(clone_of(episodes).input_noise.any()) == bool(tremor)
+    clone = clone_of(episodes)
+    assert (bool(clone.input_noise.any()), clone.dropout) == (bool(tremor), 0.5 if tremor else 0)
 
 
 @given(order=st.permutations(range(3)))

@@ -159,9 +159,8 @@ class Refiner(Heads):
                 z *= 1 if self.clone_is_strong and not self.is_hand else self.temperature
                 stats["clone_loss"] = self.flow_loss("clone.heads", CLONE_WIDTHS, features, chunks, z, t)
             else:
-                stats["clone_loss"] = (
-                    (self.regress("clone.heads", CLONE_WIDTHS, features) - chunks).square().mean()
-                )
+                predicted = self.regress("clone.heads", CLONE_WIDTHS, features, self.dropout)
+                stats["clone_loss"] = (predicted - chunks).square().mean()
             lr = 5e-3 * min((done + 1) / 10, 1, 2 - 2 * done / len(rounds))
             self.step(stats["clone_loss"], "clone.heads", moments=moments, lr=lr)
         for name in [name for name in self.state if name.startswith("clone.heads")]:

@@ -130,6 +130,14 @@ def test_a_round_of_cloning_back(head, is_strong, is_hand, monkeypatch):
     assert policy.learner.conduct.samples == (1 if is_strong and head == "regression" else 12)
 
 
+def test_a_regression_is_cloned_back_with_its_dropout(monkeypatch):
+    monkeypatch.setattr(refining, "CLONE_UPDATES", 3)
+    monkeypatch.setattr(refining, "CLONE_INTERVAL", 2)
+    policy, oracle, buffer = new_pair(SMALL, SMALL, "regression")
+    policy.clone.findings, oracle.dropout = replace(policy.clone.findings, dropout=0.3), 0.3
+    assert [assert_same_update(policy, oracle, buffer) for _ in range(2)] == [1, 5]
+
+
 @pytest.mark.parametrize(("assume_success", "sparse"), [(False, False), (True, True), (True, False)])
 def test_the_rows_that_the_critics_learn_from(assume_success, sparse):
     options = SMALL | {"assume_success": assume_success}

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tianshou_ext.nn.mlp import with_dropout
+
 EULER_STEPS = 5
 VARIANCE_RATE = 0.02  # `action_variance` is the mean over about 50 updates
 
@@ -75,9 +77,13 @@ class ChunkHeads(nn.Module):
     def regress(self, inputs: Tensor) -> Tensor:
         return self.network(inputs).reshape(len(inputs), *self.shape)
 
-    def regression_errors(self, inputs: Tensor, chunks: Tensor) -> Tensor:
-        """[width]: each column's mean squared error, or its part of a choice's cross-entropy."""
-        predicted = self.regress(inputs)
+    def regression_errors(self, inputs: Tensor, chunks: Tensor, dropout: float = 0.0) -> Tensor:
+        """[width]: each column's mean squared error, or its part of a choice's cross-entropy.
+
+        `dropout` is for the hidden units of the default network.
+        """
+        outputs = with_dropout(self.network, inputs, dropout) if dropout else self.network(inputs)
+        predicted = outputs.reshape(len(inputs), *self.shape)
         errors = (predicted - chunks).square()
         for columns in self.choices:
             errors[..., columns] = -chunks[..., columns] * predicted[..., columns].log_softmax(-1)

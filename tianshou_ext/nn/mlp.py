@@ -64,6 +64,15 @@ def mlp(
     return nn.Sequential(*layers, linear(n_in, n_out, members))
 
 
+def with_dropout(network: nn.Module, x: Tensor, rate: float) -> Tensor:
+    """The output of an `mlp` that drops each hidden unit at that `rate`, whatever mode it is in."""
+    for depth, layer in enumerate(network.children()):
+        if depth and isinstance(layer, nn.Linear):
+            x = x * (torch.rand_like(x) >= rate) / (1 - rate)
+        x = layer(x)
+    return x
+
+
 @torch.no_grad()
 def initialize(network: nn.Module, fill: Callable[[Tensor], Tensor]) -> nn.Module:
     """Zero the bias of every linear layer, and `fill` each member's weight matrix [out, in]."""

@@ -21,7 +21,8 @@ MOST_PLAYED: dict[Head, int] = {"flow": 4, "regression": 2}
 MOST_LEVELS = 3  # of a button
 LEAST_ROWS = 40  # fewer show nothing
 NO_CHOICE = 0.03  # the share of the actions' variance that may last unexplained, for a regression
-CHOICE_TO_TREMOR = 0.75  # up to this ratio, a flow would mostly learn to tremble
+LITTLE_CHOICE = 0.6  # while no more of the error lasts, a flow would learn much tremor
+MUCH_TREMOR, DROPOUT = 0.25, 0.5  # beyond that share, a regression would learn the tremor by heart
 NO_TREMOR = 0.04  # the share that may be white noise, in data that is clean
 
 
@@ -32,6 +33,7 @@ class Findings:
     horizon: int
     samplings: list[Any]  # the fields of each `Sampling`
     noise: float = 1.0  # the factor on `data.scaling.input_noise`
+    dropout: float = 0.0  # in training the regression
     history: bool = False
     quaternions: list[int] = field(default_factory=list)
     angles: dict[int, float] = field(default_factory=dict)
@@ -156,7 +158,7 @@ class Evidence:
             _is_outvoted(errors[:, 0, one], chunks[self.tested][:, 0, one]) for one in choices
         )
         tremor = float(by_lead[0]) - in_time
-        has_one_way = lasting < max(NO_CHOICE, CHOICE_TO_TREMOR * tremor)
+        has_one_way = lasting < max(NO_CHOICE, LITTLE_CHOICE * float(by_lead[0]))
         head: Head = "regression" if has_one_way and not drops_a_choice else "flow"
         played = 1 if head == "regression" and choices else foreseen
         temperature = 1.0 if drops_a_choice else round(min(max(0.25 + lasting, 0.5), 1.0), 1)
@@ -165,7 +167,10 @@ class Evidence:
         if tremor < NO_TREMOR and self._is_blurred_by(factor * noise.cpu()):
             factor = 0.0
         samplings = _samplings(config, head, temperature, played)
-        return replace(findings, horizon=_horizon(samplings), samplings=samplings, noise=factor)
+        dropout = DROPOUT if head == "regression" and tremor > MUCH_TREMOR else 0.0
+        return replace(
+            findings, horizon=_horizon(samplings), samplings=samplings, noise=factor, dropout=dropout
+        )
 
 
 def _is_outvoted(errors: Tensor, one_hot: Tensor) -> bool:

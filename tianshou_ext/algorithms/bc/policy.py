@@ -177,6 +177,10 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         return self.actions.position_targets
 
     @property
+    def dropout(self) -> float:
+        return self.findings.dropout
+
+    @property
     def finds_keypoints(self) -> bool:
         has_default_encoder = self.observations.images and "encoder" not in self.custom_networks
         return bool(has_default_encoder and self.config.keypoints)
@@ -318,7 +322,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         inputs = inputs + self.input_noise * torch.randn_like(inputs)
         chunks = self.actions.normalize(numbers, act)
 
-        errors = self.heads.regression_errors(inputs, chunks)
+        errors = self.heads.regression_errors(inputs, chunks, self.dropout)
         losses = {"loss": errors.mean()}
         if self.heads.flow is not None:
             noise, t = torch.randn_like(chunks), torch.rand(len(chunks), 1, device=chunks.device)

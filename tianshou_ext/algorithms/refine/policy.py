@@ -267,7 +267,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             noise, t = spread * torch.randn_like(chunks), torch.rand_like(chunks[:, 0, :1])
             loss = self.clone.heads.flow_loss(inputs, chunks, noise, t)
         else:
-            loss = self.clone.heads.regression_errors(inputs, chunks).mean()
+            loss = self.clone.heads.regression_errors(inputs, chunks, self.clone.dropout).mean()
         gradient_step(self._cloning_optims[head], loss)
         return loss
 
