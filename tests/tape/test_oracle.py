@@ -11,8 +11,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from tianshou_ext.nn.optim import adam, gradient_step
-from tianshou_ext.tape import Tape, loops, program
-from tianshou_ext.tape.program import Call
+from tianshou_ext.tape import Tape, loops, passes
+from tianshou_ext.tape.formulas import View
+from tianshou_ext.tape.steps import Call
 
 few = settings(max_examples=3, report_multiple_bugs=False)
 shapes = st.lists(st.integers(1, 7) | st.integers(15, 40), min_size=2, max_size=3).map(tuple)
@@ -61,6 +62,7 @@ GROUPS = {
         lambda x, y: x.lerp(y, 0.3) + x.lerp(y, 0.8) * x.lerp(y, y.detach().sigmoid()),
         lambda x, y: (x**2 + 1).sqrt() + (y**2 + 1).reciprocal() + x**3 + (x.detach().abs() + 1).rsqrt(),
         lambda x, y: x.exp() * (y.abs() + 0.1).log(),
+        lambda x, y: x * 0.7 ** torch.arange(x.shape[-1], dtype=x.dtype),
     ],
     "masks": [
         lambda x, y: x.maximum(y) - 2 * x.minimum(y),
@@ -124,24 +126,45 @@ def test_products_of_any_size_and_layout(members, height, depth, width, flip_lef
     assert_replays(products, left, right, (width,))
 
 
-def test_the_tiles_of_a_processor_with_wider_registers(monkeypatch):
-    monkeypatch.setattr(loops, "tile_columns", lambda: 64)
-    assert_replays(lambda x, y: [x @ y], (13, 9), (9, 150))
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_the_tiles_of_any_processor(is_wide, monkeypatch):
+    monkeypatch.setattr(loops, "has_avx512", lambda: is_wide)
+    assert_replays(lambda x, y: [x @ y.mT, x.mT @ x[..., :5]], (2, 13, 35), (2, 150, 35))
 
 
-def test_a_large_product_goes_to_blas():
+@pytest.mark.parametrize(("height", "width", "threads"), [(4, 520, 1), (130, 260, 2)])
+def test_a_large_product_goes_to_blas(height, width, threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     tape = assert_replays(
-        lambda x, y: [F.linear(x, y, y[:, 0]).relu()], (40, 130), (140, 130), in_loops=False
+        lambda x, y: [F.linear(x, y, y[:, 0]).relu()], (height, width), (width, width), in_loops=False
     )
-    assert [step.function for step in steps_of(tape) if isinstance(step, Call)] == [program._blas_product]
+    assert [step.function for step in steps_of(tape) if isinstance(step, Call)] == [passes._blas_product]
 
 
 def test_loops_are_fused_and_dead_ones_dropped():
     def layer(x, weight):
         x.exp()
-        return [(2 * (x @ weight)).relu_()]
+        doubled, other = 2 * (x @ weight), x + 1
+        return [doubled.relu_(), other]
 
-    assert len(steps_of(assert_replays(layer, (64, 8), (8, 64)))) == 1
+    assert len(steps_of(assert_replays(layer, (64, 8), (8, 64)))) == 2
+
+
+def test_a_factor_is_transposed_once_until_it_changes():
+    def thrice(x, weight):
+        weight = weight + 1
+        return [x @ weight.T @ weight.T, x @ weight.mul_(2).T]
+
+    steps = steps_of(assert_replays(thrice, (9, 20), (20, 20)))
+    assert sum(isinstance(step.formula, View) for step in steps) == 2
+
+
+def test_factors_that_would_crowd_the_cache_are_padded():
+    *copies, product = steps_of(assert_replays(lambda x, y: [x.T @ y], (128, 128), (128, 256)))
+    assert len(copies) == 2 and [factor.strides for factor in product.formula.operands] == [
+        (144, 1),
+        (272, 1),
+    ]
 
 
 def test_fusing_keeps_what_is_read_again():
@@ -151,7 +174,16 @@ def test_fusing_keeps_what_is_read_again():
         third = (second - y).tanh()
         moved = x.clone()
         moved[1:] = moved[:-1] * 2
-        return second * first, third.sum(0), (third > 0).float() * 3, moved
+        early = moved * 3
+        moved += 1
+        return (
+            second * first,
+            third.sum(0),
+            (third > 0).float() * 3,
+            early - moved,
+            (x * y).amax(1),
+            (y + 2) @ x,
+        )
 
     assert_replays(chain, (50, 50), (50, 50))
 

@@ -81,11 +81,10 @@ class Code(ir.IRBuilder):
             element = self.extract_element(vector, INT(lane))
             self.store(element, self._typed(self.moved(pointer, lane, step), kind.element))
 
-    def pick(self, vector: Value, lanes: Sequence[int]) -> Value:
-        """Past its end, `vector` goes on with zeros."""
-        return self.shuffle_vector(
-            vector, vector.type(None), ir.VectorType(INT, len(lanes))(list(map(INT, lanes)))
-        )
+    def pick(self, vector: Value, lanes: Sequence[int], then: Value = None) -> Value:
+        """Past its end, `vector` goes on with `then`, or with zeros."""
+        positions = ir.VectorType(INT, len(lanes))(list(map(INT, lanes)))
+        return self.shuffle_vector(vector, then or vector.type(None), positions)
 
     # Arithmetic
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -123,6 +124,10 @@ class View(Formula):
         shape[axis], strides[axis] = len(kept), kept.step * strides[axis]
         return self.strided(shape, strides, kept.start * self.strides[axis])
 
+    def transposed(self) -> "View":
+        """In its last two axes."""
+        return self.strided(*((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides)))  # type: ignore[arg-type]
+
     def _first_byte(self) -> int:
         """In the storage. Every access goes through here, so none can leave the block."""
         last = self.offset + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
@@ -146,3 +151,19 @@ def views_in(formula: Any) -> list[View]:
     if isinstance(formula, View):
         return [formula]
     return [view for operand in getattr(formula, "operands", ()) for view in views_in(operand)]
+
+
+def rewritten(formula: Any, replace: Callable[[Formula], Any]) -> Any:
+    """From the top down, with `replace(node)` for each node for which that is not None."""
+
+    @cache
+    def visit(node: Any) -> Any:
+        if not isinstance(node, Formula):
+            return node
+        if (new := replace(node)) is not None:
+            return new
+        return (
+            Formula(node.operation, *map(visit, node.operands), shape=node.shape) if node.operands else node
+        )
+
+    return visit(formula)

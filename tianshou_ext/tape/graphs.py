@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from tianshou_ext.tape.formulas import View
-from tianshou_ext.tape.program import Call, Program, mapped
+from tianshou_ext.tape.program import Program
+from tianshou_ext.tape.steps import Call, mapped
 
 
 def _captured(calls: list[Callable[[], Any]]) -> Callable[[], None]:

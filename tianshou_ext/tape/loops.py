@@ -1,4 +1,4 @@
-"""The two kinds of loop: over elements, and over the tiles of a matrix product.
+"""The kinds of loop: over elements, over the tiles of a matrix product, and over those of a transposition.
 
 A loop is compiled for a formula and the layout of its operands, which takes about ten milliseconds.
 Sizes, addresses and the formula's numbers are in the row of integers that it is given.
@@ -19,15 +19,14 @@ from tianshou_ext.tape.compiler import compiled, processor_features
 from tianshou_ext.tape.formulas import REDUCTIONS, Formula, View
 
 LANES = 16
-TILE_ROWS = 6  # with `tile_columns`, the sums of a tile fill most of the vector registers
 SAME, ADJACENT, APART = range(3)  # where an operand's lanes are
 
 Layout = tuple[tuple[torch.dtype, int], ...]  # of each view, with the result's first
 Axis = tuple[int, tuple[int, ...]]  # a length, and each view's stride
 
 
-def tile_columns() -> int:
-    return 64 if processor_features().get("avx512f") else 16
+def has_avx512() -> bool:
+    return bool(processor_features().get("avx512f"))
 
 
 class Loop(NamedTuple):
@@ -37,12 +36,18 @@ class Loop(NamedTuple):
     formula: Any
     reduction: str | None = None
 
+    def product(self) -> Formula | None:
+        """A loop has at most one."""
+        return _Terms(self.formula).product
+
     def rows(self) -> list[int]:
         """The instructions, one after the other."""
         terms = _Terms(self.formula)
         views = [self.out, *(view.expand(self.out.shape) for view in terms.views)]
         bits = [struct.unpack("i", struct.pack("f", _float32(x)))[0] for x in terms.numbers]
-        parts = _tiles(terms, views) if terms.factors else _stretches(terms, views, self.reduction)
+        if isinstance(self.formula, View) and not self.reduction and (squares := _squares(views)):
+            return squares
+        parts = _tiles(terms, views) if terms.product else _stretches(terms, views, self.reduction)
         return [number for part in parts for number in (*part, *bits)]
 
 
@@ -56,7 +61,7 @@ class _Terms:
     def __init__(self, formula: Any) -> None:
         self.views: list[View] = []
         self.numbers: list[float] = []
-        self.factors: tuple[View, ...] = ()
+        self.product: Any = None
         self._known: dict[Any, tuple[Any, ...]] = {}
         self.tree = self._add(formula)
 
@@ -70,7 +75,7 @@ class _Terms:
                 self.numbers.append(node)
                 self._known[key] = "number", len(self.numbers) - 1
             elif node.operation == "product":
-                self.factors, self._known[key] = node.operands, ("product",)
+                self.product, self._known[key] = node, ("product",)
             else:
                 self._known[key] = node.operation, *map(self._add, node.operands)
         return self._known[key]
@@ -129,13 +134,28 @@ def _pieces(length: int, size: int, last_size: int = 0) -> list[tuple[int, int, 
     return [piece for piece in ((0, count, size), (length - rest, rest // last, last)) if piece[1]]
 
 
+def _squares(views: list[View]) -> list[int]:
+    """The instruction for a copy that transposes, or nothing for any other."""
+    axes, side = _merged_axes(views), LANES if has_avx512() else LANES // 2
+    down, across = ([axis for axis in axes if axis[1][k] == 1 and axis[0] >= side] for k in (1, 0))
+    others = [axis for axis in axes if axis not in down + across] or [(1, (0, 0))]
+    is_plain = all(view.dtype == torch.float32 for view in views) and len(axes) <= 3
+    if not (is_plain and len(others) == len(down) == len(across) == 1 and down != across):
+        return []
+    row = [_transposition(side), *(length for length, _ in others + down + across)]
+    for k, order in enumerate((others + down + across, others + across + down)):
+        row += _described(views[k], 0, [strides[k] for _, strides in order])
+    return row
+
+
 def _tiles(terms: _Terms, views: list[View]) -> Iterator[list[int]]:
+    """The sums of a tile fill most of the vector registers."""
     views = [view.with_ones((1, *view.shape)[-3:]) for view in views]
-    left, right = (view.with_ones((1, *view.shape)[-3:]) for view in terms.factors)
+    left, right = (view.with_ones((1, *view.shape)[-3:]) for view in terms.product.operands)
     members, height, width = views[0].shape
     layout = _layout(views, [view.strides[2] for view in views])
-    for column, n_across, lanes in _pieces(width, tile_columns()):
-        for top, n_down, rows in _pieces(height, TILE_ROWS):
+    for column, n_across, lanes in _pieces(width, 4 * LANES if has_avx512() else LANES):
+        for top, n_down, rows in _pieces(height, 8 if has_avx512() and lanes <= 3 * LANES else 6):
             row = [_product(terms.tree, layout, len(terms.numbers), lanes, rows)]
             row += members, n_across, n_down, left.shape[2]
             row += _described(left, top * left.strides[1], left.strides)
@@ -217,30 +237,61 @@ def _elementwise(
 
 @compiled
 def _product(code: Code, tree: Any, layout: Layout, n_numbers: int, lanes: int, rows: int) -> None:
-    """The sums of a tile stay in registers, and go through the formula on their way out."""
+    """The sums of a tile stay in registers. Then they go through the formula, a row at a time."""
+    tile = code.alloca(ir.VectorType(FLOAT, LANES), rows * (n_vectors := -(-lanes // LANES)))
     n_members, n_across, n_down, depth = code.read(4)
     left, right = _Operand(code, spacing=APART), _Operand(code)
     out, *inputs = (_Operand(code, *one) for one in layout)
     numbers = _numbers(code, n_numbers, lanes)
-    padded = 1 << (lanes - 1).bit_length()  # LLVM would keep sums of another length as single numbers
     for member in code.repeat(n_members):
         for across in code.repeat(n_across):
             column = code.mul(across, LONG(lanes))
             for down in code.repeat(n_down):
-                lines = [code.add(code.mul(down, LONG(rows)), LONG(row)) for row in range(rows)]
-                sums = [ir.VectorType(FLOAT, padded)(None)] * rows
+                top, sums = code.mul(down, LONG(rows)), [tile.type.pointee(None)] * (rows * n_vectors)
+                lines = [code.add(top, LONG(row)) for row in range(rows)]
                 for k in code.repeat(depth, sums):
-                    vector = code.pick(
-                        right.get(lanes, member, k, column), [min(i, lanes) for i in range(padded)]
-                    )
+                    vectors = []
+                    for first in range(0, lanes, LANES):
+                        part = right.get(
+                            n := min(LANES, lanes - first), member, k, code.add(column, LONG(first))
+                        )
+                        vectors.append(code.pick(part, [min(i, n) for i in range(LANES)]))
                     for row, line in enumerate(lines):
-                        factor = code.pick(left.get(1, member, line, k), [0] * padded)
-                        sums[row] = code.apply("fmuladd", factor, vector, sums[row])
-                for line, total in zip(lines, sums, strict=True):
-                    at = member, line, column
+                        factor = code.pick(left.get(1, member, line, k), [0] * LANES)
+                        for i, vector in enumerate(vectors, row * n_vectors):
+                            sums[i] = code.apply("fmuladd", factor, vector, sums[i])
+                for i, total in enumerate(sums):
+                    code.store(total, code.gep(tile, [LONG(i)]))
+                for row in code.repeat(LONG(rows)):
+                    at = member, code.add(top, row), column
                     views = {("view", k): view.get(lanes, *at) for k, view in enumerate(inputs, 1)}
-                    product = {("product",): code.pick(total, range(lanes))}
-                    out.put(_evaluate(code, tree, numbers | views | product), *at)
+                    total = code.get(code.moved(tile, row, LONG(n_vectors)), torch.float32, lanes)
+                    out.put(_evaluate(code, tree, numbers | views | {("product",): total}), *at)
+
+
+@compiled
+def _transposition(code: Code, side: int) -> None:
+    """In squares, of which the last may overlap the one before."""
+    n_members, height, width = code.read(3)
+    out, source = _Operand(code), _Operand(code)
+    zipped = [half + lane for lane in range(side) for half in (0, side)]
+
+    def starts(length: Value) -> Iterator[Value]:
+        for index in code.repeat(code.sdiv(code.add(length, LONG(side - 1)), LONG(side))):
+            start, last = code.mul(index, LONG(side)), code.sub(length, LONG(side))
+            yield code.select(code.icmp_signed("<", start, last), start, last)
+
+    for member in code.repeat(n_members):
+        for column in starts(width):
+            for top in starts(height):
+                lines = [source.get(side, member, code.add(column, LONG(i)), top) for i in range(side)]
+                for _ in range(side.bit_length() - 1):
+                    pairs = zip(lines, lines[side // 2 :], strict=False)
+                    lines = [
+                        code.pick(a, half, b) for a, b in pairs for half in (zipped[:side], zipped[side:])
+                    ]
+                for i, line in enumerate(lines):
+                    out.put(line, member, code.add(top, LONG(i)), column)
 
 
 @compiled

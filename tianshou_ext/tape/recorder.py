@@ -16,8 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from tianshou_ext.tape.codegen import STORED
 from tianshou_ext.tape.formulas import Block, Unrecordable, View
-from tianshou_ext.tape.program import Call, Step, assignment, leaves, mapped
 from tianshou_ext.tape.rules import FORMULAS, STEPS
+from tianshou_ext.tape.steps import Call, Step, assignment, leaves, mapped
 from tianshou_ext.tape.watch import Watch, replaced
 
 LEAVES_TORCH = "the code takes a value out of torch, as `item`, `numpy` and `if tensor` do"
@@ -140,7 +140,7 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
         options, given = options or {}, None
-        is_constant = operation is torch.ops.aten.lift_fresh.default
+        is_constant = _name(operation) in ("lift_fresh", "arange") and "out" not in options
         if not (self.obstacle or operation.is_view):  # a view is only another place in known memory
             with self.noting_obstacles():
                 self._check(operation, arguments, options)

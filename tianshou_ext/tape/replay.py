@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from tianshou_ext.errors import InputError
 from tianshou_ext.tape.formulas import Unrecordable
 from tianshou_ext.tape.graphs import GraphProgram
-from tianshou_ext.tape.program import NUMBERS, Program, leaves, mapped
+from tianshou_ext.tape.program import NUMBERS, Program
 from tianshou_ext.tape.recorder import ONE_AT_A_TIME, Recorder
+from tianshou_ext.tape.steps import leaves, mapped
 from tianshou_ext.tape.watch import Unwatched, Watch
 
 Result = TypeVar("Result")

@@ -15,6 +15,7 @@ Assignments = Iterator[tuple[View, Any]]
 
 TINY = 1e-30  # a dead unit's moments would decay into denormal numbers, on which some processors crawl
 NARROW = 4  # a product with fewer rows or columns is a sum over elements
+SHORT = 16  # shorter rows leave lanes of a vector idle
 
 where, equal, maximum, minimum, sqrt, exp, expm1, log = (
     partial(Formula, name) for name in ("where", "==", "maximum", "minimum", "sqrt", "exp", "expm1", "log")
@@ -47,7 +48,10 @@ def softplus(x: Formula) -> Formula:
 
 
 def power(x: Any, exponent: Any) -> Formula:
-    _only_if(isinstance(x, Formula) and exponent in (1, 2, 3, -1, 0.5))
+    if not isinstance(x, Formula):
+        _only_if(0 < x < math.inf and x != 1)
+        return exp(exponent * math.log(x))
+    _only_if(exponent in (1, 2, 3, -1, 0.5))
     return {1: x, 2: x * x, 3: x * x * x, -1: 1 / x, 0.5: sqrt(x)}[exponent]
 
 
@@ -204,12 +208,17 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "linalg_vector_norm": norm,
     "dot": lambda x, y: (x * y).sum(),
     "mv": lambda x, y: (x * y).sum([1]),
-    **dict.fromkeys(("mm", "bmm"), product),
     **dict.fromkeys(("addmm", "baddbmm"), add_product),
 }
 
 
 # Operations of several steps. Each is given its result first, and yields what to assign, in order.
+
+
+def multiply_matrices(out: View, left: View, right: View) -> Assignments:
+    if left.strides[-2] == 1 and out.shape[-1] < min(out.shape[-2], SHORT):  # as a first layer's gradient is
+        out, left, right = (view.transposed() for view in (out, right, left))
+    yield out, product(left, right)
 
 
 def concatenate(out: View, parts: Sequence[View], axis: int = 0) -> Assignments:
@@ -275,6 +284,7 @@ def for_each(name: str, outs: Any, firsts: Sequence[View], *others: Any, **optio
 
 
 STEPS: dict[str, Callable[..., Assignments]] = {
+    **dict.fromkeys(("mm", "bmm"), multiply_matrices),
     "cat": concatenate,
     "stack": stack,
     "slice_backward": slice_backward,
