@@ -13,7 +13,7 @@ import tianshou_ext as ext
 from tests.families import CASES
 from tianshou_ext.envs.rewind import Rewindable
 from tianshou_ext.host.batches import stacked
-from tianshou_ext.host.collector import LeanCollector
+from tianshou_ext.host.collector import LeanCollector, LeanVectorEnv
 from tianshou_ext.nn.observations import leaves
 from tianshou_ext.runs.evaluation import Evaluator
 
@@ -40,9 +40,9 @@ def assert_same_columns(ours, theirs):
 @each_case
 def test_the_lean_collector_stores_what_the_stock_one_does(case, kind):
     policy, found = case.new(kind), []
-    for collector_class in (LeanCollector, Collector):
+    for collector_class, envs_class in ((LeanCollector, LeanVectorEnv), (Collector, DummyVectorEnv)):
         torch.manual_seed(0)
-        envs = policy.wrap(Rewindable(DummyVectorEnv([lambda: policy.checked(kind())] * 3), seed=0))
+        envs = policy.wrap(Rewindable(envs_class([lambda: policy.checked(kind())] * 3), seed=0))
         collector = collector_class(policy, envs, ext.UniformVectorReplayBuffer(150, 3))
         collector.reset()
         with policy_within_training_step(policy):

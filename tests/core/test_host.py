@@ -137,6 +137,19 @@ def test_our_buffer_agrees_with_the_stock_one(steps):
     np.testing.assert_array_equal(ours.next(rows), theirs.next(rows))
 
 
+@given(st.lists(st.lists(st.tuples(st.integers(0, 2), st.booleans()), min_size=1, max_size=4), min_size=1))
+def test_our_buffer_stores_and_counts_episodes_as_the_stock_one_does(calls):
+    """One call may hold several rows of one environment, and the rings wrap round."""
+    ours, theirs = UniformVectorReplayBuffer(12, 3), VectorReplayBuffer(12, 3)
+    for number, call in enumerate(calls):
+        ids, ends = map(np.array, zip(*call, strict=True))
+        x = number + np.arange(len(ids)) / 4
+        rows = Batch(obs={"x": x}, act=-x, rew=x, terminated=ends & (x < 3), truncated=ends, info={"y": x})
+        np.testing.assert_equal(ours.add(rows, ids), theirs.add(rows, ids))
+    np.testing.assert_equal((ours.last_index, ours._lengths), (theirs.last_index, theirs._lengths))
+    assert ours[:] == theirs[:]
+
+
 def test_our_buffer_draws_environments_independently():
     def distinct_times(kind):
         buffer = fill(kind(4000, 8), [(i % 8, False) for i in range(4000)])

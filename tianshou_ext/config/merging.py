@@ -66,7 +66,7 @@ def _parsed(
 ) -> dict[str, Any]:
     groups, merged = groups_of(registry.config_class(recipe)), None
     with _one_line_errors(recipe):
-        for layer in layers:
+        for layer in list(filter(None, layers)) or [{}]:
             merged = _parser(recipe).parse_object(
                 nested(flattened(layer, groups), groups), merged, defaults=with_defaults
             )
@@ -105,12 +105,13 @@ def _is_saved_config(file: Any) -> bool:
 
 def parse_flags(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
     """The keywords for `train` that a command line gives. Later flags and files replace earlier ones."""
-    jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
-    parser = _parser(recipe, command_line=True)
     if asks := {"-h", "--help", "--help_all"} & set(map(_underscored, flags)):
+        jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)  # which is slow
+        parser = _parser_of.__wrapped__(registry.config_class(recipe), recipe, command_line=True)
         descriptions = {action.dest: action.help or "" for action in parser._actions}
         print(recipe_help(recipe, descriptions, everything="--help_all" in asks), end="")
         raise SystemExit(0)
+    parser = _parser(recipe, command_line=True)
     flags = _joined([*map(_underscored, _with_data_list(flags))])
     switches = {f"--{action.dest}" for action in parser._actions if action.default is False}
     flags = [f"{flag}=true" if flag in switches else flag for flag in flags]

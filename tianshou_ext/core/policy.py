@@ -32,7 +32,7 @@ from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.batches import batch_of
 from tianshou_ext.nn.features import describe_object_encoder, describe_pretrained
-from tianshou_ext.nn.frozen import frozen_parts
+from tianshou_ext.nn.frozen import frozen_parts, set_mode
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.storage.checkpoint import write_checkpoint
 from tianshou_ext.storage.spaces import space_to_data
@@ -56,16 +56,6 @@ def require_finite(numbers: Tensor | np.ndarray) -> None:
         total = 0.0 if torch.compiler.is_compiling() else numbers.sum()
     if not math.isfinite(total):
         raise FloatingPointError("the policy met NaN or infinity while acting: check the observations")
-
-
-def _set_mode(module: nn.Module | None, training: bool) -> None:
-    """`module.train(training)`, in a tenth of the time."""
-    if module is not None and type(module).train is not nn.Module.train:
-        module.train(training)
-    elif module is not None:
-        vars(module)["training"] = training
-        for child in module._modules.values():
-            _set_mode(child, training)
 
 
 class Learner(Taped):
@@ -118,7 +108,7 @@ class Learner(Taped):
         if mode != self.training:  # the host calls this twice around every update
             vars(self)["training"] = mode
             for name, child in self._modules.items():
-                _set_mode(child, mode and name not in self.always_eval)
+                set_mode(child, mode and name not in self.always_eval)
             for part in self.frozen_parts:
                 part.eval()
         return self

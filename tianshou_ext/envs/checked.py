@@ -63,6 +63,8 @@ class CheckedEnv(gym.Wrapper):
         return result
 
     def _info(self, info: Any) -> dict[str, Any]:
+        if type(info) is dict and not info:
+            return {}
         if not isinstance(info, Mapping):
             raise InputError(f"the environment's info must be a dict, not {type(info).__name__}")
         kept = {key: copied(info[key]) for key in self._info_keys if key in info}
@@ -124,7 +126,7 @@ def _cast(value: Any, space: Any, name: str) -> Any:
             f"the environment's {name} has shape {given.shape}, but its space has {space.shape}",
         )
         given = given.reshape(space.shape)
-    if given.dtype.kind == "f" and not np.isfinite(given).all():
+    if given.dtype.kind == "f" and np.count_nonzero(np.isfinite(given)) < given.size:  # sooner than `all`
         raise InputError(f"the environment's {name} holds NaN or infinity")
     if given.dtype == space.dtype:
         return given.copy()[()]

@@ -45,18 +45,20 @@ class Monitor(VectorEnvWrapper):
     def step(self, action: np.ndarray, id: Any = None) -> tuple[np.ndarray, ...]:
         obs, rew, terminated, truncated, info = self.venv.step(action, id)
         self.env_steps += len(rew)
-        for reward, done, one in zip(rew.tolist(), terminated | truncated, info, strict=True):
-            total, length, success, _, helped = Outcome(*self._open[one["env_id"]])
-            now = False
-            if key := next((key for key in SUCCESS_KEYS if one.get(key) is not None), None):
-                self.success_key, now = key, is_success(one, key)
-                success = success or now
+        episodes, dones = self._open, (terminated | truncated).tolist()
+        for reward, done, one in zip(rew.tolist(), dones, info.tolist(), strict=True):
+            (total, length, success, _, helped), now = Outcome(*episodes[one["env_id"]]), False
+            for key in SUCCESS_KEYS:
+                if one.get(key) is not None:
+                    self.success_key, now = key, is_success(one, key)
+                    success = success or now
+                    break
             helped = helped or bool(one.get(TAKEOVER))
             total += min(reward, 0.0) if helped else reward
             if done and helped:
                 total = min(total, 0.0) * max(self._step_limit / (length + 1), 1)
             outcome = Outcome(total, length + 1, success, None if success is None else now, helped)
-            self._open[one["env_id"]] = outcome
+            episodes[one["env_id"]] = outcome
             if done:
                 self.outcomes.append(outcome)
         return obs, rew, terminated, truncated, info

@@ -37,10 +37,11 @@ class Rewindable(VectorEnvWrapper):
     def step(self, action: np.ndarray, id: Any = None) -> tuple[np.ndarray, ...]:
         kept = np.array(action)  # an environment may write into the action that it is given
         obs, *rest = self.venv.step(action, id)
-        for row, i in enumerate(env_ids(self, id)):
-            self.latest[i] = obs[row : row + 1].copy()
-            if len(self.actions[i]) < LONGEST_EPISODE:
-                self.actions[i].append(kept[row])
+        seen, latest, actions = obs.copy(), self.latest, self.actions
+        for row, i in enumerate(env_ids(self, id).tolist()):
+            latest[i] = seen[row : row + 1]
+            if len(actions[i]) < LONGEST_EPISODE:
+                actions[i].append(kept[row])
         return obs, *rest
 
     def state(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 from tianshou.data import Batch, PrioritizedVectorReplayBuffer, ReplayBufferManager, VectorReplayBuffer
 
 from tianshou_ext.errors import InputError
-from tianshou_ext.host.storage import drop_unfit_info, widen
+from tianshou_ext.host.storage import drop_unfit_info, widen, with_columns
 
 SCALARS = ("rew", "terminated", "truncated")
 
@@ -17,11 +17,22 @@ class _Subbuffers(ReplayBufferManager):
 
     def add(self, batch: Batch, buffer_ids: Any = None) -> Any:
         """As the stock `add`, but no value is forced into a column of a narrower type or another shape."""
-        if any(np.shape(batch[name])[1:] == (1,) for name in SCALARS):
-            batch = Batch(batch, **{name: np.ravel(batch[name]) for name in SCALARS})
         if not np.isfinite(batch.rew).all():
             raise InputError(f"a reward is NaN or infinite: {batch.rew}")
         self._refuse_reused_observations(batch, buffer_ids)
+        done = np.logical_or(batch.terminated, batch.truncated)
+        pairs = with_columns(vars(batch) | {"done": done}, vars(self._meta))
+        if pairs and batch.rew.ndim == 1 and len(done):
+            ids = range(self.buffer_num) if buffer_ids is None else np.asarray(buffer_ids).tolist()
+            advanced = [
+                self._advance(*one) for one in zip(ids, batch.rew.tolist(), done.tolist(), strict=True)
+            ]
+            rows, *episodes = map(np.array, zip(*advanced, strict=True))
+            for values, column in pairs:
+                column[rows] = values
+            return rows, *episodes
+        if any(np.shape(batch[name])[1:] == (1,) for name in SCALARS):
+            batch = Batch(batch, **{name: np.ravel(batch[name]) for name in SCALARS})
         unfit = drop_unfit_info(self._meta, batch)
         if unfit or self._dropped_info:
             self._dropped_info |= set(unfit)
@@ -32,6 +43,17 @@ class _Subbuffers(ReplayBufferManager):
         if widen(self._meta, batch) or unfit:
             self._set_batch_for_children()
         return super().add(batch, buffer_ids)
+
+    def _advance(self, index: int, rew: float, done: bool) -> tuple[int, float, int, int]:
+        """The stock bookkeeping of one transition, in a fifth of the time, and what `add` returns for it."""
+        ring = vars(self.buffers[index])
+        at, start, offset = ring["_insertion_idx"], ring["_ep_start_idx"], index * ring["maxsize"]
+        episode, following = (ring["_ep_return"] + rew, ring["_ep_len"] + 1), (at + 1) % ring["maxsize"]
+        ring["last_index"][0], self.last_index[index], ring["_insertion_idx"] = at, offset + at, following
+        ring["_size"] = self._lengths[index] = min(ring["_size"] + 1, ring["maxsize"])
+        ring["_ep_return"], ring["_ep_len"] = (0.0, 0) if done else episode
+        ring["_ep_start_idx"] = following if done else start
+        return offset + at, *(episode if done else (0.0, 0)), offset + start
 
     def _refuse_reused_observations(self, batch: Batch, buffer_ids: Any) -> None:
         """A collector holds a dict observation by reference, so a step that writes into it loses `obs`."""

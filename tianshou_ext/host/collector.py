@@ -5,10 +5,24 @@ from typing import Any
 
 import numpy as np
 from tianshou.data import Batch, Collector, CollectStats, to_numpy
-from tianshou.env import BaseVectorEnv
+from tianshou.env import BaseVectorEnv, DummyVectorEnv
 from tianshou.utils.torch_utils import torch_train_mode
 
 from tianshou_ext.host.batches import batch_of, stacked
+from tianshou_ext.host.spaces import env_ids
+
+CARRIED = "_pre_collect_obs_RO", "_pre_collect_info_R", "_pre_collect_hidden_state_RH"  # between collects
+
+
+class LeanVectorEnv(DummyVectorEnv):
+    """For environments whose observations all have one shape, as those of a `CheckedEnv` have."""
+
+    def step(self, action: Any, id: Any = None) -> Any:
+        workers, steps = self.workers, []
+        for i, act in zip(env_ids(self, id).tolist(), action, strict=True):
+            steps.append(workers[i].env.step(act))
+            steps[-1][-1]["env_id"] = i
+        return tuple(map(np.array, zip(*steps, strict=True)))
 
 
 class LeanCollector(Collector):
@@ -17,21 +31,13 @@ class LeanCollector(Collector):
     Any other request goes to the stock code. It takes no hooks.
     """
 
-    _pre_collect_obs_RO: Any
-    _pre_collect_info_R: Any
-    _pre_collect_hidden_state_RH: Any
-
     def __init__(self, policy: Any, env: BaseVectorEnv, buffer: Any) -> None:
         super().__init__(policy, env, buffer)
 
     def _collect(self, n_step: int | None = None, **options: Any) -> CollectStats:
         if not n_step or any(options.values()):
             return super()._collect(n_step=n_step, **options)
-        obs, info, state = (
-            self._pre_collect_obs_RO,
-            self._pre_collect_info_R,
-            self._pre_collect_hidden_state_RH,
-        )
+        obs, info, state = map(vars(self).__getitem__, CARRIED)
         ids, steps, returns, lengths = np.arange(self.env_num), 0, [], []
         while steps < n_step:
             seen = stacked(obs)
@@ -52,11 +58,7 @@ class LeanCollector(Collector):
                 obs, info, state = obs.copy(), info.copy(), copy(state)
                 obs[done], info[done] = self.env.reset(env_id=done)
                 self._reset_hidden_state_based_on_type(done, state)
-        self._pre_collect_obs_RO, self._pre_collect_info_R, self._pre_collect_hidden_state_RH = (
-            obs,
-            info,
-            state,
-        )
+        self.__dict__.update(zip(CARRIED, (obs, info, state), strict=True))
         self.collect_step += steps
         self.collect_episode += len(returns)
         return CollectStats(

@@ -9,6 +9,22 @@ import numpy as np
 from tianshou.data import Batch
 
 
+def with_columns(entries: Any, columns: Any) -> list[tuple[Any, Any]] | None:
+    """Each array of some transitions beside its column, or None unless all fit just as they are."""
+    if entries.keys() != columns.keys():
+        return None
+    pairs = []
+    for key, new in entries.items():
+        if type(old := columns[key]) is type(new) is np.ndarray and _holds(old.dtype, new.dtype):
+            inner = [(new, old)] if old.shape[1:] == new.shape[1:] else None
+        else:
+            inner = with_columns(vars(new), vars(old)) if type(old) is type(new) is Batch else None
+        if inner is None:
+            return None
+        pairs += inner
+    return pairs
+
+
 def widen(columns: Batch, transitions: Batch) -> bool:
     """Widen the type of each column that could not hold the `transitions`, and say whether any changed."""
     widened, stored = False, vars(columns)

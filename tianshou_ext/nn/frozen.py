@@ -21,15 +21,27 @@ def frozen_parts(network: nn.Module | None) -> list[nn.Module]:
     return [part for child in network.children() if list(child.parameters()) for part in frozen_parts(child)]
 
 
+def set_mode(module: nn.Module | None, training: bool) -> None:
+    """`module.train(training)`, in a tenth of the time."""
+    if module is not None and type(module).train is not nn.Module.train:
+        module.train(training)
+    elif module is not None:
+        vars(module)["training"] = training
+        for child in module._modules.values():
+            set_mode(child, training)
+
+
 class HoldsFrozen(nn.Module):
     """A module around a user's network. What was frozen is noted once, as a target copy freezes the rest."""
 
     frozen_parts: list[nn.Module]
 
     def train(self, mode: bool = True) -> Self:
-        super().train(mode)
+        vars(self)["training"] = mode
+        for child in self._modules.values():
+            set_mode(child, mode)
         for part in self.frozen_parts:
-            part.eval()
+            set_mode(part, False)
         return self
 
 

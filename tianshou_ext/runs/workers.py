@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium as gym
-from tianshou.env import BaseVectorEnv, DummyVectorEnv, RayVectorEnv, SubprocVectorEnv, VectorEnvWrapper
+from tianshou.env import BaseVectorEnv, RayVectorEnv, SubprocVectorEnv, VectorEnvWrapper
 
 from tianshou_ext.errors import InputError
+from tianshou_ext.host.collector import LeanVectorEnv
 from tianshou_ext.interrupts import leave_signals_to_parent
 from tianshou_ext.runs.cluster import ray_cluster
 
@@ -23,7 +24,7 @@ def vector_env(new_env: Callable[[], gym.Env], count: int, workers: str) -> Iter
         return _SendErrors(new_env())
 
     if workers == "inline":
-        with closing(DummyVectorEnv([new_env] * count)) as envs:
+        with closing(LeanVectorEnv([new_env] * count)) as envs:
             yield envs
     elif workers == "subprocess":
         with closing(SubprocVectorEnv([in_worker] * count)) as envs:
