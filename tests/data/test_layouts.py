@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -66,3 +67,16 @@ def check_damage(layout, episodes, damage, at):
     assert abs(ours.n_steps - true.n_steps) <= 1
     assert ours.terminated == (true.terminated and steps[-1] == true.n_steps - 1)
     assert (np.diff(times) == 1).all() or not layout.sees_steps
+
+
+def test_loading_never_holds_a_third_copy_of_the_observations(tmp_path):
+    """Without flags, the ends are found by comparing them, which goes block by block."""
+    states = np.random.default_rng(0).random((10, 1001, 50))
+    obs, obs_next = states[:, :-1].reshape(-1, 50), states[:, 1:].reshape(-1, 50)
+    np.savez(tmp_path / "logs.npz", obs=obs, obs_next=obs_next)
+    tracemalloc.start()
+    data = load_episodes(tmp_path / "logs.npz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal([one.obs for one in data], states)
+    assert peak < 2.5 * obs.nbytes

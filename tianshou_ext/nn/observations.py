@@ -15,6 +15,8 @@ from tianshou_ext.host.spaces import LARGEST_BOUND
 from tianshou_ext.nn.cameras import Cameras, Shape
 from tianshou_ext.nn.normalizers import RunningNormalizer
 
+COMPARED_AT_ONCE = 2**16  # numbers. Whole logs would need fresh memory, which costs more than the comparing
+
 
 def leaves(tree: Any, path: str = "") -> dict[str, Any]:
     """The parts of an observation or space by path, such as "arm/joints". A bare one has the path ""."""
@@ -37,11 +39,14 @@ def differ(a: Any, b: Any, leading: int) -> np.ndarray:
     """
     others, found = leaves(b), []
     for path, part in leaves(a).items():
-        x, y = (z.astype(np.float32, copy=False) if z.dtype.kind == "f" else z for z in (part, others[path]))
-        places = np.unravel_index(np.flatnonzero(x != y), x.shape)  # few, so the rest is cheap
-        real = (x[places] == x[places]) & (y[places] == y[places])
-        found.append(np.zeros(x.shape[:leading], bool))
-        found[-1][tuple(axis[real] for axis in places[:leading])] = True
+        found.append(np.zeros(part.shape[:leading], bool))
+        rows = max(COMPARED_AT_ONCE * len(part) // max(part.size, 1), 1)
+        for first in range(0, len(part), rows):
+            blocks = (whole[first : first + rows] for whole in (part, others[path]))
+            x, y = (z.astype(np.float32, copy=False) if z.dtype.kind == "f" else z for z in blocks)
+            places = np.unravel_index(np.flatnonzero(x != y), x.shape)  # few, so the rest is cheap
+            real = (x[places] == x[places]) & (y[places] == y[places])
+            found[-1][first:][tuple(axis[real] for axis in places[:leading])] = True
     return np.any(found, axis=0)
 
 

@@ -26,9 +26,10 @@ from tianshou_ext.nn.observations import leaves
 
 
 def cut(recording: Recording, reading: Reading) -> list[Episode]:
-    """The recording's episodes, in the order in which they begin."""
+    """The recording's episodes, in the order in which they begin. It may lose its `obs_next`."""
     if recording.episodes is not None:
         return recording.episodes
+    given = recording.columns
     recording, terminated = _without_lone_flags(recording)
     recording = _as_rows(flatten(recording, reading))
     columns = recording.columns
@@ -42,15 +43,17 @@ def cut(recording: Recording, reading: Reading) -> list[Episode]:
 
     columns, starts = recording.columns, np.append(0, ends[:-1])
     obs, obs_starts, obs_ends = columns["obs"], starts, ends
-    if recording.has_obs_next:
-        obs = _with_final_observations(obs, columns["obs_next"], starts, ends)
+    if has_obs_next := recording.has_obs_next:
+        lacks_final = autoreset == "same-step" and leads_to_reset(recording, reading, ends)
+        # The copy takes their place in memory. New memory would cost more than the copying does.
+        given.pop("obs_next", None)
+        finals = take(columns.pop("obs_next"), ends - 1)
+        obs = _with_final_observations(obs, finals, starts, ends)
     if count_rows(obs) > ends[-1]:
         obs_starts, obs_ends = starts + np.arange(len(ends)), ends + np.arange(len(ends)) + 1
     step_ends = ends - columns["final"][ends - 1] if "final" in columns else ends
-    if recording.has_obs_next:
-        obs_ends = obs_ends - (ends - step_ends)
-        if autoreset == "same-step":
-            obs_ends -= leads_to_reset(recording, reading, ends)
+    if has_obs_next:
+        obs_ends = obs_ends - (ends - step_ends) - lacks_final
     elif recording.ends_with_final_row:
         step_ends = starts + (obs_ends - obs_starts) - 1
     if autoreset == "next-step":
@@ -213,11 +216,11 @@ def _with_final_rows(recording: Recording) -> Recording:
     return replace(recording, columns=columns)
 
 
-def _with_final_observations(obs: Any, obs_next: Any, starts: np.ndarray, ends: np.ndarray) -> Any:
-    """The observations, with each episode's last next one after its own. One copy is faster than many."""
-    following, parts = leaves(obs_next), {}
+def _with_final_observations(obs: Any, finals: Any, starts: np.ndarray, ends: np.ndarray) -> Any:
+    """The observations, with each episode's final one after its own. One copy is faster than many."""
+    following, parts = leaves(finals), {}
     spans = list(zip(starts.tolist(), ends.tolist(), strict=True))
     for path, part in leaves(obs).items():
-        pairs = [(part[start:end], following[path][end - 1 : end]) for start, end in spans]
+        pairs = [(part[start:end], following[path][i : i + 1]) for i, (start, end) in enumerate(spans)]
         parts[path] = np.concatenate([piece for pair in pairs for piece in pair])
     return parts.get("", parts)
