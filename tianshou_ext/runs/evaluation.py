@@ -1,6 +1,5 @@
 """Measuring a policy, without changing it or the random streams of a run."""
 
-import random
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +20,7 @@ from tianshou_ext.errors import InputError
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 from tianshou_ext.host.collector import play_one_episode_each
 from tianshou_ext.host.spaces import env_ids
-from tianshou_ext.nn.seeding import seeded
+from tianshou_ext.nn.seeding import all_seeded, seeded
 
 
 class Evaluator:
@@ -86,7 +85,7 @@ class Evaluator:
         Another `policy` may play, and `wrap` may change the environments. `on_step` is a collector's hook.
         """
         policy, outcomes = policy or self.policy, list[Outcome]()
-        with seeded(seed, policy.n_updates.device):
+        with all_seeded(seed, policy.n_updates.device):
             while len(outcomes) < episodes:
                 envs = [wrap(env) if wrap else env for env in self._envs[: episodes - len(outcomes)]]
                 monitor = _OneEpisodeEach(envs, seed + len(outcomes))
@@ -114,11 +113,8 @@ def check_start(policy: Learner, simulator: gym.Env) -> None:
     """Refuse other units or swapped cameras, which show only in an observation."""
     schema = policy.deployment.schema
     if schema and any(part.ranges or part.view for part in schema.parts.values()):
-        generators = random.getstate(), np.random.get_state()  # some environments draw from them
-        with seeded(0, policy.n_updates.device):
+        with all_seeded(0, policy.n_updates.device):
             schema.check_start(policy.checked(simulator).reset(seed=0)[0])
-        random.setstate(generators[0])
-        np.random.set_state(generators[1])
 
 
 class _OneEpisodeEach(Monitor):
