@@ -216,6 +216,9 @@ def test_q_values_on_the_chain(case, control):
     q = case.q(policy, policy.observations(steps.obs), policy.tensor(steps.act))
     errors = q.detach().numpy() - (steps.rew + chain.GAMMA * later)
     assert np.sqrt(np.mean(errors**2)) < 0.15  # the best values that ignore the action miss by 0.29
+    np.testing.assert_allclose(
+        policy.state_values(chain.STATES), chain.BEST_REWARDS if control else chain.BEST_VALUES, atol=0.3
+    )
 
 
 @each(lambda case: case.q)

@@ -126,6 +126,7 @@ def test_q_values_on_the_chain(control):
     state = (obs.numpy()[:, None] == chain.STATES).all(-1).argmax(1)
     exact = np.array([one.rew[0] for one in data]) + chain.GAMMA * np.append(chain.BEST_VALUES, 0)[state + 1]
     assert (np.sqrt(np.mean((q.detach().numpy() - exact) ** 2)) < 0.2) != control
+    assert np.allclose(policy.state_values(chain.STATES), chain.BEST_VALUES, atol=0.3) != control
 
 
 class Buttons(gym.ActionWrapper):

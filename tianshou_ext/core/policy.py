@@ -248,6 +248,10 @@ class Learner(Taped):
         """For an offline policy, held-out measures. The best has the lowest `loss` or `action_error`."""
         return {}
 
+    def state_values(self, obs: Any) -> np.ndarray | None:
+        """The values [T] of consecutive observations in the reward's units, if the policy has critics."""
+        return None
+
     def extra_evaluations(self, env: gym.Env) -> dict[str, tuple["Learner", Callable[[gym.Env], gym.Env]]]:
         """What else an evaluation should play, by name: a policy, and the wrapper that makes its task."""
         return {}

@@ -117,6 +117,13 @@ class SkillLearner(Learner):
     def env_action_space(self) -> gym.Space:
         return (self.low_level or self).action_space
 
+    def frames_of(self, obs: Any) -> Any:
+        """What the policy sees at each of some consecutive observations, as the environment gave them."""
+        if self.low_level is None or self.low_level.frames == 1:
+            return obs
+        current = Batch(obs) if isinstance(obs, dict) else obs
+        return Batch(previous=current[np.maximum(np.arange(len(current)) - 1, 0)], current=current)
+
     def durations(self, info: Any) -> np.ndarray | float:
         """The share of a whole skill that each transition took, so that its discount is γ to that power.
 

@@ -195,6 +195,9 @@ class ObjectCentricPPOPolicy(Learner, OnPolicyBase):
             value, _ = self._heads(self._features(self._inputs(obs, stored)))
         return self.return_scale * value.cpu().numpy()
 
+    def state_values(self, obs: Any) -> np.ndarray:
+        return self.values(obs)
+
     @torch.no_grad()
     def _perceive(self, obs: Any) -> dict[str, np.ndarray]:
         """What training cannot change, as arrays to store: the objects, and a frozen encoder's features."""

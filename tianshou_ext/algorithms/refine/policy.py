@@ -45,6 +45,7 @@ from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.frozen import shared_copy
 from tianshou_ext.nn.heads import Sampling
+from tianshou_ext.nn.inputs import previous_rows
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, restart
 from tianshou_ext.runs.evaluation import Evaluator
 
@@ -325,6 +326,14 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         resting = self.actions.resting(played, bounds)
         was_resting = (last == self.actions.resting(last, bounds)).flatten(1).all(1)
         return resting.where((logits > torch.where(was_resting, -SURE, SURE))[:, None, None], played)
+
+    @torch.no_grad()
+    def state_values(self, obs: Any) -> np.ndarray | None:
+        if not self.n_updates:
+            return None
+        flat = self.observations.flatten(obs)
+        inputs = self.clone.read(flat, previous_rows(flat[:, self.observations.n_pixels :]))
+        return self.returns.values().unscale(self.value(inputs)[0, :, 0].sigmoid()).numpy(force=True)
 
     # The gate
 

@@ -209,6 +209,12 @@ class ActorCritic(Learner, OffPolicyBase):
     def deterministic_action(self, obs: Any) -> Tensor:
         return self._act(self.observations(obs), deterministic=True)
 
+    @torch.no_grad()
+    def state_values(self, obs: Any) -> np.ndarray:
+        x = self.observations(obs)
+        q = self._min_q(self.critics, x, self.actor(x, deterministic=True))
+        return (q / self.reward_scale)[self._acting].numpy(force=True)
+
     @property
     def _acting(self) -> int:
         return -1 if self.subtasks.acting is None else self.subtasks.acting

@@ -111,6 +111,12 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
     def deterministic_action(self, obs: Any) -> Tensor:
         return self._act(self.observations.flatten(obs), deterministic=True)
 
+    @torch.no_grad()
+    def state_values(self, obs: Any) -> np.ndarray:
+        frames = self.frames_of(obs)
+        q = self.critic(self.observations(frames), self.deterministic_action(frames))
+        return q.amin(0).numpy(force=True) / self.reward_scaler.scale
+
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         self.check_replay(batch)
         if not self.buffer_is_as_before:

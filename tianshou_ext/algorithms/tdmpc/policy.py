@@ -128,6 +128,12 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     def traced_action(self, obs: Any) -> Tensor:
         return self._actor_action(self.observations.flatten(obs), self.acts_deterministically(None))
 
+    @torch.no_grad()
+    def state_values(self, obs: Any) -> np.ndarray:
+        z = self.model.encoder(self.observations(self.frames_of(obs)))
+        q = self.model.values(z, self.actor(z, deterministic=True))
+        return q.amin(0).numpy(force=True) / self.reward_scaler.scale
+
     def drop_planner(self) -> bool:
         plans, self.config = self.config.act_with == "planner", replace(self.config, act_with="actor")
         return plans
