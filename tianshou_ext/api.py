@@ -35,6 +35,7 @@ from tianshou_ext.runs.load import custom_networks, load_to_act, saved_encoder, 
 from tianshou_ext.runs.play import play
 from tianshou_ext.runs.record import describe, label
 from tianshou_ext.runs.recordings import score_on_recordings
+from tianshou_ext.runs.report.page import Report
 from tianshou_ext.runs.request import request
 from tianshou_ext.runs.result import Result
 from tianshou_ext.runs.task import Task
@@ -180,6 +181,7 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     data: Paths | Episodes | None = None,
     robot: bool | None = None,
+    report: str | os.PathLike[str] | None = None,
     **networks: Any,
 ) -> Result:
     """Play `episodes` (default: 50) with a run folder's or checkpoint's policy, from `seed` + 0, 1, 2…
@@ -192,6 +194,8 @@ def evaluate(
         data: recordings to score the policy on, in place of playing. The result is its `action_error`,
             beside that of two simple guesses. It then acts without noise by default.
         robot: make the environment only once, and let a person take over. Default: as the run.
+        report: a folder for a page on why the policy fails. The episodes are then played one at a time, and
+            `data`, by default the run's, are the recordings that they are compared with.
         networks: your own, as for `load`.
     """
     require(seed >= 0, f"seed must be 0 or more, not {seed}")
@@ -199,16 +203,22 @@ def evaluate(
     set_threads(1)
     policy = load_to_act(run, **networks)
     require(policy.acts, f"{run} holds a {type(policy).__name__}, which has no actor to evaluate")
-    if data is not None:
-        require(
-            not (env or env_kwargs or episodes or video or robot),
-            "--data plays no episode: drop --env, --env-kwargs, --episodes, --robot and --video",
-        )
-        recordings = load_episodes(data, observation_space=lambda: policy.frame_preprocessor.spaces)
+    require(
+        data is None or report is not None or not (env or env_kwargs or episodes or video or robot),
+        "--data plays no episode: drop --env, --env-kwargs, --episodes, --robot and --video, or add --report",
+    )
+    space = policy.frame_preprocessor.spaces
+    recordings = None if data is None else load_episodes(data, observation_space=lambda: space)
+    if recordings and report is None:
         errors = score_on_recordings(policy, recordings, deterministic is not False, seed)
         return Result(errors, lambda: Agent(policy), [describe_action_errors(errors)])
     if deterministic is not None:
         policy.config = replace(policy.config, deterministic_eval=deterministic)
+    acting = {"env": env, "env_kwargs": env_kwargs or None, "deterministic": deterministic, "robot": robot}
+    page = None if report is None else Report(report, policy, run, acting | networks, recordings)
     with _one_at_a_time:
-        result = play(policy, run, env, env_kwargs, episodes=episodes, seed=seed, robot=robot, video=video)
-    return Result(result, lambda: Agent(policy), policy.summary(result))
+        result = play(
+            policy, run, env, env_kwargs, episodes=episodes, seed=seed, robot=robot, video=video, report=page
+        )
+    findings = [*result["report"]["findings"], f"Report: {page.path}"] if page else []
+    return Result(result, lambda: Agent(policy), policy.summary(result) + findings)

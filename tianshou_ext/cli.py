@@ -112,7 +112,10 @@ def _parser() -> argparse.ArgumentParser:
         "--robot", action=argparse.BooleanOptionalAction, help="use one environment (default: as the run did)"
     )
     evaluate.add_argument("--video", metavar="FILE", help="film one episode, as .mp4 or .gif")
-    evaluate.add_argument("--data", nargs="+", help="recordings to score its actions on, instead of playing")
+    evaluate.add_argument("--report", metavar="DIR", help="write a page on why it fails, as DIR/index.html")
+    evaluate.add_argument(
+        "--data", nargs="+", help="recordings to score its actions on instead of playing, or for --report"
+    )
     _add_reading_flags(evaluate)
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
 

@@ -14,6 +14,7 @@ from tianshou_ext.errors import require
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import environment_for
 from tianshou_ext.runs.record import label
+from tianshou_ext.runs.report.page import Report
 from tianshou_ext.runs.task import env_factory
 from tianshou_ext.runs.video import film
 
@@ -30,6 +31,7 @@ def play(
     seed: int = 0,
     robot: bool | None = None,
     video: str | os.PathLike[str] | None = None,
+    report: Report | None = None,
 ) -> dict[str, Any]:
     """The report of `policy`, which was loaded from `run`. The arguments are those of `evaluate`."""
     require(episodes is None or episodes > 0, f"episodes must be positive, not {episodes}")
@@ -43,6 +45,8 @@ def play(
             make_env = stack.enter_context(one_robot(make_env))
         if video:
             film(policy, make_env, Path(video), seed)
+        if report:
+            return report.write(make_env, episodes, seed)
         evaluator = stack.enter_context(closing(Evaluator(policy, make_env, episodes)))
         evaluator.check_start()
         return {"episodes": episodes, **policy.report(evaluator, episodes, seed)}

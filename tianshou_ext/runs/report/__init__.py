@@ -1,0 +1,1 @@
+"""`eval --report`: one page that says why a policy fails."""

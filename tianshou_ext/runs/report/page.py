@@ -1,0 +1,158 @@
+"""The report: play, diagnose, film the failures, and write the page."""
+
+import base64
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import jinja2
+import numpy as np
+
+from tianshou_ext.core.policy import Learner
+from tianshou_ext.data.episodes.episode import ColumnNames, Episodes
+from tianshou_ext.envs.robot import Robot
+from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.observations import leaves
+from tianshou_ext.runs.report.charts import Axis, points
+from tianshou_ext.runs.report.columns import column_names, numbers_of
+from tianshou_ext.runs.report.diagnosis import Diagnosis
+from tianshou_ext.runs.report.sources import recordings_of, replay_command
+from tianshou_ext.runs.report.tracing import MOST_CLIPS, Trace, Tracer
+from tianshou_ext.runs.video import rendering, require_encoder
+from tianshou_ext.storage.files import replacing
+from tianshou_ext.version import __version__
+
+PAGE = "index.html"
+LIVE = """pass --env-kwargs '{"render_mode": "rgb_array"}' to film the episodes as they are played"""
+
+
+class Report:
+    """On `policy`, which was loaded from `run`. `options` are those of `evaluate` that a replay must repeat.
+
+    Without `data`, the recordings are those that the run names.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        policy: Learner,
+        run: str | os.PathLike[str],
+        options: Mapping[str, Any],
+        data: Episodes | None,
+    ) -> None:
+        self.policy, self.run, self.path = policy, run, Path(folder).expanduser() / PAGE
+        self.command = partial(replay_command, run, options)
+        self.notes: list[str] = []  # on what is left out, or should be read with care
+        self._require_free()
+        data = self._own_recordings() if data is None else policy.matched_data(data)
+        self.names = column_names(policy, data.column_names if data else ColumnNames())
+        self.recorded = [numbers_of(policy, leaves(one.obs)) for one in data] if data and self.names else []
+        if not self.names:
+            self.notes.append(
+                "The policy reads cameras alone, and only numbers are compared with recordings."
+            )
+        elif len(self.recorded) == 1:
+            self.notes.append("One recording cannot show what is usual, so no episode is said to leave it.")
+
+    def _require_free(self) -> None:
+        require(
+            self.path.parent.is_dir() or not self.path.parent.exists(),
+            f"{self.path.parent} is a file: --report needs a folder",
+        )
+        require(not os.path.lexists(self.path), f"{self.path} exists: delete it, or choose another --report")
+
+    def _own_recordings(self) -> Episodes | None:
+        if not self.policy.frame_preprocessor.vectors:
+            return None
+        try:
+            data, has_changed = recordings_of(self.run, self.policy)
+        except InputError as error:
+            self.notes.append(f"No recordings are compared ({error}). Pass them as --data.")
+            return None
+        if has_changed:
+            self.notes.append(
+                "The run's data has changed since it was trained, and is compared as it is now."
+            )
+        return data
+
+    def write(self, make_env: Callable[..., gym.Env], episodes: int, seed: int) -> dict[str, Any]:
+        """Play as `Evaluator` does, and return the policy's report, with the page's findings as `report`."""
+        with closing(Tracer(self.policy, make_env)) as tracer:
+            tracer.check_start()
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            require(os.access(self.path.parent, os.W_OK), f"cannot write in {self.path.parent}")
+            result = {"episodes": episodes, **self.policy.report(tracer, episodes, seed)}
+        diagnosis = Diagnosis(tracer.traces, self.names, self.recorded)
+        shown = _worth_watching(diagnosis)
+        self._film([diagnosis.traces[number] for number in shown], make_env, tracer)
+        html = _template().render(
+            report=self, result=result, diagnosis=diagnosis, shown=shown, version=__version__
+        )
+        self._require_free()
+        with replacing(self.path) as file:
+            file.write(html.encode(errors="backslashreplace"))  # a file's name need not be Unicode
+        findings = diagnosis.findings() + self.notes
+        return result | {"report": {"page": str(self.path), "findings": findings, **diagnosis.to_data()}}
+
+    def _film(self, traces: list[Trace], make_env: Callable[..., gym.Env], first: Tracer) -> None:
+        """A simulator plays them again in a new environment, which also shows that the commands hold."""
+        trouble = first.trouble
+        if isinstance(make_env, Robot):
+            self.notes.append(
+                "On a robot, a command repeats the seed and the policy's noise, but not the world."
+            )
+            trouble = trouble or f"if the robot renders, {LIVE}"
+        else:
+            again, trouble = self._play_again(traces, make_env)
+            pairs = [(one, other) for one, other in zip(traces, again, strict=True) if one.repeats(other)]
+            for one, other in pairs:
+                one.clip = other.clip or one.clip
+            if len(pairs) < len(traces):
+                self.notes.append(
+                    f"{len(traces) - len(pairs)} of {len(traces)} episodes went otherwise when played again. "
+                    "This environment does not follow from its seed alone, so a command may play another one."
+                )
+                trouble = trouble or LIVE
+        if not all(one.clip for one in traces):
+            self.notes.append(f"Videos are left out: {trouble}.")
+
+    def _play_again(self, traces: list[Trace], make_env: Callable[..., gym.Env]) -> tuple[list[Trace], str]:
+        """The new traces, and what kept them from being filmed."""
+        try:
+            require_encoder(".mp4")
+            tracer, trouble = Tracer(self.policy, partial(rendering, make_env)), ""
+        except InputError as error:
+            tracer, trouble = Tracer(self.policy, make_env), str(error)
+        with closing(tracer):
+            tracer.check_start()
+            for one in traces:
+                tracer.play(1, one.seed)
+        return tracer.traces, trouble or tracer.trouble or (
+            "" if tracer.renders else "the environment does not render"
+        )
+
+
+def _worth_watching(diagnosis: Diagnosis) -> list[int]:
+    """The first failures, or without a success flag the worst; and then one episode that went well."""
+    order = np.arange(len(diagnosis.failed))
+    if not diagnosis.has_flag:
+        order = np.argsort([one.total_reward for one in diagnosis.outcomes], kind="stable")
+    failures, others = order[diagnosis.failed[order]], order[~diagnosis.failed[order]]
+    return [*failures[:MOST_CLIPS].tolist(), *(others[:1] if diagnosis.has_flag else others[-1:]).tolist()]
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"Axis": Axis, "points": points}
+    environment.filters |= {"base64": lambda data: base64.b64encode(data).decode(), "number": "{:.4g}".format}
+    return environment.get_template("page.html")
