@@ -1,7 +1,9 @@
 """Demonstrations of Gymnasium-Robotics' pick-and-place task, by a scripted controller with noise."""
 
 import io
+from collections.abc import Callable
 from contextlib import closing, redirect_stderr
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -33,12 +35,14 @@ def scripted_action(obs: dict[str, np.ndarray]) -> np.ndarray:
     return np.append(GAIN * (obs["desired_goal"] - obs["achieved_goal"]), CLOSE)
 
 
-def demonstrate(seed: int, episodes: int = 30) -> Episodes:
-    """Episodes from random starts. Any that fail are kept."""
-    rng, recorded = np.random.default_rng(seed), []
+def demonstrate(seed: int, episodes: int = 30, where: Callable[[Any], bool] = lambda obs: True) -> Episodes:
+    """Episodes from random starts, of those `where` the first observation suits. Any that fail are kept."""
+    rng, recorded = np.random.default_rng(seed), list[Episode]()
     with closing(make_env(fetch_id())) as env:
-        for _ in range(episodes):
+        while len(recorded) < episodes:
             observations, act, rew, done = [env.reset(seed=int(rng.integers(2**31)))[0]], [], [], False
+            if not where(observations[0]):
+                continue
             while not done:
                 intended = scripted_action(observations[-1]).clip(-1, 1)
                 act.append((intended + rng.normal(0, NOISE, 4)).clip(-1, 1))
