@@ -44,6 +44,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from tianshou_ext.envs.skills import SkillVectorEnv as SkillVectorEnv
     from tianshou_ext.envs.subtasks import SubtaskEnv as SubtaskEnv
     from tianshou_ext.envs.subtasks import SubtaskRewards as SubtaskRewards
+    from tianshou_ext.envs.tasks import TaskEnv as TaskEnv
     from tianshou_ext.errors import InputError as InputError
     from tianshou_ext.host.buffer import UniformVectorReplayBuffer as UniformVectorReplayBuffer
     from tianshou_ext.nn.adapters import EncoderExtractor as EncoderExtractor
@@ -71,6 +72,7 @@ _SHARED = [
     "envs.skills.SkillVectorEnv",
     "envs.subtasks.SubtaskEnv",
     "envs.subtasks.SubtaskRewards",
+    "envs.tasks.TaskEnv",
     "errors.InputError",
     "host.buffer.UniformVectorReplayBuffer",
     "nn.adapters.EncoderExtractor",

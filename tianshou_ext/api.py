@@ -177,6 +177,7 @@ def evaluate(
     env_kwargs: dict[str, Any] | None = None,
     episodes: int | None = None,
     seed: int = 0,
+    task: str | int | None = None,
     deterministic: bool | None = None,
     video: str | os.PathLike[str] | None = None,
     data: Paths | Episodes | None = None,
@@ -189,6 +190,7 @@ def evaluate(
     Args:
         env: as for `train`. Default: the run's.
         env_kwargs: arguments for the environment, added to the run's.
+        task: the name or number of the one to play, of a policy for several. Default: all, in turn.
         deterministic: whether to act without noise. Default: as the run's own evaluation.
         video: an .mp4 or .gif file, for a film of one more episode.
         data: recordings to score the policy on, in place of playing. The result is its `action_error`,
@@ -210,15 +212,29 @@ def evaluate(
     space = policy.frame_preprocessor.spaces
     recordings = None if data is None else load_episodes(data, observation_space=lambda: space)
     if recordings and report is None:
+        require(task is None, "--task is for playing: choose among the tasks of --data with --tasks")
         errors = score_on_recordings(policy, recordings, deterministic is not False, seed)
         return Result(errors, lambda: Agent(policy), [describe_action_errors(errors)])
     if deterministic is not None:
         policy.config = replace(policy.config, deterministic_eval=deterministic)
     acting = {"env": env, "env_kwargs": env_kwargs or None, "deterministic": deterministic, "robot": robot}
-    page = None if report is None else Report(report, policy, run, acting | networks, recordings)
+    page = (
+        None
+        if report is None
+        else Report(report, policy, run, acting | {"task": task} | networks, recordings)
+    )
     with _one_at_a_time:
         result = play(
-            policy, run, env, env_kwargs, episodes=episodes, seed=seed, robot=robot, video=video, report=page
+            policy,
+            run,
+            env,
+            env_kwargs,
+            episodes=episodes,
+            seed=seed,
+            task=task,
+            robot=robot,
+            video=video,
+            report=page,
         )
     findings = [*result["report"]["findings"], f"Report: {page.path}"] if page else []
     return Result(result, lambda: Agent(policy), policy.summary(result) + findings)

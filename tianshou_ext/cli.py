@@ -105,6 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--episodes", type=int, help="default: 50")
     evaluate.add_argument("--seed", type=int, default=0)
+    evaluate.add_argument("--task", help="the name or number of the one task to play (default: all, in turn)")
     evaluate.add_argument(
         "--deterministic", action=argparse.BooleanOptionalAction, help="default: as the run"
     )
@@ -141,6 +142,9 @@ def _yaml(text: str) -> Any:
 def _add_reading_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--data-keys", type=json.loads, default={}, help="the arrays' names by role, as JSON"
+    )
+    command.add_argument(
+        "--tasks", type=_yaml, help="true if each has a folder or file, [NAME, ...], or false if all is one"
     )
     command.add_argument("--episode-length", type=int, help="the step limit, if endings are not all marked")
     command.add_argument(

@@ -88,12 +88,14 @@ class Joints(gym.Env):
         ({}, {"fps": 10}, "10 steps a second"),
         ({}, {"dtype": "int64"}, "a Box of floats"),
         ({"action_units": "unit"}, {"bound": "inf"}, "--action-units env"),
-        ({"tasks": ["push", "pull"]}, {}, "2 tasks"),
+        ({"tasks": ["push", "pull"]}, {}, "does not say which of 'pull', 'push'"),
     ],
 )
 def test_inspect_does_not_say_fits_of_what_training_refuses(known, settings, problem, tmp_path):
     path = np.linspace([1.0, -1.4], [1.3, -1.1], 12)
     episodes = load_episodes([{"obs": path, "act": path[1:]}])
+    if "tasks" in known:
+        episodes = episodes.as_task("push") + episodes.as_task("pull")
     vars(episodes).update(known, fps=30)
     episodes.save(file := tmp_path / "takes.npz")
     summary = inspect_data(DataConfig(data=str(file)), f"{__name__}:Joints", settings)

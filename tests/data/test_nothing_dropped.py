@@ -14,7 +14,6 @@ from tests.commands import run
 from tests.data.layouts import write_csv, write_hdf5, write_npz
 from tests.data.videos import write_table
 from tianshou_ext import InputError, RefinePolicy, load, load_episodes
-from tianshou_ext.data.episodes.validation import require_one_task
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -78,25 +77,27 @@ def test_lerobots_scene_is_read_beside_the_robot():
 
 
 @pytest.mark.parametrize("version", [2, 3])
-def test_two_tasks_are_named_and_cloned_only_once_the_user_has_chosen(version, capsys):
+def test_lerobots_tasks_keep_their_texts_and_numbers(version, capsys):
     root = lerobot(tasks=["push", "pull"])
     if version == 3:
         (root / "meta/tasks.jsonl").unlink()
         pd.DataFrame({"task_index": [0, 1]}, index=["push", "pull"]).to_parquet(root / "meta/tasks.parquet")
-    assert run("inspect set") == 0 and "task: push\ntask: pull" in capsys.readouterr().out
+    assert run("inspect set") == 0
+    assert "task 1: 'pull', 2 episodes\ntask 0: 'push', 2 episodes" in capsys.readouterr().out
     load_episodes(root).save("saved.npz")
     for source in (root, "saved.npz"):
-        with pytest.raises(InputError, match="2 tasks"):
-            require_one_task(load_episodes(source))
-        require_one_task(load_episodes(source, keys={"task": None}))
-    assert run("train bc --data set --out clone") == 2 and "2 tasks" in capsys.readouterr().err
-    assert run("""train bc --data set --data-keys '{"task": "pull"}' --steps 1 --out clone""") == 0
+        both = load_episodes(source)
+        assert both.tasks == {"pull": 1, "push": 0} and [one.task for one in both] == ["push", "pull"] * 2
+        assert not load_episodes(source, tasks=False).tasks
+        for pull in ("pull", 1):
+            pulls = load_episodes(source, tasks=pull)
+            assert np.allclose([one.act - ARM for one in pulls], [[[0.02]], [[0.04]]])
+    with pytest.raises(InputError, match="'lift' has no episodes; found: 'push', 'pull'"):
+        load_episodes(root, tasks=["push", "lift"])
+    assert run("train bc --data set --steps 1 --out both") == 0 and load("both").tasks == both.tasks
+    assert run("train bc --data set --tasks pull --steps 1 --out clone") == 0
     with pytest.raises(InputError, match="2 tasks"):
         RefinePolicy(clone=load("clone"), demonstrations=root, assume_success=True)
-    require_one_task(pulls := load_episodes(root, keys={"task": "pull"}))
-    assert np.allclose([one.act - ARM for one in pulls], [[[0.02]], [[0.04]]])
-    with pytest.raises(InputError, match=r"no task 'lift'; found: \['push', 'pull'\]"):
-        load_episodes(root, keys={"task": "lift"})
 
 
 def test_lerobots_episodes_can_be_cut_anew():

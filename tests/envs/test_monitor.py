@@ -43,13 +43,13 @@ def play(infos, opened=None):
 )
 def test_success_is_kept_at_any_step_and_at_the_last(key, flags, at_any_step, at_the_last):
     monitor = play([{key: flag} for flag in flags])
-    assert monitor.outcomes == [(0, len(flags), at_any_step, at_the_last, False)]
+    assert monitor.outcomes == [(0, len(flags), at_any_step, at_the_last, False, None)]
     assert monitor.success_key == (None if at_any_step is None else key)
 
 
 def test_outcomes_of_an_older_checkpoint_count_where_their_last_step_is_known():
     monitor = play([{"success": False}], opened=(1.0, 3, True))
-    assert monitor.outcomes == [(1.0, 4, True, False, False)]
+    assert monitor.outcomes == [(1.0, 4, True, False, False, None)]
     summary = summarize([(1.0, 4, True), (0.0, 4, False), Outcome(1.0, 4, True, True), *monitor.outcomes])
     assert (summary["success"], summary["success_last"]) == (3 / 4, 1 / 3)
     assert "success_last" not in summarize([(1.0, 4, True)])

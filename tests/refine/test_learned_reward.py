@@ -153,7 +153,7 @@ def test_the_gates_episodes_are_judged_anew_when_the_detector_changes():
     learned.detector.network = torch.nn.Identity()
     trials = Trials(clone=[Played(Outcome(), Trajectory(logits, logits[1:], None, True)), Played(Outcome(7))])
     assert trials.outcomes(learned)[0][0] == pytest.approx(
-        (0.5 / (1 + np.exp(1.6)) + 0.25, 2, True, True, False)
+        (0.5 / (1 + np.exp(1.6)) + 0.25, 2, True, True, False, None)
     )
     learned.detector.network = torch.nn.Threshold(9, -9)
     trials.forget_unjudged()

@@ -13,10 +13,12 @@ from tianshou_ext.data.contact_sheet import HEIGHT, image_paths, write_contact_s
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.episodes.validation import matching_keys
 from tianshou_ext.data.summary import cloning_refusals, misfits, summarize
+from tianshou_ext.envs.checked import CheckedEnv
 from tianshou_ext.envs.make import make_env, step_limit
+from tianshou_ext.envs.tasks import for_tasks
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.runs.config import DataConfig
-from tianshou_ext.runs.task import read_data
+from tianshou_ext.runs.task import env_factory, first_task, read_data
 
 MOST_UNREAD = 30  # names in the text
 
@@ -28,13 +30,14 @@ def inspect_data(
         contact_sheet is None or Path(contact_sheet).suffix.lower() == ".png",
         f"--contact-sheet needs the name of a .png file, not {contact_sheet!r}",
     )
-    with closing(make_env(env_name, env_kwargs)) if env_name else nullcontext() as env:
+    named = first_task(env_name, env_kwargs, config)
+    with closing(make_env(env_name, env_kwargs | named)) if env_name else nullcontext() as env:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             episodes = read_data(config, observation_space=lambda: env and env.observation_space)
         summary = summarize(episodes)
         summary["warnings"][:0] = [str(warning.message) for warning in caught]
         if env is not None:
-            _add_fit(summary, episodes, env)
+            _add_fit(summary, episodes, env, _task_problems(episodes, env_name, env_kwargs))
             summary["env"] = env_name
     if contact_sheet:
         write_contact_sheet(_with_images(episodes, config), Path(contact_sheet))
@@ -42,16 +45,30 @@ def inspect_data(
     return summary
 
 
-def _add_fit(summary: dict[str, Any], episodes: Episodes, env: gym.Env) -> None:
+def _task_problems(episodes: Episodes, env_name: Any, env_kwargs: dict[str, Any]) -> list[str]:
+    """Why the environment cannot play several tasks. Each is reset once."""
+    if len(episodes.tasks) < 2:
+        return []
+    try:
+        make = for_tasks(env_factory(env_name, env_kwargs), env_name, env_kwargs, episodes.tasks)
+        with closing(CheckedEnv(make())) as env:
+            for seed in range(len(episodes.tasks)):
+                env.reset(seed=seed)
+    except InputError as error:
+        return [str(error)]
+    return []
+
+
+def _add_fit(summary: dict[str, Any], episodes: Episodes, env: gym.Env, others: list[str]) -> None:
     (problems, notes), limit = misfits(episodes, env), step_limit(env)
-    if not problems and (keys := matching_keys(episodes, env.observation_space)):
+    if not problems and (keys := matching_keys(episodes, env.observation_space, with_goal=True)):
         summary["obs_keys"] = keys
     if limit and summary["steps"]["max"] > limit + 1:
         notes.append(
             f"episodes outlast the limit of {limit} steps: if endings are unmarked, pass --episode-length"
         )
     refusals = cloning_refusals(episodes)
-    problems += refusals
+    problems += refusals + others
     summary["warnings"] = [note for note in summary["warnings"] if note not in refusals]
     summary |= {"fits": not problems, "problems": problems}
     summary["warnings"] += notes
@@ -80,7 +97,11 @@ def describe_data(summary: dict[str, Any]) -> str:
         ],
         *[f"columns of {role}: {', '.join(names)}" for role, names in summary.get("columns", {}).items()],
         *([f"steps in a second: {summary['fps']:g}"] if "fps" in summary else []),
-        *[f"task: {task}" for task in summary.get("tasks", ())],
+        *[
+            f"task {one['number']}: {name!r}, {one['episodes']:,} episodes"
+            for name, one in summary.get("tasks", {}).items()
+        ],
+        *([f"a goal for each episode: {tuple(summary['goal_shape'])}"] if "goal_shape" in summary else []),
         *([f"not read: {', '.join(summary['unread'][:MOST_UNREAD])}"] if "unread" in summary else []),
         f"action units: {units[summary['action_units']]}" if "act" in summary["arrays"] else "no actions",
         f"mean return: {summary['mean_return']:.6g}" if "mean_return" in summary else "no rewards",

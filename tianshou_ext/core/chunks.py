@@ -1,5 +1,6 @@
 """Policies that choose several actions at once, and the protocol by which a clone is refined."""
 
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium as gym
@@ -10,7 +11,12 @@ from torch import Tensor, nn
 
 from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.deployment import Deployment
+from tianshou_ext.core.graph import Graph, TaskGraph
 from tianshou_ext.core.policy import Learner, require_finite
+from tianshou_ext.data.episodes.conditioning import conditioned, require_told_apart
+from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.tasks import listed_tasks
+from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.skills import check_action_space
 from tianshou_ext.errors import require
 from tianshou_ext.host.action_spaces import CHOICES, COMPOSITE, column_bounds, flat_space, from_row, to_row
@@ -105,6 +111,26 @@ class ChunkedLearner(Learner):
         """
         raise NotImplementedError
 
+    # Data
+
+    def demonstrated(self, source: Any) -> Episodes:
+        """The `matched_data` of anything that `load_episodes` reads, for the policy to do what that shows."""
+        require_told_apart(episodes := load_episodes(source), self.observations, self.tasks)
+        return self.matched_data(episodes)
+
+    def matched_data(self, episodes: Episodes) -> Episodes:
+        """With each episode's task and goal among its observations. The first data names the tasks."""
+        tasks, is_new, count = (
+            self.tasks or episodes.tasks,
+            not self.deployment.schema,
+            self.observations.n_tasks,
+        )
+        data = super().matched_data(conditioned(episodes, self.observations, tasks))
+        if is_new and (schema := self.deployment.schema):
+            tasks = tasks or {str(i): i for i in range(count)}  # as in a replay buffer of a `TaskEnv`
+            self.deployment = replace(self.deployment, schema=replace(schema, tasks=tasks))
+        return data
+
     # Acting
 
     @torch.inference_mode()
@@ -155,6 +181,9 @@ class ChunkedLearner(Learner):
 
     def check_env(self, env: gym.Env) -> None:
         self.observations.check_space(env.observation_space)
+        if self.observations.n_tasks and self.tasks:
+            ours, theirs = list(self.tasks), env.metadata.get("tasks", list(self.tasks))
+            require(ours == theirs, f"the tasks should be {listed_tasks(ours)}, not {listed_tasks(theirs)}")
         check_action_space(self.env_action_space, env.action_space, self.bounds_from_data)
 
     def map_action(self, act: np.ndarray) -> np.ndarray:
@@ -172,6 +201,9 @@ class ChunkedLearner(Learner):
         return super().map_action_inverse(np.asarray(rows)).astype(np.float32)  # type: ignore[misc]
 
     # Exporting and saving
+
+    def graph(self) -> Graph:
+        return TaskGraph(self) if self.observations.n_tasks else Graph(self)
 
     def traced_step(
         self, obs: dict[str, Tensor], state: dict[str, Tensor]

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from tianshou_ext.envs.limit import within_reach
+from tianshou_ext.nn.observations import TASK, leaves, without_task
 
 LAST_ACTION = "last_action"
 
@@ -45,9 +47,40 @@ class Graph(nn.Module):
             state[LAST_ACTION] = nn.functional.pad(act.reshape(1, -1), (0, 1), value=1.0)
         return act, *(state[name] for name in self.initial_state)
 
+    def arguments(self, observations: dict[str, Any], step: int) -> dict[str, Any]:
+        """What to give the graph in a check, by name, for made-up `observations` of the policy's spaces."""
+        return observations
+
     def expected(self, agent: Any, *observations: Any) -> np.ndarray:
         """What the first output should be at the next step of an episode."""
         return agent.act(*observations)
+
+
+class TaskGraph(Graph):
+    """For several tasks. It takes the environment's own observation, and then the task's number as `task`."""
+
+    def __init__(self, policy: Any) -> None:
+        super().__init__(policy)
+        self.numbers = list(policy.tasks.values())
+        blanks = dict(zip(self.paths, self.inputs.values(), strict=False))
+        seen = {input_name("obs", path): part for path, part in leaves(without_task(blanks)).items()}
+        self.inputs = {**seen, "task": np.array(self.numbers[:1], np.int64), **self.initial_state}
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        at, count = self.paths.index(TASK), len(self.numbers)
+        matches = (inputs[at] == torch.tensor(self.numbers)).long()
+        # A graph cannot raise, but a runtime does for the row past the last, which an unknown number gets.
+        row = count - (matches * torch.arange(count, 0, -1)).sum(0, keepdim=True)
+        return super().forward(*inputs[:at], torch.eye(count).index_select(0, row), *inputs[at + 1 :])
+
+    def arguments(self, observations: dict[str, Any], step: int) -> dict[str, Any]:
+        return {"obs": without_task(observations["obs"]), "task": self.numbers[step % len(self.numbers)]}
+
+    def expected(self, agent: Any, *observations: Any) -> np.ndarray:
+        obs, task = observations
+        return agent.act(
+            self.policy.observations.completed(obs, np.equal(self.numbers, task).astype(np.uint8))
+        )
 
 
 def input_name(name: str, path: str) -> str:

@@ -20,7 +20,7 @@ from tianshou_ext.config.needs import Context, refuse_unmet, unmet_needs
 from tianshou_ext.core.backend import Taped
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.graph import Graph
-from tianshou_ext.core.summary import describe_result
+from tianshou_ext.core.summary import describe_result, describe_tasks
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.episodes.matching import Matched
 from tianshou_ext.data.episodes.schema import Schema
@@ -140,6 +140,11 @@ class Learner(Taped):
         if not (schema or self.n_updates):
             self.deployment = replace(self.deployment, schema=Schema.of(data))
         return data
+
+    @property
+    def tasks(self) -> dict[str, int]:
+        """Those that it learned: their numbers by name. Of several, it must be told which to do."""
+        return self.deployment.schema.tasks if self.deployment.schema else {}
 
     # Environments
 
@@ -262,7 +267,7 @@ class Learner(Taped):
 
     def summary(self, result: dict[str, Any]) -> list[str]:
         """The lines to print for a run's result, or for a `report`."""
-        return [describe_result(result)]
+        return [describe_result(result), *describe_tasks(result)]
 
     # Exporting
 

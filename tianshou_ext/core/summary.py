@@ -25,6 +25,12 @@ def describe_result(result: Mapping[str, Any]) -> str:
     return ", ".join(parts) or "done"
 
 
+def describe_tasks(result: Mapping[str, Any]) -> list[str]:
+    """A line for each task, if there are several."""
+    tasks = result.get("tasks", {})
+    return [f"  {name!r}, {one['episodes']} episodes: {describe_result(one)}" for name, one in tasks.items()]
+
+
 def describe_action_errors(errors: Mapping[str, float]) -> str:
     return (
         "the action error is {action_error:.3g}; a constant action gives {constant_action_error:.3g}, "

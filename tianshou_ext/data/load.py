@@ -17,15 +17,17 @@ from tianshou.data import ReplayBuffer
 from tianshou_ext.data.episodes.actions import OutOfBounds
 from tianshou_ext.data.episodes.arrays import Autoreset, ImageSize, Recording
 from tianshou_ext.data.episodes.cameras import check_camera_options, takes_names, with_names_of
-from tianshou_ext.data.episodes.columns import Keys, check_keys
+from tianshou_ext.data.episodes.columns import LABELS, Keys, check_keys
 from tianshou_ext.data.episodes.episode import ActionUnits, Episode, Episodes
 from tianshou_ext.data.episodes.joining import join
-from tianshou_ext.data.episodes.reading import Layout, Reading
+from tianshou_ext.data.episodes.reading import Layout, Reading, TaskChoice
+from tianshou_ext.data.episodes.tasks import check_choice, chosen
 from tianshou_ext.data.formats import read_hdf5, read_paths
 from tianshou_ext.data.formats.buffers import read_stable_baselines, read_tianshou
 from tianshou_ext.data.formats.flat import read_arrays, with_d4rl_units
 from tianshou_ext.data.formats.mappings import by_path, is_mapping
 from tianshou_ext.errors import InputError, require
+from tianshou_ext.nn.observations import without_task
 
 MOST_WARNINGS = 3  # a folder of a thousand files may give the same one for each
 
@@ -34,6 +36,7 @@ def load_episodes(
     source: Any,
     *,
     keys: Keys | None = None,
+    tasks: TaskChoice = None,
     episode_length: int | None = None,
     layout: Layout | None = None,
     autoreset: Autoreset | None = None,
@@ -51,6 +54,8 @@ def load_episodes(
     Args:
         keys: the arrays' names by role, such as {"obs": "qpos", "done": "last"}. They replace the names that
             would be found. A list chooses several arrays or CSV columns, and None leaves a role out.
+        tasks: the names or numbers of the tasks to read, which may be those of folders or files; True if
+            each folder or file holds a task; False if all is one task. By default, those that an array names.
         episode_length: the step limit, for data that does not mark every ending.
         layout: "stacked" for [episodes, steps, ...], "vector" for [steps, environments, ...] or "flat" for a
             row a step, where the arrays do not show which.
@@ -83,23 +88,30 @@ def load_episodes(
     ):
         require(value in (None, *get_args(kind)), f"{name} must be one of {get_args(kind)}, not {value!r}")
     check_camera_options(cameras, image_size)
+    check_choice(tasks)
     require(
         isinstance(observation_space, gym.Space | None) or callable(observation_space),
         f"observation_space must be a Gymnasium space, not {type(observation_space).__name__}",
     )
-    space = cache(observation_space) if callable(observation_space) else lambda: observation_space
+    space = cache(
+        lambda: without_task(observation_space() if callable(observation_space) else observation_space)
+    )
     roles = {"act" if role == "prev_act" else role: names for role, names in keys.items()}
     reading = Reading(
         roles, episode_length and int(episode_length), layout, autoreset, cameras, image_size, space, max_gb
     )
-    reading.actions_lead_to_row = bool(keys.get("prev_act"))
+    reading.actions_lead_to_row, reading.tasks = bool(keys.get("prev_act")), tasks
     if isinstance(source, Episodes):
         require(reading == Reading(), "these episodes are already read: give such options where they were")
+        if tasks is not None:
+            source = source.with_episodes(chosen(list(source), tasks, source.task_numbers).values())
         if not (action_units or out_of_bounds or (takes_names(source) and space())):
             return source
         episodes = copy(source)
         episodes.action_units = action_units or source.action_units
     else:
+        if tasks is False:
+            reading.keys = {**roles, **dict.fromkeys(LABELS)}
         episodes = _read(source, reading, action_units, max_gb)
     if takes_names(episodes) and space():
         episodes = with_names_of(space(), episodes)

@@ -1,6 +1,7 @@
 """What `tianshou-ext inspect` reports about a data set."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tianshou_ext.data.episodes.conditioning import conditioned, require_labels
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.episodes.matching import Matched, in_order_of
 from tianshou_ext.data.episodes.schema import Schema
@@ -16,14 +18,13 @@ from tianshou_ext.data.episodes.validation import (
     check_action_shape,
     matching_keys,
     policy_actions,
-    require_one_task,
     select_observations,
 )
 from tianshou_ext.data.sampling.demonstrations import require_commands
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.action_spaces import column_bounds
 from tianshou_ext.host.spaces import is_bounded
-from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
+from tianshou_ext.nn.observations import ObservationPreprocessor, leaves, without_task
 
 SHORT = 10  # the steps of a default skill
 
@@ -65,7 +66,10 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
     }
     if "rew" in arrays:
         summary["mean_return"] = float(np.mean([np.sum(one.rew) for one in episodes]))  # type: ignore[arg-type]
-    stated = {"columns": episodes.column_names, "fps": episodes.fps, "tasks": episodes.tasks}
+    counts = Counter(one.task for one in episodes)
+    tasks = {name: {"number": number, "episodes": counts[name]} for name, number in episodes.tasks.items()}
+    goal = [] if episodes[0].goal is None else list(np.shape(episodes[0].goal))
+    stated = {"columns": episodes.column_names, "fps": episodes.fps, "tasks": tasks, "goal_shape": goal}
     summary |= {name: value for name, value in (stated | {"unread": episodes.unread}).items() if value}
     if episodes.env:
         summary["recorded_in"] = episodes.env._asdict()
@@ -74,7 +78,7 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
 
 def cloning_refusals(episodes: Episodes) -> list[str]:
     """Why no clone is trained on the data, whatever the environment."""
-    return _refusals([require_commands, require_one_task], episodes)
+    return _refusals([require_commands, require_labels], episodes)
 
 
 def misfits(episodes: Episodes, env: gym.Env) -> tuple[list[str], list[str]]:
@@ -104,10 +108,9 @@ def _check_observations(episodes: Episodes, env: gym.Env) -> None:
         require(
             not alike, f"the observations are a dict, of which {alike} would fit: choose one with --data-keys"
         )
-    keys = matching_keys(episodes, env.observation_space)
-    chosen = select_observations(
-        in_order_of(env, episodes), ObservationPreprocessor(env.observation_space, keys)
-    )
+    space = without_task(env.observation_space)
+    reader = ObservationPreprocessor(space, matching_keys(episodes, space, with_goal=True))
+    chosen = select_observations(conditioned(in_order_of(env, episodes), reader, {}), reader)
     observed = Schema.of(chosen.with_episodes(replace(one, act=None, rew=None) for one in chosen), "the data")
     with warnings.catch_warnings(action="ignore"):  # the environment's own say nothing of the data
         Matched(env, observed).reset(seed=0)

@@ -15,6 +15,7 @@ CONFIRMED_SUCCESS = "next.success"  # gym-hil's button, which adds to its "succe
 HUMAN_ACTIONS = ("intervene_action", "teleop_action", "action_intervention")  # HIL-SERL's, and gym-hil's
 INTERVENING = "is_intervention"
 RESTING_ACTION = "resting_action"
+TASK_NAME = "task"  # at a reset, in its options too
 
 # What our wrappers add.
 TAKEN_ACTION = "taken_action"

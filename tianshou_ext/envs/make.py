@@ -14,6 +14,7 @@ from tianshou_ext.envs.packages import register_id
 from tianshou_ext.errors import InputError, describe_error, require
 
 LONGEST_EPISODE = 120_000  # without a TimeLimit; Atari ends its own after 108,000 frames
+TASK_IN_ID = "{task}"  # stands for the option `task`
 
 
 def make_env(source: str | Callable[..., gym.Env], options: dict[str, Any] | None = None) -> gym.Env:
@@ -34,6 +35,11 @@ def make_env(source: str | Callable[..., gym.Env], options: dict[str, Any] | Non
 
 
 def _make(name: str, options: dict[str, Any]) -> Any:
+    if TASK_IN_ID in name:
+        require("task" in options, f"nothing names a task to put in place of {TASK_IN_ID}")
+        options = dict(options)
+        name = name.replace(TASK_IN_ID, str(options.pop("task")))
+        require(":" not in name, f"{TASK_IN_ID} is for a plain id, as a file may not name code to import")
     module, _, attribute = name.rpartition(":")
     if module:
         if factory := getattr(_import(module), attribute, None):

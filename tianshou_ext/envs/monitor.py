@@ -1,7 +1,7 @@
 """Counting what really happens in the environments, below skills and shaping."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from tianshou.env import BaseVectorEnv, VectorEnvWrapper
 from tianshou_ext.envs.checked import is_success
 from tianshou_ext.envs.info import SUCCESS_KEYS, TAKEOVER
 from tianshou_ext.host.spaces import env_ids
+from tianshou_ext.nn.observations import TASK
 
 Z_95 = 1.959964  # standard deviations of a normal distribution that hold 95% of it
 
@@ -22,6 +23,7 @@ class Outcome(NamedTuple):
     success: bool | None = None  # at any step
     success_last: bool | None = None  # at the last step; None also in checkpoints from before it was kept
     helped: bool = False  # whether a person took over
+    task: int | None = None  # its place among the policy's tasks, if there are several
 
 
 class Monitor(VectorEnvWrapper):
@@ -38,16 +40,18 @@ class Monitor(VectorEnvWrapper):
         self._open = [Outcome()] * len(envs)
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
-        for i in env_ids(self, env_id):
-            self._open[i] = Outcome()
-        return self.venv.reset(env_id, **kwargs)
+        obs, info = self.venv.reset(env_id, **kwargs)
+        for i, first in zip(env_ids(self, env_id), obs, strict=True):
+            is_told = isinstance(first, dict) and TASK in first
+            self._open[i] = Outcome(task=int(first[TASK].argmax()) if is_told else None)
+        return obs, info
 
     def step(self, action: np.ndarray, id: Any = None) -> tuple[np.ndarray, ...]:
         obs, rew, terminated, truncated, info = self.venv.step(action, id)
         self.env_steps += len(rew)
         episodes, dones = self._open, (terminated | truncated).tolist()
         for reward, done, one in zip(rew.tolist(), dones, info.tolist(), strict=True):
-            (total, length, success, _, helped), now = Outcome(*episodes[one["env_id"]]), False
+            (total, length, success, _, helped, task), now = Outcome(*episodes[one["env_id"]]), False
             for key in SUCCESS_KEYS:
                 if one.get(key) is not None:
                     self.success_key, now = key, is_success(one, key)
@@ -57,7 +61,7 @@ class Monitor(VectorEnvWrapper):
             total += min(reward, 0.0) if helped else reward
             if done and helped:
                 total = min(total, 0.0) * max(self._step_limit / (length + 1), 1)
-            outcome = Outcome(total, length + 1, success, None if success is None else now, helped)
+            outcome = Outcome(total, length + 1, success, None if success is None else now, helped, task)
             episodes[one["env_id"]] = outcome
             if done:
                 self.outcomes.append(outcome)
@@ -105,7 +109,7 @@ def summarize(outcomes: Sequence[Outcome]) -> dict[str, float]:
     if not outcomes:
         return {}
     outcomes = with_rescues_last([Outcome(*one) for one in outcomes])  # a checkpoint holds plain tuples
-    returns, lengths, successes, _, helped = zip(*outcomes, strict=True)
+    returns, lengths, successes, _, helped, _ = zip(*outcomes, strict=True)
     summary: dict[str, Any] = {"return": np.mean(returns), "return_std": np.std(returns)}
     summary["length"] = np.mean(lengths)
     if all(helped) and min(returns) < 0:
@@ -118,3 +122,11 @@ def summarize(outcomes: Sequence[Outcome]) -> dict[str, float]:
         if known:
             summary |= rate("success_last", [one.success_last for one in known])
     return {name: float(value) for name, value in summary.items()}
+
+
+def summarize_tasks(outcomes: Sequence[Outcome], tasks: Iterable[str]) -> dict[str, Any]:
+    """The summary, and under `tasks` that of each which was played, if there are several."""
+    outcomes = with_rescues_last(outcomes)
+    own = {name: [one for one in outcomes if one.task == i] for i, name in enumerate(tasks)}
+    each = {name: {"episodes": len(played), **summarize(played)} for name, played in own.items() if played}
+    return summarize(outcomes) | ({"tasks": each} if each else {})

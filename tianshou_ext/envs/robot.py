@@ -16,6 +16,7 @@ from tianshou_ext.envs.info import (
     RESTING_ACTION,
     TAKEN_ACTION,
     TAKEOVER,
+    TASK_NAME,
     human_action,
 )
 from tianshou_ext.errors import require
@@ -35,11 +36,17 @@ class Robot:
     def env(self) -> gym.Env:
         """Only the robot's own `close` closes it."""
         self._instance = self._make_env()
-        info_keys = (*HUMAN_ACTIONS, INTERVENING, RESTING_ACTION)
+        info_keys = (*HUMAN_ACTIONS, INTERVENING, RESTING_ACTION, TASK_NAME)
         return _Guarded(CheckedEnv(self._instance, obs_keys=(), info_keys=info_keys))
 
     def __call__(self) -> gym.Env:
         return self.env
+
+    def wrapped(self, wrap: Callable[[gym.Env], gym.Env]) -> "Robot":
+        """The same robot inside a wrapper. This one still closes it."""
+        other = Robot(self._make_env)
+        other.env = wrap(self.env)
+        return other
 
     def close(self) -> None:
         if self._instance is not None:

@@ -16,6 +16,9 @@ from tianshou_ext.nn.cameras import Cameras, Shape
 from tianshou_ext.nn.normalizers import RunningNormalizer
 
 COMPARED_AT_ONCE = 2**16  # numbers. Whole logs would need fresh memory, which costs more than the comparing
+# A policy for several tasks reads one more part, which says which. A bare observation then needs a name too.
+TASK, BARE = "task_one_hot", "observation"
+GOALS = ("desired_goal", "goal")  # the names of a part that holds a goal
 
 
 def leaves(tree: Any, path: str = "") -> dict[str, Any]:
@@ -30,6 +33,24 @@ def leaves(tree: Any, path: str = "") -> dict[str, Any]:
     for key, branch in tree.items():
         parts |= leaves(branch, f"{path}/{key}" if path else key)
     return parts
+
+
+def with_task(obs: Any, task: Any) -> dict[str, Any]:
+    """An observation or its space as a dict, with the part `TASK` last."""
+    return {**(obs if isinstance(obs, Mapping) else {BARE: obs}), TASK: task}
+
+
+def space_with_task(space: gym.Space, n_tasks: int) -> gym.Space:
+    parts = with_task(space, gym.spaces.Box(0, 1, (n_tasks,), np.uint8))
+    return gym.spaces.Dict(list(parts.items())) if n_tasks > 1 else space
+
+
+def without_task(obs: Any) -> Any:
+    """The reverse of `with_task`. Anything that has no such part stays as it is."""
+    if TASK not in (parts := leaves(obs)):
+        return obs
+    del parts[TASK]
+    return parts[BARE] if list(parts) == [BARE] else parts
 
 
 def differ(a: Any, b: Any, leading: int) -> np.ndarray:
@@ -137,6 +158,11 @@ class ObservationPreprocessor(nn.Module):
             known = ", ".join(available) or "none, as it is not a dict"
             require(chosen, f"the observation has no key {key!r}; its keys are: {known}")
             self.spaces |= chosen
+        if TASK in available:  # it is always read, and comes last
+            self.spaces = {path: x for path, x in self.spaces.items() if path != TASK} | {
+                TASK: available[TASK]
+            }
+        self.n_tasks = available[TASK].shape[0] if TASK in available else 0
         for path, part in self.spaces.items():
             hint = "; leave it out with obs_keys" if path else ""
             require(isinstance(part, gym.spaces.Box), f"{_name(path)} must be a Box, not {part}{hint}")
@@ -164,6 +190,11 @@ class ObservationPreprocessor(nn.Module):
     @property
     def n_numbers(self) -> int:
         return self.size - self.n_pixels
+
+    @property
+    def goal_path(self) -> str:
+        """Empty if it reads no goal."""
+        return next((path for path in GOALS if path in self.spaces), "")
 
     @property
     def image_shape(self) -> Shape:
@@ -204,6 +235,14 @@ class ObservationPreprocessor(nn.Module):
                     f"{_name(path)} should have shape {space.shape}, but the shape given is {part.shape}"
                 )
         return parts
+
+    def completed(self, obs: Any, task: Any = None, goal: Any = None) -> Any:
+        """`obs` with the parts that say what to do, as far as they are given. They replace its own."""
+        told = {path: x for path, x in ((TASK, task), (self.goal_path, goal)) if x is not None}
+        if not told:
+            return obs
+        parts, seen = leaves(obs), [path for path in self.spaces if path not in (TASK, *told)]
+        return ({seen[0]: obs} if "" in parts and seen else parts) | told
 
     def blank(self) -> dict[str, np.ndarray]:
         """A batch of one observation of zeros."""

@@ -10,12 +10,14 @@ import numpy as np
 import torch
 
 from tianshou_ext.core.policy import Learner
+from tianshou_ext.data.episodes.tasks import listed_tasks, one_hot, task_named
 from tianshou_ext.envs.checked import copied
 from tianshou_ext.envs.info import RESTING_ACTION, human_action, reported_action, with_our_keys
 from tianshou_ext.envs.limit import within_reach
 from tianshou_ext.envs.watch import FrozenCameras
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.batches import stacked
+from tianshou_ext.nn.observations import GOALS, TASK, leaves
 from tianshou_ext.runs.load import load_to_act
 
 
@@ -54,10 +56,32 @@ class Agent:
         """From a checkpoint or a run folder, as `tianshou_ext.load`."""
         return cls(load_to_act(path, device=device, **networks), deterministic, robot=robot)
 
-    def reset(self) -> None:
-        """Call at the start of every episode."""
+    def reset(self, *, task: str | int | None = None, goal: Any = None) -> None:
+        """Call at the start of every episode, with what a policy for several tasks or goals is to do in it.
+
+        `task` is a name or a number of `policy.tasks`. Both replace what an observation says of them.
+        """
+        self._told: tuple[Any, Any] | None = None  # first, so that a refusal leaves no earlier task in force
+        if task is not None or goal is not None:
+            self._told = self._checked_task(task), self._checked_goal(goal)
         self._state: Any = None
         self._previous: Any = None  # the action before the next
+
+    def _checked_task(self, task: Any) -> np.ndarray | None:
+        name, tasks = None if task is None else task_named(task, self.policy.tasks), self.policy.tasks
+        return one_hot(name, tasks) if name and len(tasks) > 1 else None
+
+    def _checked_goal(self, goal: Any) -> np.ndarray | None:
+        if goal is None:
+            return None
+        reader = self.policy.frame_preprocessor
+        require(reader.goal_path, f"the policy reads no goal, as its observation has no part {GOALS[0]!r}")
+        shape, goal = reader.spaces[reader.goal_path].shape, np.array(copied(goal), ndmin=1)
+        fits = goal.shape == shape and goal.dtype.kind in "biuf" and np.isfinite(goal).all()
+        require(
+            fits, f"the goal must be finite numbers of shape {shape}, not {goal.dtype} of shape {goal.shape}"
+        )
+        return goal
 
     def act(
         self, obs: Any, *, info: Mapping[str, Any] | None = None, deterministic: bool | None = None
@@ -102,12 +126,15 @@ class Agent:
             return obs[None].copy()
         if isinstance(obs, tuple) and obs and isinstance(obs[-1], dict):
             raise InputError("act takes the observation alone, not all that reset or step returns")
+        observations = self.policy.frame_preprocessor
+        obs = observations.completed(obs, *self._told) if self._told else obs
+        if observations.n_tasks and TASK not in leaves(obs):
+            raise InputError(f"first call reset(task=...), with one of {listed_tasks(self.policy.tasks)}")
         try:
             batch = np.array([copied(obs)])
             batch = stacked(batch) if isinstance(obs, dict) else batch
         except (ValueError, RuntimeError) as error:
             raise InputError(f"the observation is not an array of numbers: {error}") from None
-        observations = self.policy.frame_preprocessor
         for path, part in observations.select(batch).items():
             shape = observations.spaces[path].shape
             require(

@@ -21,6 +21,7 @@ class RunConfig:
     """What every run needs."""
 
     default_evaluations: ClassVar[int] = 10
+    tells_tasks: ClassVar[bool] = False  # whether its policy is told which of the data's tasks to do
 
     recipe: str = ""
     """The recipe that these options are for."""
@@ -102,6 +103,8 @@ class DataConfig:
     """The episodes: files, folders or patterns, or a Minari id."""
     data_keys: dict[str, str | list[str] | None] = field(default_factory=dict)
     """The arrays' names by role, where they are unusual, such as '{"obs": "qpos"}'."""
+    tasks: bool | list[str | int] | str | int | None = None
+    """The tasks to read: their names or numbers, true if each has a folder or file, or false for none."""
     episode_length: int | None = None
     """The step limit of the recorded episodes, if the file does not mark the end of each one."""
     layout: Literal["flat", "stacked", "vector"] | None = None
@@ -127,6 +130,8 @@ class DataConfig:
 @dataclass(frozen=True, kw_only=True)
 class RobotConfig(RunConfig):
     """A run that may drive a real robot, as its policy knows the task before its first step."""
+
+    tells_tasks: ClassVar[bool] = True
 
     robot: bool = False
     """Make the environment only once, send it no action but the policy's, and update between episodes."""

@@ -34,7 +34,7 @@ class EpisodicTraining(OnlineTraining):
 
     def _open_envs(self, task: Task, stack: ExitStack) -> None:
         if task.robot:
-            env = watched(self.policy, self.policy.checked(task.robot.env, TAKEN_ACTION, TAKEOVER))
+            env = watched(self.policy, self.policy.checked(task.make_env(), TAKEN_ACTION, TAKEOVER))
             wrap = self.setup.wrap_training_env
             envs = DummyVectorEnv([lambda: wrap(env) if wrap else env])
         else:

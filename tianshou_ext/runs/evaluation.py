@@ -13,7 +13,7 @@ from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.episodes.matching import ENVIRONMENT
 from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.envs.make import limited, step_limit
-from tianshou_ext.envs.monitor import Monitor, Outcome, summarize
+from tianshou_ext.envs.monitor import Monitor, Outcome, summarize, summarize_tasks
 from tianshou_ext.envs.robot import Robot
 from tianshou_ext.envs.watch import ROBOT, WatchedRobot, require_match
 from tianshou_ext.errors import InputError
@@ -63,9 +63,9 @@ class Evaluator:
             for deterministic in (True, False):
                 self.policy(batch, deterministic=deterministic)
 
-    def __call__(self, episodes: int, seed: int, **options: Any) -> dict[str, float]:
-        """The mean `return`, `length` and `success`, and the return of each of the `extra_evaluations`."""
-        result = summarize(self.play(episodes, seed, **options))
+    def __call__(self, episodes: int, seed: int, **options: Any) -> dict[str, Any]:
+        """What `summarize_tasks` gives, and the return of each of the `extra_evaluations`."""
+        result = summarize_tasks(self.play(episodes, seed, **options), self.policy.tasks)
         for name, (policy, wrap) in self.policy.extra_evaluations(self._envs[0]).items():
             outcomes = self.play(episodes, seed, policy=policy, wrap=wrap)
             result[f"{name}_return"] = summarize(outcomes)["return"]

@@ -19,6 +19,7 @@ from tianshou_ext.data.episodes.schema import Part, Schema, part_key
 from tianshou_ext.errors import InputError, import_extra, require
 from tianshou_ext.host.action_spaces import column_bounds
 from tianshou_ext.host.spaces import LARGEST_BOUND
+from tianshou_ext.nn.observations import BARE, TASK
 from tianshou_ext.runs.export_check import CHECKED_STEPS, largest_gap
 from tianshou_ext.runs.folder import folder_of
 from tianshou_ext.runs.load import load_to_act
@@ -124,11 +125,13 @@ def _metadata(policy: Learner) -> dict[str, Any]:
     """What a program needs to know of the model's numbers. Whatever is not known is None."""
     reader, limit = policy.frame_preprocessor, policy.action_limit
     schema = policy.deployment.schema or Schema({})
+    is_bare = list(reader.spaces) == [BARE, TASK]
     observations = {
-        part_key(path): {"camera": True}
+        part_key("" if is_bare else path): {"camera": True}
         if path in reader.images
         else _columns(schema.parts.get(part_key(path)), space.low, space.high)
         for path, space in reader.spaces.items()
+        if path != TASK
     }
     described = {"version": __version__, "steps_per_second": schema.fps, "observations": observations}
     if not policy.acts:
@@ -139,6 +142,7 @@ def _metadata(policy: Learner) -> dict[str, Any]:
         action |= {"usual_low": None, "usual_high": None}
     return described | {
         "action": action,
+        **({"tasks": policy.tasks} if policy.tasks else {}),
         "max_action_change": None if limit is None else limit.ravel().tolist(),
         "deterministic": policy.acts_deterministically(None),
     }

@@ -87,6 +87,7 @@ def largest_gap(model: Any, graph: Graph) -> float:
     rng, gaps = np.random.default_rng(0), []
     for step in range(CHECKED_STEPS):
         observations = {name: _plausible(policy.frame_preprocessor, rng) for name in graph.observed}
+        observations = graph.arguments(observations, step)
         with seeded(step, CPU):
             answer, expected = played(**observations), graph.expected(agent, *observations.values())
         if isinstance(expected, dict | tuple):

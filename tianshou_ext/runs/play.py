@@ -10,6 +10,7 @@ import gymnasium as gym
 
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.robot import one_robot
+from tianshou_ext.envs.tasks import for_tasks
 from tianshou_ext.errors import require
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.folder import environment_for
@@ -29,6 +30,7 @@ def play(
     *,
     episodes: int | None = None,
     seed: int = 0,
+    task: str | int | None = None,
     robot: bool | None = None,
     video: str | os.PathLike[str] | None = None,
     report: Report | None = None,
@@ -38,11 +40,13 @@ def play(
     episodes = episodes or EPISODES
     name, saved_kwargs = environment_for(run, label(env) if callable(env) else env)
     require(name, f"{run} names no environment: pass --env")
-    make_env = env_factory(env or name, saved_kwargs | (env_kwargs or {}), policy.deployment.env_keys)
+    options = saved_kwargs | (env_kwargs or {})
+    make_env = env_factory(env or name, options, policy.deployment.env_keys)
     with ExitStack() as stack:
         if policy.deployment.robot if robot is None else robot:
             require(not video, "--video needs an environment of its own, so it cannot film a robot")
             make_env = stack.enter_context(one_robot(make_env))
+        make_env = for_tasks(make_env, env or name, options, policy.tasks, task)
         if video:
             film(policy, make_env, Path(video), seed)
         if report:

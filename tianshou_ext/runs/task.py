@@ -1,6 +1,7 @@
 """A run's environment, data and input runs, each opened once."""
 
 import re
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
@@ -17,6 +18,7 @@ from tianshou_ext.config.paths import flattened
 from tianshou_ext.core.deployment import Deployment
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.episodes.cameras import LEFT_OUT
+from tianshou_ext.data.episodes.conditioning import infer_clone_space, require_tasks, without_goal
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.episodes.matching import ENVIRONMENT, in_order_of, schema_of_env
 from tianshou_ext.data.episodes.schema import Schema
@@ -30,6 +32,7 @@ from tianshou_ext.envs.info import NamedKeys
 from tianshou_ext.envs.make import make_env, step_limit
 from tianshou_ext.envs.recorded import usable_env
 from tianshou_ext.envs.robot import Robot, one_robot
+from tianshou_ext.envs.tasks import for_tasks, needs_task
 from tianshou_ext.envs.watch import ROBOT, require_match
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
@@ -46,7 +49,7 @@ class Task:
 
     Attributes:
         env_name, env_kwargs: the environment given, or else that of an input run, or else the data's own.
-        robot: with --robot, the one instance. It is `make_env` too.
+        robot: with --robot, the one instance. Then `make_env` is a `Robot` too.
         runs: the paths of the input runs by option, with those that were trained for this run.
         inherited: the `Deployment` of each input run that was given, by option.
         networks: the user's own networks and functions, as keywords for the policy's constructor.
@@ -70,13 +73,14 @@ class Task:
         self.env_name, saved_kwargs = self._default_env()
         require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")
         self.env_kwargs = config.default_env_kwargs(self.env_name) | saved_kwargs | config.env_kwargs
-        self.make_env = env_factory(
-            objects.get("env", self.env_name), self.env_kwargs, self.option("env_keys"), bool(config.env_keys)
+        self._source = objects.get("env", self.env_name)
+        self._make_plain_env = env_factory(
+            self._source, self.env_kwargs, self.option("env_keys"), bool(config.env_keys)
         )
         self._to_close, self.robot = ExitStack(), None
         if isinstance(config, RobotConfig) and config.robot:
-            self.robot = self._to_close.enter_context(one_robot(self.make_env))
-            self.make_env = self.robot
+            self.robot = self._to_close.enter_context(one_robot(self._make_plain_env))
+            self._make_plain_env = self.robot
 
     def _default_env(self) -> tuple[str | None, dict[str, Any]]:
         name, kwargs = self.config.env, dict[str, Any]()
@@ -102,6 +106,7 @@ class Task:
         schema = self._initial_schema or policy.deployment.schema
         if self.env_name:
             schema = _completed(schema, schema_of_env(self.env, policy.frame_preprocessor.keys))
+        schema = schema and replace(schema, tasks=policy.tasks)
         policy.deploy(replace(self.deployment(), schema=schema))
         self._match_env(policy)
 
@@ -160,9 +165,34 @@ class Task:
     # The environment
 
     @cached_property
+    def tasks(self) -> dict[str, int]:
+        """Those of the run's policy: as in a run that it builds on, or else as in its data."""
+        if not self.config.tells_tasks:
+            return {}
+        for deployment in self.inherited.values():
+            return deployment.schema.tasks if deployment.schema else {}
+        return self._recorded.tasks
+
+    @cached_property
+    def make_env(self) -> Callable[..., gym.Env]:
+        return for_tasks(self._make_plain_env, self._source, self.env_kwargs, self.tasks)
+
+    @cached_property
     def env(self) -> gym.Env:
         """One to look at. Training and evaluation have their own."""
+        if self.make_env is self._make_plain_env:
+            return self._plain_env
         return self._to_close.enter_context(closing(self.make_env()))
+
+    @cached_property
+    def _plain_env(self) -> gym.Env:
+        """One to read the data for, before that has told the tasks."""
+        config: Any = self.config
+        may_name = config.tells_tasks and config.data and not self.robot
+        named = (
+            first_task(self._source, self.env_kwargs, config, self._objects.get("data")) if may_name else {}
+        )
+        return self._to_close.enter_context(closing(self._make_plain_env(**named)))
 
     @property
     def spaces(self) -> dict[str, Any]:
@@ -172,7 +202,11 @@ class Task:
     @property
     def observation_space(self) -> gym.Space:
         """Without an environment, it is inferred from the data."""
-        return self.env.observation_space if self.env_name else infer_observation_space(self.data)
+        if self.env_name:
+            return self.env.observation_space
+        if self.config.tells_tasks:
+            return infer_clone_space(self.data, self.tasks)
+        return infer_observation_space(self.data)
 
     def offline_spaces(self, discrete: bool = False) -> dict[str, Any]:
         """`spaces`, or without an environment the data's, whose actions may be taken for `discrete`."""
@@ -197,6 +231,16 @@ class Task:
 
     @cached_property
     def data(self) -> Episodes:
+        episodes = self._recorded
+        if len(self.tasks) > 1:
+            require_tasks(episodes, self.tasks)
+        if self._initial_schema:
+            return without_goal(self._initial_schema, episodes).match(episodes)
+        return in_order_of(self.env, episodes) if self.env_name and episodes.column_names else episodes
+
+    @cached_property
+    def _recorded(self) -> Episodes:
+        """The data, with its columns in their own order."""
         config: Any = self.config
         if self._chooses_cameras and self.resumes:  # it began with none, or they would be named
             config = replace(config, cameras=False)
@@ -206,9 +250,7 @@ class Task:
                 not note.startswith(LEFT_OUT),
                 f"{note}. To train without them, say which cameras to read, as in --cameras false",
             )
-        if self._initial_schema:
-            return self._initial_schema.match(episodes)
-        return in_order_of(self.env, episodes) if self.env_name and episodes.column_names else episodes
+        return episodes
 
     @property
     def _chooses_cameras(self) -> bool:
@@ -224,7 +266,7 @@ class Task:
         for option in self.runs:
             if self._inputs[option].gives_env:
                 return self.load(option).frame_preprocessor.spaces
-        options, parts = flattened(asdict(self.config)), leaves(self.env.observation_space)
+        options, parts = flattened(asdict(self.config)), leaves(self._plain_env.observation_space)
         keys = tuple(
             f"{key}/"
             for key in options.get("policy.obs_keys") or options.get("pretrain.policy.obs_keys") or ()
@@ -298,6 +340,18 @@ def _make_env(
     return NamedKeys(made, env_keys, strict) if env_keys else made
 
 
+def first_task(
+    source: Any, env_kwargs: dict[str, Any], config: DataConfig, episodes: Episodes | None = None
+) -> dict[str, str]:
+    """The argument `task`, for an environment that cannot be made without one. The data's numbers tell it."""
+    if not needs_task(source, env_kwargs):
+        return {}
+    with warnings.catch_warnings(action="ignore"):  # the whole reading gives them
+        numbers = config if episodes else replace(config, cameras=False, image_size=None)
+        tasks = read_data(numbers, episodes).tasks
+    return {"task": next(iter(tasks))} if tasks else {}
+
+
 def read_data(
     config: DataConfig, episodes: Episodes | None = None, observation_space: Callable[[], Any] | None = None
 ) -> Episodes:
@@ -311,6 +365,7 @@ def read_data(
         return load_episodes(
             config.data if episodes is None else episodes,
             keys=config.data_keys,
+            tasks=config.tasks,
             episode_length=config.episode_length,
             layout=config.layout,
             autoreset=config.autoreset,

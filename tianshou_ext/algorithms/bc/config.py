@@ -95,7 +95,8 @@ class BCRecipe(OfflineConfig, RobotConfig):
 
     recipe: Literal["bc"] = "bc"
     steps: int | None = None  # type: ignore[assignment]
-    """In updates. Default: one a recorded step, from 2,000 to 5,000; 12,000 from keypoints or objects."""
+    """In updates. Default: one a recorded step, from 2,000 to 5,000; 12,000 from keypoints or objects.
+    Several tasks get that each."""
     batch_size: int = BATCH
     """Samples in an update. While a camera's encoder is trained, it is 64 at most."""
     policy: BCConfig = field(default_factory=BCConfig)

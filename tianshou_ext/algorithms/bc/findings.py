@@ -74,7 +74,7 @@ def before_data(config: BCConfig, own_network: bool, discrete: bool) -> Findings
 
 def with_rotations(findings: Findings, data: Demonstrations) -> Findings:
     """Of the observation."""
-    numbers = data.numbers[data.acted]
+    numbers = data.measured[data.acted]
     quaternions, angles = _rotations(numbers, data.changes(numbers))
     return replace(findings, quaternions=quaternions, angles=angles)
 

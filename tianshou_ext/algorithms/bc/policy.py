@@ -17,17 +17,21 @@ from tianshou_ext.algorithms.bc.findings import Evidence, Findings, before_data,
 from tianshou_ext.core.backend import Backend, floats
 from tianshou_ext.core.chunks import ChunkedLearner
 from tianshou_ext.core.policy import configure
-from tianshou_ext.core.summary import describe_action_errors, describe_result
+from tianshou_ext.core.summary import describe_action_errors, describe_result, describe_tasks
 from tianshou_ext.data.episodes.episode import Episode, Episodes
+from tianshou_ext.data.episodes.tasks import listed_tasks
 from tianshou_ext.data.episodes.validation import (
     bounds_of_data,
     check_action_shape,
     policy_actions,
-    require_one_task,
 )
-from tianshou_ext.data.load import load_episodes
 from tianshou_ext.data.sampling.action_error import action_errors
-from tianshou_ext.data.sampling.demonstrations import Demonstrations, failures, require_commands
+from tianshou_ext.data.sampling.demonstrations import (
+    Demonstrations,
+    failures,
+    held_out_episodes,
+    require_commands,
+)
 from tianshou_ext.data.sampling.scaling import fit_scales, input_noise
 from tianshou_ext.errors import require
 from tianshou_ext.host import OfflineBase, TrainingStats
@@ -201,8 +205,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         """Check the data, leave out failures, hold out whole episodes, and fit to the first data it meets."""
         if isinstance(buffer, Demonstrations):
             return buffer
-        require_one_task(data := load_episodes(buffer))
-        data = self.matched_data(data)
+        data = self.demonstrated(buffer)
         if self.bounds_from_data and not (self._has_findings and is_bounded(self.action_space)):
             check_action_shape(data, self.action_space)
             self.action_space = bounds_of_data(self.action_space, data)
@@ -212,8 +215,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
             require_commands(data)
         failed = [] if self.config.keep_failures else np.flatnonzero(failures(episodes)).tolist()
         episodes = [one for i, one in enumerate(episodes) if i not in failed]
-        n_held_out = min(math.ceil((self.config.validation or 0) * len(episodes)), len(episodes) - 1)
-        held_out = set(np.random.permutation(len(episodes))[:n_held_out].tolist())
+        held_out = held_out_episodes(episodes, self.config.validation or 0)
         self._held_out = [episodes[i] for i in sorted(held_out)]
         kept = [one for i, one in enumerate(episodes) if i not in held_out]
         steps = Demonstrations(kept, self.findings.horizon, self.observations)
@@ -226,7 +228,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
 
     def _fit(self, data: Demonstrations) -> None:
         if self.observations.vectors and self.config.normalize_obs:
-            fit_scales(data.numbers, data.lengths, self.observations.standardizer)
+            fit_scales(data.numbers, data.lengths, self.observations.standardizer, self.observations.n_tasks)
         if not self._has_findings:
             self._examine(data)
         inputs, actions = self._fit_scaling(data)
@@ -275,7 +277,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         features = nn.functional.pad(self.observations.standardizer(numbers), (self.inputs.n_visual, 0))
         inputs = self.inputs(features, numbers, previous)[data.acted, self.inputs.n_visual :]
         act = self.tensor(data.actions)
-        self.actions.fit(numbers[data.acted], act, self.action_bounds(), self.config.position_targets)
+        self.actions.fit(data.measured[data.acted], act, self.action_bounds(), self.config.position_targets)
         return inputs, self.actions.normalize(numbers[data.acted], act)
 
     def _noise(self, data: Demonstrations, inputs: Tensor) -> Tensor:
@@ -385,11 +387,13 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         return [
             f"The clone {source}, and plays {chunk_size} action{'s' * (chunk_size > 1)} at a time.",
             *([f"Position targets are learned as offsets: {pairs}."] if pairs else []),
+            *([f"It must be told its task: {listed_tasks(self.tasks)}."] if len(self.tasks) > 1 else []),
             *self.findings.notes(),
         ]
 
     def summary(self, result: dict[str, Any]) -> list[str]:
         lines = [describe_result(result | {"validation": {}})] if "length" in result else []
+        lines += describe_tasks(result)
         if result.get("validation"):
             lines.append(f"on held-out episodes, {describe_action_errors(result['validation'])}")
         return (lines or ["done"]) + self.notes()

@@ -28,11 +28,12 @@ from tianshou_ext.runs.task import Task
 from tianshou_ext.storage.spaces import space_from_data
 
 HELD_OUT = 0.1
+MOST_TASKS = 10  # that each add a task's updates to the default
 TRIAL_EPISODES, ROUND = 20, 5
 
 
 def _resolved(config: BCRecipe, task: Task) -> BCConfig:
-    keys = config.policy.obs_keys or matching_keys(task.data, task.observation_space)
+    keys = config.policy.obs_keys or matching_keys(task.data, task.observation_space, with_goal=True)
     observations = ObservationPreprocessor(task.observation_space, keys)
     space = task.offline_spaces(discrete=True)["action_space"]
     return resolve_options(config.policy, observations, space, task.networks)
@@ -47,7 +48,10 @@ def default_steps(config: BCRecipe, task: Task) -> int:
     """Many more passes over a few demonstrations would learn their tremor by heart."""
     episodes = list(task.data)
     rows = sum(one.n_steps for one, failed in zip(episodes, failures(episodes), strict=True) if not failed)
-    return TWO_STAGE_STEPS if _has_two_stages(config, task) else min(max(rows, LEAST_STEPS), STEPS)
+    share = min(len(task.tasks) or 1, MOST_TASKS)
+    if _has_two_stages(config, task):
+        return share * TWO_STAGE_STEPS
+    return min(max(rows, share * LEAST_STEPS), share * STEPS)
 
 
 def resolve(config: BCRecipe, task: Task) -> BCRecipe:

@@ -37,8 +37,6 @@ from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner, Clone
 from tianshou_ext.core.gate import LEAST_EPISODES, admits, is_weak, rules_out
 from tianshou_ext.core.policy import configure
-from tianshou_ext.data.episodes.validation import require_one_task
-from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.monitor import summarize
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyBase, TrainingStats
@@ -148,8 +146,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     def set_demonstrations(self, demonstrations: Any) -> None:
         """For a policy from a file, which holds none, to learn on."""
         require(self.clone.n_updates, "the clone has not been trained yet")
-        require_one_task(data := load_episodes(demonstrations))
-        self.rewards.check(data := self.matched_data(data))
+        self.rewards.check(data := self.demonstrated(demonstrations))
         self.demonstrations = read_demonstrations(data, self.clone, self.rewards.reads_recorded)
         self._experience = None
 

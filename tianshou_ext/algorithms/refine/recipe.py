@@ -15,7 +15,7 @@ from tianshou_ext.algorithms.refine.schedule import TrialSchedule
 from tianshou_ext.algorithms.refine.trajectories import encode
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.envs.make import limited
-from tianshou_ext.envs.monitor import summarize
+from tianshou_ext.envs.monitor import summarize_tasks
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.action_spaces import column_bounds
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
@@ -88,7 +88,7 @@ def build(config: RefineRecipe, task: Task) -> Setup:
             "incumbent_updates": policy.incumbent.conduct.updates,
             "sampling": policy.incumbent.conduct.sampling._asdict(),
             "clone": {"episodes": len(schedule.trials.clone)}
-            | summarize(schedule.trials.outcomes(policy.rewards)[0]),
+            | summarize_tasks(schedule.trials.outcomes(policy.rewards)[0], policy.tasks),
             "demonstrations": describe_demonstrations(data, config.policy.ends_in_success),
         } | policy.rewards.report()
 

@@ -91,8 +91,15 @@ def comparison(result: dict[str, Any]) -> list[str]:
         "clone": result["clone"],
         "result": result,
     }.items():
-        lines.append(f"{label:16}" + "".join(f"{_cell(name, row):>{WIDTHS.get(name, 12)}}" for name in shown))
+        lines.append(_line(label, row, shown))
+    for task, row in result.get("tasks", {}).items():
+        clone = result["clone"].get("tasks", {}).get(task, {})
+        lines += [f"task {task!r}", _line("  clone", clone, shown), _line("  result", row, shown)]
     return lines + (_detector_lines(**result["detector"]) if "detector" in result else [])
+
+
+def _line(label: str, row: dict[str, float], shown: list[str]) -> str:
+    return f"{label:16}" + "".join(f"{_cell(name, row):>{WIDTHS.get(name, 12)}}" for name in shown)
 
 
 def _detector_lines(precision: float, recall: float, **true: float) -> list[str]:

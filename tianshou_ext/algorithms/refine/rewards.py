@@ -110,7 +110,8 @@ class LearnedRewards(Rewards):
             return reported
         logits = self.detector(trajectory.inputs[1:])
         total = self.earned(logits, trajectory.terminated).numpy() @ self.gamma ** np.arange(len(logits))
-        return Outcome(float(total), len(logits), bool(logits.max() > 0), bool(logits[-1] > 0))
+        detected = bool(logits.max() > 0), bool(logits[-1] > 0)
+        return Outcome(float(total), len(logits), *detected, task=reported.task)
 
     def judged(self, env: gym.Env, clone: Clone) -> gym.Env:
         return _DetectedSuccess(env, clone, self)

@@ -49,9 +49,12 @@ class Recording:
     env: RecordedEnv | None = None
     column_names: ColumnNames = field(default_factory=dict)
     fps: float | None = None
-    tasks: list[str] = field(default_factory=list)
+    task_names: dict[int, str] = field(default_factory=dict)
+    """By the numbers that the column "task" holds."""
     file: str = ""
     """Which of several files or data sets it is from."""
+    source: str = ""
+    """That file, and then any group of it, as a path."""
     row_word: str = "row"
     episodes: list[Episode] | None = None
     """In place of `columns`, episodes that have been cut before."""

@@ -1,5 +1,6 @@
 """Finding the arrays of a file or dict by the names that people give them."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -36,17 +37,21 @@ ALIASES = {
     "step": ("step", "steps", "t", "timestep", "timesteps", "frame_index"),
     "prev_act": (),
     "mask": (),
-    "task": (),
+    "task": ("task", "task_name"),
+    "goal": ("goal", "goals", "desired_goal"),
 }
+LABELS = ("task", "goal")  # of a whole episode, though they may be given for each row
 BOUNDARIES = ("episode", "lengths", "ends", "splits", "starts")  # a key for one settles them all
 # Beside real observations these are the simulator's state, so they count only in their absence.
 STATE_ALIASES = ("state", "states")
 FALLBACKS = dict.fromkeys(STATE_ALIASES, "obs") | dict.fromkeys(("env", "worker", "worker_id"), "env")
+FALLBACKS |= dict.fromkeys(("task_index", "task_id"), "task")
 # As in base_action and action.gripper, which move the robot, unlike action_mask or expert_action.
 LIMB_ACTION = re.compile(
     r"(?=.*(?<![a-z])act(ion)?s?(?![a-z]))(?!obs|next|info|.*(prev|last|log|mask))"
     r".*(?<![a-z])(base|wheels?|grip(per)?s?|arms?|hands?|head|torso|waist|lift|left|right)(?![a-z])"
 )
+LARGEST_GOAL = 1_024  # numbers
 ROLE_OF = {alias: role for role, aliases in ALIASES.items() for alias in aliases}
 
 
@@ -75,7 +80,6 @@ def is_within(name: str, stem: str) -> bool:
 def find_names(stems: Collection[str], keys: Keys) -> dict[str, str]:
     """For each role that `keys` does not settle, the stem that is one of its aliases, if there is one."""
     require(not keys.get("mask"), "only a robomimic file has masks to choose from")
-    require(not keys.get("task"), "only a LeRobot folder has tasks to choose from")
     settled = {*keys, *(BOUNDARIES if any(map(keys.get, BOUNDARIES)) else ())}
     found: dict[str, str] = {}
     for roles in (ROLE_OF, FALLBACKS):
@@ -119,11 +123,14 @@ def find_columns(source: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
         parts: dict[str, Any] = {}
         for name, path in {given: ""}.items() if isinstance(given, str) else part_paths(given).items():
             found = _parts(source, name, path)
-            require(found, f"there is no array {name!r}; found: {names}")
+            hint = ". To choose among tasks, pass --tasks" * (role == "task")
+            require(found, f"there is no array {name!r}; found: {names}{hint}")
             parts |= found
-        if role == "env" and role not in keys and "" not in parts:
+        if role in ("env", *LABELS) and role not in keys and "" not in parts:
             continue  # the environment's settings
-        if not all(part.shape for part in parts.values()) and role != "terminated":
+        if role == "goal" and role not in keys and math.prod(parts[""].shape[1:]) > LARGEST_GOAL:
+            continue  # a picture
+        if not all(part.shape for part in parts.values()) and role not in ("terminated", *LABELS):
             require(role not in keys, f"{given!r} must be an array, not a single value")
             continue  # a note such as steps=1000
         if "" not in parts and not role.startswith("obs"):

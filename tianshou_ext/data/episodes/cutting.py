@@ -1,6 +1,7 @@
 """From the recordings of any reader to episodes."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,16 @@ from tianshou_ext.data.episodes.arrays import (
     take,
 )
 from tianshou_ext.data.episodes.boundaries import find_ends, refuse_repeats
+from tianshou_ext.data.episodes.columns import LABELS
 from tianshou_ext.data.episodes.episode import Episode
 from tianshou_ext.data.episodes.reading import Reading
 from tianshou_ext.data.episodes.resets import find_autoreset, leads_to_reset
 from tianshou_ext.data.episodes.stacks import flatten
+from tianshou_ext.data.episodes.tasks import labelled
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
+
+SHORT_GOAL = 8  # numbers
 
 
 def cut(recording: Recording, reading: Reading) -> list[Episode]:
@@ -31,12 +36,19 @@ def cut(recording: Recording, reading: Reading) -> list[Episode]:
         return recording.episodes
     given = recording.columns
     recording, terminated = _without_lone_flags(recording)
-    recording = _as_rows(flatten(recording, reading))
+    recording = flatten(recording, reading)
+    labels = {role: recording.columns[role] for role in LABELS if role in recording.columns}
+    recording = _as_rows(
+        replace(recording, columns={k: v for k, v in recording.columns.items() if k not in labels})
+    )
     columns = recording.columns
+    label = partial(_labelled, labels, recording, reading)
     if recording.holds == "one" and not (_has_signs(recording, reading) and recording.n_steps):
         terminated |= any(columns.get("terminated", ())[-1:])
-        return [Episode(columns["obs"], columns.get("act"), columns.get("rew"), terminated)]
+        return label([Episode(columns["obs"], columns.get("act"), columns.get("rew"), terminated)], [], [])
     require(recording.n_steps, "the data holds no episodes")
+    if labels:
+        columns["position"] = np.arange(recording.n_steps)  # as the rows may be sorted
     recording = _with_final_rows(_untangled(recording, reading))
     autoreset = find_autoreset(recording, reading)
     ends = find_ends(recording, reading, reset_rows=autoreset == "next-step")
@@ -80,7 +92,45 @@ def cut(recording: Recording, reading: Reading) -> list[Episode]:
                 bool(terminal[i]),
             )
         )
-    return episodes
+    if not labels:
+        return episodes
+    step_rows = [columns["position"][starts[i] : ends[i]] for i in order]
+    return label(episodes, step_rows, [slice(obs_starts[i], obs_ends[i]) for i in order])
+
+
+def _labelled(
+    labels: Columns,
+    recording: Recording,
+    reading: Reading,
+    episodes: list[Episode],
+    steps: Any,
+    observed: Any,
+) -> list[Episode]:
+    """`labels` have a value for all episodes, or one for each episode, each step or each observation.
+
+    `steps` and `observed` are each episode's rows among those two.
+    """
+    n_observations, count, found = count_rows(recording.columns["obs"]), len(episodes), {}
+    for role, given in labels.items():
+        is_per_row = given.ndim and len(given) in (recording.n_steps, n_observations)
+        if count == 1:
+            if role == "goal" and given.ndim == 1 and len(given) <= SHORT_GOAL and len(set(given)) > 1:
+                is_per_row = False  # a vector that happens to be as long as the episode
+            found[role] = [given if is_per_row or given.shape[:1] == (1,) else given[None]]
+        elif is_per_row:
+            found[role] = [given[rows] for rows in (steps if len(given) == recording.n_steps else observed)]
+        elif given.shape[:1] in ((), (1,), (count,)):
+            found[role] = list(np.broadcast_to(given, (count, *given.shape[1:]))[:, None])
+        else:
+            require(
+                role == "goal" and role not in reading.keys,
+                f"the {role} has {len(given)} rows, for {count} episodes of {recording.n_steps} steps: give "
+                f"one for each episode or step, or leave it out with keys={{{role!r}: None}}",
+            )
+    return [
+        labelled(one, {role: rows[i] for role, rows in found.items()}, recording.task_names, reading)
+        for i, one in enumerate(episodes)
+    ]
 
 
 def _has_signs(recording: Recording, reading: Reading) -> bool:

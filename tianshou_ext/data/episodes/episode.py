@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
@@ -33,12 +35,16 @@ class Episode:
 
     `obs` is an array or a dict of arrays, with T + 1 rows, or T if the final observation was not recorded.
     Missing actions or rewards are None. `terminated` is False for a time limit and for an unknown ending.
+    `task` names what it shows, `goal` [G] is what it aims at, and `source` is where it lies in a folder.
     """
 
     obs: Any
     act: np.ndarray | None = None
     rew: np.ndarray | None = None
     terminated: bool = False
+    task: str | None = None
+    goal: np.ndarray | None = None
+    source: str = ""
 
     @property
     def n_observations(self) -> int:
@@ -65,6 +71,25 @@ class Episode:
         return {name: column for name, column in columns.items() if column is not None}
 
 
+def by_task(episodes: Iterable[Episode]) -> list[list[int]]:
+    """The indices of each task's episodes. Those that name none count with the task, if there is only one."""
+    groups: dict[str | None, list[int]] = {}
+    for i, episode in enumerate(episodes):
+        groups.setdefault(episode.task, []).append(i)
+    found = list(groups.values())
+    return found if len(groups.keys() - {None}) > 1 else [sorted(chain(*found))]
+
+
+def in_number_order(name: str) -> list[Any]:
+    """A sort key that puts "demo_2" before "demo_10"."""
+    return [int(piece) if odd % 2 else piece for odd, piece in enumerate(re.split(r"(\d+)", name))]
+
+
+def in_task_order(names: Iterable[str]) -> list[str]:
+    """That of the columns which tell a policy its task. It follows from the names alone."""
+    return sorted(set(names), key=lambda name: (in_number_order(name), name))
+
+
 class RecordedEnv(NamedTuple):
     """The arguments of `gymnasium.make` for the environment that episodes were recorded in."""
 
@@ -79,7 +104,7 @@ class Episodes:
         action_units: "env" for the environment's own, "unit" for [-1, 1], or None if unknown.
         env, fps: the environment that they were recorded in and the steps in a second, if the source says.
         column_names: by such keys as "act", "obs" or "obs/state", where the source names its columns.
-        tasks: those that the source names, unless the user has chosen among them.
+        task_numbers: those that the source gives its named tasks, as LeRobot's `task_index` does.
         cameras: the parts of the observations that were decoded as such, each with its name in the source.
         out_of_bounds: as for `load_episodes`.
         notes, unread: what `inspect` says of the source, and the arrays of it that have no role.
@@ -100,7 +125,7 @@ class Episodes:
         self.out_of_bounds: OutOfBounds | None = None
         self.notes: list[str] = []
         self.unread: list[str] = []
-        self.tasks: list[str] = []
+        self.task_numbers: dict[str, int] = {}
         self.cameras: dict[str, str] = {}
         # Before the colon, Gymnasium would read a module to import, and a file may not name code.
         self.env = env if env and ":" not in env.id else None
@@ -125,6 +150,19 @@ class Episodes:
         """The steps that have a next observation."""
         return sum(episode.n_observations - 1 for episode in self)
 
+    @property
+    def tasks(self) -> dict[str, int]:
+        """Each task's number: the source's, or else its place in the order of their names."""
+        names = in_task_order(one.task for one in self if one.task)
+        stated = [int(name) if name.isdecimal() else self.task_numbers.get(name) for name in names]
+        numbers: Any = stated if len(set(stated) - {None}) == len(names) else range(len(names))
+        return dict(zip(names, numbers, strict=True))
+
+    def as_task(self, name: str) -> "Episodes":
+        """All of them as episodes of the task `name`."""
+        require(isinstance(name, str) and name, f"a task's name must be text, not {name!r}")
+        return self.with_episodes(replace(one, task=name) for one in self)
+
     def __add__(self, other: "Episodes") -> "Episodes":
         require(
             self.action_units == other.action_units or self[0].act is None,
@@ -134,7 +172,7 @@ class Episodes:
         more = Schema.of(self, "the left side of +").match(other, "the right side")
         joined = self.with_episodes([*self, *more])
         joined.column_names, joined.fps = more.column_names | self.column_names, self.fps or other.fps
-        joined.tasks = list(dict.fromkeys(self.tasks + other.tasks))
+        joined.task_numbers = other.task_numbers | self.task_numbers
         joined.env = self.env if self.env == other.env else None
         joined.out_of_bounds = self.out_of_bounds or other.out_of_bounds
         return joined
@@ -179,7 +217,10 @@ class Episodes:
         if self.column_names:
             notes["column_names"] = json.dumps(self.column_names)
         if self.tasks:
-            notes["tasks"] = json.dumps(self.tasks)
+            notes["tasks"] = json.dumps([episode.task for episode in self])
+            notes["task_numbers"] = json.dumps(self.task_numbers)
+        if all(episode.goal is not None for episode in self):
+            notes["goals"] = [episode.goal for episode in self]
         if self.fps:
             notes["fps"] = self.fps
         arrays |= {name: [np.asarray(note)] for name, note in notes.items()}
@@ -270,6 +311,10 @@ def _check_all(episodes: list[Episode], names: Sequence[str]) -> None:
         if (layout := {role: column.shape[1:] for role, column in columns.items()}) != first:
             raise InputError(f"{name} has {layout}, but {names[0]} has {first}")
         _check(columns, name)
+        if not isinstance(episode.task, str | None):
+            raise InputError(f"the task of {name} must be text, not {episode.task!r}")
+    shapes = {np.shape(episode.goal) for episode in episodes if episode.goal is not None}
+    require(len(shapes) < 2, f"the episodes' goals differ in shape: {sorted(shapes)}")
 
 
 def _check(columns: dict[str, np.ndarray], episode: str) -> None:

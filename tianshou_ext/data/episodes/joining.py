@@ -13,6 +13,7 @@ from tianshou_ext.data.episodes.jumps import has_takes, takes
 from tianshou_ext.data.episodes.ranges import FAR
 from tianshou_ext.data.episodes.reading import Reading
 from tianshou_ext.data.episodes.schema import Orders, Schema, column_order, has_ranges
+from tianshou_ext.data.episodes.tasks import chosen
 from tianshou_ext.data.episodes.views import View, is_image, swapped
 from tianshou_ext.errors import InputError, require
 
@@ -40,14 +41,18 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
             of = f" of {recording.name}" if recording.name else ""
             start = 0 if recording.name else len(episodes)
             names += [f"episode {start + number}{of}" for number in range(len(found))]
-        episodes += found
+        source = recording.source or recording.name
+        episodes += [replace(one, source=source) for one in found] if source else found
         owners += [recording] * len(found)
+    numbers = {name: number for one in reversed(recordings) for number, name in one.task_names.items()}
     if len(recordings) == len(episodes) and first.name and first.episodes is None:
         _check_final_observations(episodes, names)
     if reading.actions_lead_to_row:
         episodes = list(map(_with_actions_moved_up, episodes, names))
     elif "act" not in reading.keys and first.episodes is None:
         _check_first_actions(episodes)
+    kept = chosen(episodes, reading.tasks, numbers, reading.name)
+    episodes, names, owners = list(kept.values()), [names[i] for i in kept], [owners[i] for i in kept]
     env = first.env if all(recording.env == first.env for recording in recordings) else None
     joined = Episodes(episodes, units or _units(recordings), env, names=names)
     longest = sorted(episodes, key=lambda one: one.n_observations)[-LONGEST:]
@@ -64,7 +69,7 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
                 for number, one in enumerate(episodes)
             )
     joined.column_names, joined.fps = {key: one.column_names[key] for key, one in named.items()}, timed.fps
-    joined.tasks = list(dict.fromkeys(task for recording in recordings for task in recording.tasks))
+    joined.task_numbers = numbers
     if any(recording.cameras for recording in recordings):
         joined = with_frames(joined, owners, names, reading)
     if first.file != recordings[-1].file:

@@ -18,7 +18,7 @@ SAMPLES = 1_000  # of those steps
 BLOCK = 5_000  # rows that are looked at, or at a time
 
 
-def measurements(obs: Any, rows: slice) -> np.ndarray:
+def measurements(obs: Any, rows: slice | np.ndarray) -> np.ndarray:
     """[rows, C]: the observations without pictures, counts and flags."""
     parts = [np.asarray(part) for part in leaves(obs).values()]
     numbers = [part[rows] for part in parts if part.dtype.kind == "f" and part.ndim <= 2]

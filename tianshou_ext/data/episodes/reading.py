@@ -24,6 +24,7 @@ from tianshou_ext.nn.observations import leaves
 
 Layout = Literal["flat", "stacked", "vector"]
 Source = Mapping[str, Any]
+TaskChoice = bool | str | int | Sequence[str | int] | None
 
 LFS_POINTER = b"version https://git-lfs"
 
@@ -79,6 +80,9 @@ class Reading:
     """It is asked for only if there are cameras, as that may make an environment."""
     frames_gb: float = field(default=math.inf, compare=False)
     """Frames are kept on disk if the data would take more memory with them."""
+    tasks: TaskChoice = field(default=None, compare=False)
+    name: str = ""
+    """That of the one file or folder that is read."""
     actions_lead_to_row: bool = False
     """Whether a row's action and reward are those that led to its observation."""
     max_gb: float = math.inf

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from tianshou_ext.data.episodes.ranges import WIDE_GAP, Ranges, Rescaled
 from tianshou_ext.data.episodes.views import View, is_image, swapped
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.observations import is_depth, leaves
+from tianshou_ext.nn.observations import TASK, is_depth, leaves
 
 if TYPE_CHECKING:
     from tianshou_ext.data.episodes.episode import Episodes
@@ -47,6 +47,7 @@ class Schema:
         fps: the steps in a second.
         action_units: those of the actions' ranges, as in `Episodes`.
         source: what a message calls the origin of all this.
+        tasks: those that a policy can be told, as `Episodes.tasks` gives them.
 
     In the methods, `other` is what a message calls that which is met, such as "the robot".
     """
@@ -55,6 +56,7 @@ class Schema:
     fps: float | None = None
     action_units: str | None = "env"
     source: str = TRAINING
+    tasks: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, episodes: "Episodes", source: str = TRAINING) -> "Schema":
@@ -62,14 +64,15 @@ class Schema:
         parts = {
             key: _measured(key, [np.asarray(table[key]) for table in tables], episodes.column_names.get(key))
             for key in tables[0]
-            if key != "rew"
+            if key not in ("rew", part_key(TASK))
         }
         return cls(parts, episodes.fps, episodes.action_units, source)
 
     def to_data(self) -> dict[str, Any]:
         """Plain data, fit for JSON."""
         parts = {key: asdict(part) | {"shape": list(part.shape)} for key, part in self.parts.items()}
-        return {"parts": parts, "fps": self.fps, "action_units": self.action_units}
+        tasks = {"tasks": self.tasks} if self.tasks else {}
+        return {"parts": parts, "fps": self.fps, "action_units": self.action_units, **tasks}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Schema":
@@ -82,7 +85,7 @@ class Schema:
             )
             for key, part in data["parts"].items()
         }
-        return cls(parts, data["fps"], data["action_units"])
+        return cls(parts, data["fps"], data["action_units"], tasks=data.get("tasks", {}))
 
     def match(self, episodes: "Episodes", other: str = "the data") -> "Episodes":
         """The episodes with their columns in this order. They may have further parts, and lack actions."""

@@ -17,6 +17,7 @@ from tianshou_ext.data.episodes.arrays import (
     take,
 )
 from tianshou_ext.data.episodes.boundaries import checked_ends
+from tianshou_ext.data.episodes.columns import LABELS
 from tianshou_ext.data.episodes.reading import Layout, Reading
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import differ, leaves
@@ -47,13 +48,27 @@ def flatten(recording: Recording, reading: Reading) -> Recording:
     arrays = {role: columns[role] for role in shapes}
     if layout == "vector":
         require(not columns.keys() & set(OFFSETS), "lengths and offsets cannot cut the steps of a vector log")
+        for role in columns.keys() & set(LABELS):  # one for each environment, or for each of its steps
+            is_per_step = columns[role].shape[:2] == (rows, width)
+            each = columns[role] if is_per_step else _one_each(role, columns[role], width)
+            arrays[role] = each if is_per_step else np.broadcast_to(each, (rows, *each.shape))
         return replace(recording, columns=_by_environment(arrays, rows, width), holds="many")
     lengths = _lengths(columns, rows, width, reading)
     flat = {role: _unpadded(column, lengths + shapes[role][1] - width) for role, column in arrays.items()}
     flat["episode"] = np.repeat(np.arange(rows), lengths)
     flat["row"] = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     flat.pop("env", None)
+    for role in columns.keys() & set(LABELS):
+        each = _one_each(role, columns[role], rows)
+        is_per_step = each.ndim > 1 + (role == "goal") and each.shape[1] - width in (0, 1)
+        flat[role] = _unpadded(each, lengths) if is_per_step else each.repeat(lengths, 0)
     return replace(recording, columns=flat, holds="many", row_word="step")
+
+
+def _one_each(role: str, labels: np.ndarray, count: int) -> np.ndarray:
+    labels = labels if labels.ndim else labels.repeat(count)
+    require(len(labels) == count, f"the {role} should have {count} rows: name another with keys, or None")
+    return labels
 
 
 def _layout(recording: Recording, limit: int | None) -> Layout:

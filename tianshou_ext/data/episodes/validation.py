@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +14,7 @@ from tianshou_ext.data.episodes.outliers import filled_forward, wild_readings
 from tianshou_ext.data.episodes.views import is_image
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host.action_spaces import CHOICES, column_bounds, flat_space
-from tianshou_ext.nn.observations import ObservationPreprocessor, is_depth, leaves
+from tianshou_ext.nn.observations import GOALS, TASK, ObservationPreprocessor, is_depth, leaves
 
 MOST_CHOICES = 32  # integers with more values than this are positions or counts, and not choices
 USUAL_DEPTHS = 0.9  # the share of a map that is surely measured, and no sensor's code for too far
@@ -62,13 +63,18 @@ def infer_discrete_space(episodes: Episodes) -> gym.Space | None:
     )
 
 
-def matching_keys(episodes: Episodes, observation_space: gym.Space) -> list[str] | None:
+def matching_keys(episodes: Episodes, observation_space: Any, with_goal: bool = False) -> list[str] | None:
     """The `obs_keys` with which the data fits a dict space, or None if there is nothing to choose.
 
     Flat data is the one part that has its shape, or of several, the one named `observation`. Dict data is the
-    parts that it holds.
+    parts that it holds. `with_goal` is for a policy that reads an episode's `goal` as one more.
     """
-    wanted, given = leaves(observation_space), leaves(episodes[0].obs)
+    wanted = {path: part for path, part in leaves(observation_space).items() if path != TASK}
+    given = leaves(episodes[0].obs)
+    goal = next((path for path in GOALS if path in wanted and path not in given), None)
+    if with_goal and goal and len(wanted) > 1 and episodes[0].goal is not None:
+        del wanted[goal]
+        return [*(matching_keys(episodes, wanted) or wanted), goal]
     if len(wanted) == 1:
         return None
     if "" not in given:
@@ -108,13 +114,11 @@ def _refuse_renamed(recorded: dict[str, np.ndarray], spaces: dict[str, gym.Space
         )
 
 
-def require_one_task(episodes: Episodes) -> None:
-    """For a policy that is to do what the episodes show."""
-    require(
-        len(episodes.tasks) < 2,
-        f"the data shows {len(episodes.tasks)} tasks, which a clone would blend: {episodes.tasks[:10]}. "
-        """Choose with --data-keys '{"task": "TEXT"}', or if they are one task, pass '{"task": null}'""",
-    )
+def with_bare_names_moved(episodes: Episodes) -> Episodes:
+    """A bare array may have become a dict's first part."""
+    first = next(iter(episodes[0].columns()))
+    episodes.column_names = {first if key == "obs" else key: x for key, x in episodes.column_names.items()}
+    return episodes
 
 
 def select_observations(episodes: Episodes, observations: ObservationPreprocessor) -> Episodes:
@@ -139,11 +143,7 @@ def select_observations(episodes: Episodes, observations: ObservationPreprocesso
                 f"{part.shape[1:]}, not {space.dtype} of shape {space.shape}",
             )
         selected.append(replace(episode, obs=parts.get("", parts)))
-    chosen, names = episodes.with_episodes(selected), episodes.column_names
-    if "obs" in names:  # a bare array has become a dict's lone part
-        lone_key = next(iter(selected[0].columns()))
-        chosen.column_names = {lone_key if key == "obs" else key: names[key] for key in names}
-    return chosen
+    return with_bare_names_moved(episodes.with_episodes(selected))
 
 
 def check_action_shape(episodes: Episodes, space: gym.spaces.Box) -> None:

@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 from tianshou_ext.data.episodes.arrays import Recording
+from tianshou_ext.data.episodes.columns import ALIASES
 from tianshou_ext.data.episodes.reading import Measured, Reading, refuse_lfs_pointer
 from tianshou_ext.data.formats import csv, flat, lerobot, minari, npz, robomimic, tianshou, zarr
 from tianshou_ext.data.formats.arrow import arrow_errors, episode_rows, table_arrays
@@ -23,6 +25,7 @@ from tianshou_ext.data.formats.paths import (
     located,
     matches,
     minari_folder,
+    require_episodes_in_each,
 )
 from tianshou_ext.errors import require
 
@@ -35,6 +38,10 @@ def read_paths(source: Paths, reading: Reading) -> list[Recording]:
     files = [
         one for path in named for one in ([path] if path.is_file() or is_data_set(path) else contents(path))
     ]
+    if len(named) == 1:
+        reading.name = named[0].absolute().name
+        if reading.tasks is True and files != named:
+            require_episodes_in_each(named[0])
     if isinstance(source, str | os.PathLike) and files == [located(Path(source).expanduser())]:
         return _read_path(files[0], reading, "many")
 
@@ -56,8 +63,8 @@ def read_paths(source: Paths, reading: Reading) -> list[Recording]:
     for name, file in zip(names, files, strict=True):
         with reading.within(name):
             for recording in _read_path(file, reading, "either"):
+                recording.file, recording.source = name, f"{name}/{recording.name}".rstrip("/")
                 recording.name = f"{recording.name} of {name}" if recording.name else name
-                recording.file = name
                 recordings.append(recording)
     return recordings
 
@@ -66,9 +73,19 @@ def read_hdf5(file: h5py.Group, reading: Reading, holds: Holds = "many") -> list
     if "_meta" in file and "maxsize" in file.attrs:
         return tianshou.read(file, reading)
     if robomimic.demos(file):
-        return robomimic.read(file, reading)
+        return _with_task_attributes(robomimic.read(file, reading), file["data"], reading)
     arrays = datasets(file)
-    return flat.with_d4rl_units(flat.read_arrays(arrays, reading, holds, file), arrays)
+    recordings = flat.with_d4rl_units(flat.read_arrays(arrays, reading, holds, file), arrays)
+    return _with_task_attributes(recordings, file, reading)
+
+
+def _with_task_attributes(recordings: list[Recording], file: h5py.Group, reading: Reading) -> list[Recording]:
+    """An episode's group, or the whole file, may name its task in an attribute."""
+    for recording in recordings if "task" not in reading.keys else ():
+        groups = [file[recording.name], file] if recording.name in file else [file]
+        if named := [one.attrs[key] for one in groups for key in ALIASES["task"] if key in one.attrs]:
+            recording.columns.setdefault("task", np.asarray(named[0]))
+    return recordings
 
 
 def _read_path(path: Path, reading: Reading, holds: Holds) -> list[Recording]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tianshou_ext.data.episodes.columns import ALIASES
 from tianshou_ext.data.episodes.reading import Stored, refuse_lfs_pointer
 from tianshou_ext.errors import InputError, import_extra, require
 
@@ -24,7 +25,7 @@ def arrow_errors(table: str = "a table") -> Iterator[None]:
 
 
 def table_arrays(path: Path) -> dict[str, Stored]:
-    """Lists become axes, structs become names such as "a/b", and bytes stay bytes. Text is left out."""
+    """Lists become axes, structs become names such as "a/b", and bytes stay bytes. Only a task is text."""
     refuse_lfs_pointer(path)
     if path.suffix == ".parquet":
         parquet = import_extra("pyarrow.parquet", "data")
@@ -94,6 +95,8 @@ def _leaves(field: Any, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
     if types.is_struct(kind) and not sizes:
         for child in kind:
             yield from _leaves(child, names)
+    elif field.name.lower() in ALIASES["task"] and not types.is_primitive(kind):
+        yield names, 1, np.dtype(object)
     elif types.is_primitive(kind) or types.is_binary(kind):
         yield names, math.prod(sizes), np.dtype(kind.to_pandas_dtype())
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tianshou_ext.data.episodes.arrays import EMPTY_LINE, EMPTY_ROW, FLAGS, Columns, Recording
-from tianshou_ext.data.episodes.columns import LIMB_ACTION, refuse_limb_actions
+from tianshou_ext.data.episodes.columns import LABELS, LIMB_ACTION, refuse_limb_actions
 from tianshou_ext.data.episodes.episode import ColumnNames
 from tianshou_ext.data.episodes.reading import Reading
 from tianshou_ext.data.formats.csv_cells import as_numbers, with_decimal_points
@@ -106,7 +106,8 @@ def _read(file: _File, reading: Reading, holds: Holds) -> Recording:
     if "act" in roles and "act" not in reading.keys:
         limbs = [name for column, name in enumerate(names) if column not in used and LIMB_ACTION.match(name)]
         refuse_limb_actions(limbs, [names[column] for column in roles["act"]])
-    parsed = file.parse()
+    # A task's name stays text, be it "007" or "None".
+    parsed = file.parse(converters=dict.fromkeys(roles.get("task", ()), lambda cell: cell.strip() or None))
     last = file.body[file.body.rfind(b"\n") + 1 :].strip(b" ")
     ends_a_cell = last.count(b'"') % 2  # that began on an earlier line
     require(
@@ -127,12 +128,15 @@ def _read(file: _File, reading: Reading, holds: Holds) -> Recording:
     is_step = ~columns.get("final", np.zeros(len(table), bool))
     _refuse_short_rows(file, parsed, columns["row"][is_step])
 
-    numeric = sorted({column for role in roles if role not in IDS for column in roles[role]})
+    numeric = sorted({column for role in roles if role not in (*IDS, *LABELS) for column in roles[role]})
     cells = with_decimal_points(table[numeric], names, present.all(), file.separator)
     widths = {}
     for role, chosen in roles.items():
         if role in IDS:
             columns[role] = _ids(table[chosen[0]], role)
+            continue
+        if role in LABELS:
+            columns[role] = _labels(table[chosen], role, file, reading)
             continue
         parts = [as_numbers(cells[column], names[column]) for column in chosen]
         for column, part in zip(chosen, parts, strict=True):
@@ -183,6 +187,20 @@ def _ids(cells: pd.Series, role: str) -> np.ndarray:
         return cells.to_numpy()
     codes, words = pd.factorize(cells)
     return np.array([str(word).strip() for word in words])[codes]
+
+
+def _labels(cells: pd.DataFrame, role: str, file: _File, reading: Reading) -> np.ndarray:
+    """Cells may be empty, as people write a task or a goal only where an episode begins."""
+    if role == "task":
+        require(cells.shape[1] == 1, "a task is one column: if these hold a goal, pass keys={'goal': NAME}")
+        return cells.iloc[:, 0].fillna("").to_numpy(object)
+    try:
+        columns = with_decimal_points(cells, file.names, cells.notna().all(), file.separator)
+        return np.hstack([as_numbers(column, file.names[at]) for at, column in columns.items()])
+    except InputError:
+        if role in reading.keys:
+            raise
+        return np.full(len(cells), np.nan)  # it is something else, and stays unread
 
 
 def _refuse_blanks(values: np.ndarray, lines: np.ndarray, name: str, needed: Any) -> None:

@@ -10,7 +10,7 @@ from tianshou_ext.data.episodes.columns import ALIASES, STATE_ALIASES, Keys, fin
 from tianshou_ext.errors import InputError, require
 
 SEPARATORS = ",;\t| "
-VECTOR_ROLES = ("obs", "act", "obs_next")
+VECTOR_ROLES = ("obs", "act", "obs_next", "goal")
 OTHER_MEANING = r"next|(?<![a-z])(prev|log_?p|probs?$)"  # as in obs_x_next and action_logprob
 VALUE = r"(?<![a-z^])\d|true|false|nan|inf"  # the digits of m/s2 and m/s^2 are not values
 # Longest first, so that obs_next_0 is not taken for a part of obs.
@@ -74,9 +74,7 @@ def is_units_row(line: str, header: Header) -> bool:
 
 def columns_by_role(names: list[str], keys: Keys) -> dict[str, list[int]]:
     """The positions of each role's columns. In `keys`, a name is a column or the stem of several."""
-    chosen = {
-        role: _chosen(names, given) for role, given in keys.items() if given and role not in ("mask", "task")
-    }
+    chosen = {role: _chosen(names, given) for role, given in keys.items() if given and role != "mask"}
     taken = {column for columns in chosen.values() for column in columns}
     stems = {
         column: next((stem for stem in STEMS if _suffix(name, stem) is not None), name)

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from tianshou_ext.data.episodes.arrays import Recording
-from tianshou_ext.data.episodes.columns import find_columns
+from tianshou_ext.data.episodes.columns import LABELS, find_columns
 from tianshou_ext.data.episodes.reading import Members, Reading, Source
 from tianshou_ext.data.formats import aloha
 from tianshou_ext.data.formats.groups import find_groups, read_groups
@@ -32,7 +32,7 @@ def read_arrays(
         return [Recording(reading.columns(arrays), holds)]
     # OGBench has D4RL's names, but no time limits, and no rewards or else masks.
     roles = find_columns(arrays, reading.keys).keys()
-    limits_or_keys = roles & {"truncated", "done"} or reading.keys.keys() - {"obs", "act", "rew"}
+    limits_or_keys = roles & {"truncated", "done"} or reading.keys.keys() - {"obs", "act", "rew", *LABELS}
     is_d4rl = limits_or_keys or ("rew" in roles and "masks" not in arrays)
     return [(_read_d4rl if is_d4rl else _read_ogbench)(arrays, reading, holds)]
 

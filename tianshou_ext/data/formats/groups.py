@@ -3,20 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 from tianshou_ext.data.episodes.arrays import Recording
-from tianshou_ext.data.episodes.columns import ALIASES, STATE_ALIASES, Keys, listed, stem_of
-from tianshou_ext.data.episodes.episode import ActionUnits
+from tianshou_ext.data.episodes.columns import ALIASES, LABELS, STATE_ALIASES, Keys, listed, stem_of
+from tianshou_ext.data.episodes.episode import ActionUnits, in_number_order
 from tianshou_ext.data.episodes.reading import Members, Reading, Source
 from tianshou_ext.errors import require
 
 NUMBERED = re.compile(r"(.+?)([_/])(\d+)(?:[_/](.+))?")  # a name, its episode, and a part of a tuple or dict
-
-
-def in_number_order(name: str) -> list[Any]:
-    """A sort key that puts "demo_2" before "demo_10"."""
-    return [int(piece) if odd % 2 else piece for odd, piece in enumerate(re.split(r"(\d+)", name))]
 
 
 def without_numbers(name: str) -> str:
@@ -69,6 +63,7 @@ def _by_group(source: Source, keys: Keys) -> dict[str, dict[str, str]]:
 def _by_number(source: Source, keys: Keys) -> dict[str, dict[str, str]]:
     """Only if every array that has a role is numbered: otherwise the numbers are those of parts."""
     known = {stem for role in ALIASES for stem in _stems(role, keys)}
+    steps = known - {stem for role in LABELS for stem in _stems(role, keys)}
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     subgroups = False
     for name in source:
@@ -76,7 +71,7 @@ def _by_number(source: Source, keys: Keys) -> dict[str, dict[str, str]]:
         if match and match[1].lower() in known:
             groups[f"episode {int(match[3])}"][match[1] + (f"/{match[4]}" if match[4] else "")] = name
             subgroups |= match[2] == "/"
-        elif stem_of(name).lower() in known and getattr(source[name], "shape", True):
+        elif stem_of(name).lower() in steps and getattr(source[name], "shape", True):
             return {}
     members = {member: name for group in groups.values() for member, name in group.items()}
     has_actions = any(stem_of(member).lower() in _stems("act", keys) for member in members)

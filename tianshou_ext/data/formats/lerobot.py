@@ -48,7 +48,12 @@ def read_tables(sources: Mapping[str, Source], file: Path, reading: Reading) -> 
     """
     metadata, names = Metadata(file), list(sources)
     first = sources[names[0]]
-    keys = {**NAMES, **_usual_keys(first, metadata, reading), "env": None, **reading.keys, "task": None}
+    keys = {**NAMES, **_usual_keys(first, metadata, reading), "env": None, **reading.keys}
+    task_names = metadata.tasks()
+    if "task" in keys or not all("task_index" in table for table in sources.values()):
+        task_names = {}
+    else:
+        keys["task"] = "task_index"
     sources, all_keys, cameras = _with_cameras(sources, metadata, keys, reading)
     found = reading.read_all(sources, all_keys)
     layouts = [{path: part.shape[1:] for path, part in leaves(columns).items()} for columns in found]
@@ -65,10 +70,9 @@ def read_tables(sources: Mapping[str, Source], file: Path, reading: Reading) -> 
     if "episode" in columns:
         order = np.lexsort([columns[role].ravel() for role in ("step", "episode") if role in columns])
     fps = metadata.fps(_intervals(first, order))
-    order, tasks = _of_chosen_tasks(order, columns, sources, metadata, reading)
     columns = {role: take(column, order) for role, column in columns.items()}
     reading.unread = [name for name in reading.unread or () if name not in BOOKKEEPING]
-    recording = Recording(columns, autoreset="disabled", cameras=cameras, fps=fps, tasks=tasks)
+    recording = Recording(columns, autoreset="disabled", cameras=cameras, fps=fps, task_names=task_names)
     recording.column_names = _column_names(columns, all_keys, metadata)
     columns["row"], recording.row_word = (columns["step"], "frame") if "step" in columns else (order, "row")
     return [recording]
@@ -87,30 +91,6 @@ def _usual_keys(table: Source, metadata: Metadata, reading: Reading) -> dict[str
     others = [name for name in table if name.startswith("observation.") and "/" not in name]
     seen += choose_extras([name for name in others if name not in seen], reading)
     return keys | {"obs": seen if len(seen) > 1 else seen[0]}
-
-
-def _of_chosen_tasks(
-    order: np.ndarray, columns: Columns, sources: Mapping[str, Source], metadata: Metadata, reading: Reading
-) -> tuple[np.ndarray, list[str]]:
-    """The rows of the tasks that `keys` lists, and the tasks if it makes no choice.
-
-    An episode's task is that of its first row, as later ones may name its stages.
-    """
-    chosen, stated = listed(reading.keys.get("task")), metadata.tasks()
-    if not all("task_index" in table for table in sources.values()) or "episode" not in columns:
-        require(not chosen, "the tables do not say which task each episode shows")
-        return order, []
-    if len(stated) == metadata.info.get("total_tasks") == 1 and not reading.keys.keys() & {"task"}:
-        return order, list(stated.values())
-    indices = np.concatenate([np.asarray(table["task_index"]).ravel() for table in sources.values()])[order]
-    _, firsts, episode = np.unique(columns["episode"].ravel()[order], return_index=True, return_inverse=True)
-    shown = [stated.get(index, f"task {index}") for index in indices[firsts].tolist()]
-    tasks = list(dict.fromkeys(shown))
-    for task in chosen:
-        require(task in tasks, f"there is no task {task!r}; found: {tasks}")
-    if chosen:
-        order = order[np.isin(shown, chosen)[episode]]
-    return order, [] if "task" in reading.keys else tasks
 
 
 def _column_names(columns: Columns, keys: Keys, metadata: Metadata) -> ColumnNames:

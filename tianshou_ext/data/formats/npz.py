@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tianshou_ext.data.episodes.arrays import Recording, count_rows, take
+from tianshou_ext.data.episodes.columns import LABELS
 from tianshou_ext.data.episodes.episode import SAVED_MARK, SAVED_VERSION, Episode, RecordedEnv
 from tianshou_ext.data.episodes.reading import Members, Reading, Source, Stored, refuse_lfs_pointer
 from tianshou_ext.data.formats.flat import Holds, read_arrays
@@ -92,27 +93,33 @@ def _read_saved(arrays: Source, reading: Reading) -> list[Recording]:
     require(np.asarray(arrays[SAVED_MARK]) <= SAVED_VERSION, "a newer tianshou-ext wrote this: upgrade it")
     require("action_units" in arrays, "a part of these saved episodes is missing")
     columns = reading.columns(arrays, ends="obs_ends", splits="step_ends", terminated="is_terminated")
+    count = len(columns["ends"])
     rows = {role: count_rows(columns[role]) for role in ("obs", "act", "rew") if role in columns}
     require(
         all(count == columns["ends" if role == "obs" else "splits"][-1] for role, count in rows.items()),
         f"the rows of these saved episodes, {rows}, are not those that were saved",
     )
-    notes = ("action_units", "recorded_env", "column_names", "fps", "tasks")
+    notes = ("action_units", "recorded_env", "column_names", "fps", "tasks", "task_numbers")
     text = {name: np.asarray(arrays[name]).item() for name in notes if name in arrays}
     try:
         env = RecordedEnv(*json.loads(text["recorded_env"])) if "recorded_env" in text else None
         column_names = (
-            json.loads(text.get("column_names", "{}")) if not reading.keys.keys() - {"task"} else {}
+            json.loads(text.get("column_names", "{}")) if not reading.keys.keys() - set(LABELS) else {}
         )
-        tasks = json.loads(text.get("tasks", "[]")) if "task" not in reading.keys else []
-    except (ValueError, TypeError) as error:
+        tasks = json.loads(text.get("tasks", "[null]")) if "task" not in reading.keys else [None]
+        tasks = np.broadcast_to(np.array(tasks, object), count).tolist()
+        task_names = {number: name for name, number in json.loads(text.get("task_numbers", "{}")).items()}
+    except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"the notes of these saved episodes are damaged ({error})") from None
     episodes = []
     spans = (pairwise([0, *columns[role].tolist()]) for role in ("ends", "splits"))
-    for observed, stepped, terminated in zip(*spans, columns["terminated"].tolist(), strict=True):
+    labels = zip(
+        columns["terminated"].astype(bool).tolist(), tasks, columns.get("goal", [None] * count), strict=True
+    )
+    for observed, stepped, known in zip(*spans, labels, strict=True):
         act, rew = (columns[role][slice(*stepped)] if role in columns else None for role in ("act", "rew"))
-        episodes.append(Episode(take(columns["obs"], slice(*observed)), act, rew, bool(terminated)))
+        episodes.append(Episode(take(columns["obs"], slice(*observed)), act, rew, *known))
     units = text["action_units"] or None
     recording = Recording({}, action_units=units, env=env, column_names=column_names, episodes=episodes)
-    recording.fps, recording.tasks, reading.unread = text.get("fps"), tasks, []
+    recording.fps, recording.task_names, reading.unread = text.get("fps"), task_names, []
     return [recording]

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tianshou_ext.data.episodes.episode import in_number_order
 from tianshou_ext.data.formats import lerobot, minari, zarr
-from tianshou_ext.data.formats.groups import in_number_order
 from tianshou_ext.errors import InputError, require
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -69,6 +69,13 @@ def contents(folder: Path) -> list[Path]:
             f"choose with a pattern, such as '{example.parent / f'*{example.suffix}'}'"
         )
     return found
+
+
+def require_episodes_in_each(folder: Path) -> None:
+    """For a folder that has a folder for each task."""
+    for entry in sorted(folder.glob("[!._]*/")):
+        is_empty = entry.is_dir() and not (is_data_set(entry) or any(_walk(entry)))
+        require(not is_empty, f"the task {entry.name!r} has no episodes: list the others with --tasks")
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Demonstrations as people record them: which episodes and steps show the task, and which would mislead."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from tianshou.data import Batch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from tianshou_ext.data.episodes.episode import Episode
+from tianshou_ext.data.episodes.episode import Episode, by_task
 from tianshou_ext.data.episodes.outliers import filled_forward, wild_readings
 from tianshou_ext.data.sampling.scaling import fit_scales
 from tianshou_ext.data.sampling.windows import EpisodeBuffer
@@ -26,7 +27,23 @@ PICTURE_CELLS, PICTURE_CHANGE = 16, 12  # along a side, and in levels of 255
 
 
 def failures(episodes: Sequence[Episode]) -> list[bool]:
-    """Which episodes missed a sparse reward that others earned. Other rewards mark no episode."""
+    """Which episodes missed a sparse reward that others of their task earned. Other rewards mark none."""
+    failed = np.zeros(len(episodes), bool)
+    for group in by_task(episodes):
+        failed[group] = _failures([episodes[i] for i in group])
+    return failed.tolist()
+
+
+def held_out_episodes(episodes: Sequence[Episode], share: float) -> set[int]:
+    """The indices of a random `share` of each task's episodes, but never of all."""
+    held_out = set()
+    for group in by_task(episodes):
+        count = min(math.ceil(share * len(group)), len(group) - 1)
+        held_out |= {group[i] for i in np.random.permutation(len(group))[:count]}
+    return held_out
+
+
+def _failures(episodes: Sequence[Episode]) -> list[bool]:
     if episodes[0].rew is None:
         return [False] * len(episodes)
     rewards = [np.ravel(np.asarray(one.rew)) for one in episodes]
@@ -46,6 +63,7 @@ class Demonstrations(EpisodeBuffer):
 
     Attributes:
         numbers: every observation without its pixels, flat, not standardised and with no wild reading.
+        measured: those of its columns that do not say which task it is.
         previous: for each row, the one before it. An episode's first stands in for its own.
         steps: for each episode, the steps that are kept.
         acted, actions: the rows of all those steps, and their actions [steps, A].
@@ -59,13 +77,15 @@ class Demonstrations(EpisodeBuffer):
         recorded = self.numbers_of(observations)
         wild = wild_readings(rows := recorded.numpy(force=True), self.lengths)
         self.numbers, self.n_wild = recorded.new_tensor(filled_forward(rows, wild)), int(wild.sum())
+        self.measured = self.numbers[:, : rows.shape[1] - observations.n_tasks]
         self.previous = np.arange(len(rows)) - 1
         self.previous[self.first_rows] += 1
         actions = [np.asarray(one.act, np.float32).reshape(one.n_steps, -1) for one in episodes]
-        self.steps = [
-            _without_pauses(idle, partial(self._has_paused, observations, first))
-            for idle, first in zip(self._idle_steps(episodes, actions), self.first_rows, strict=True)
-        ]
+        steps: dict[int, np.ndarray] = {}
+        for group in by_task(episodes):  # one task's pace may be another's pause
+            own = self._steps_of(group, episodes, actions, observations)
+            steps |= zip(group, own, strict=True)
+        self.steps = [steps[i] for i in range(len(episodes))]
         self.acted = np.concatenate(
             [first + kept for first, kept in zip(self.first_rows, self.steps, strict=True)]
         )
@@ -81,31 +101,47 @@ class Demonstrations(EpisodeBuffer):
         last = np.searchsorted(self.episode_of_step, self.episode_of_step, side="right") - 1
         return np.minimum(np.arange(len(last))[:, None] + np.arange(size), last[:, None])
 
-    def _idle_steps(self, episodes: Sequence[Episode], actions: list[np.ndarray]) -> list[np.ndarray]:
-        """For each episode, the steps after which the numbers, the action and the reward hardly change."""
-        scales = RunningNormalizer(self.numbers.shape[1])
-        if self.numbers.shape[1]:
-            fit_scales(self.numbers.cpu(), self.lengths, scales)
-        self._scaled = scales(self.numbers.cpu()).numpy()
-        motion = [np.linalg.norm(_change(x), axis=1) for x in np.split(self._scaled, self.first_rows[1:])]
-        self._usual_motion, spread = np.quantile(np.concatenate(motion), 0.9), np.concatenate(actions).std(0)
-        idle = []
-        for episode, moved, act in zip(episodes, motion, actions, strict=True):
-            steady = (abs(_change(act)) <= STEADY * spread).all(1) & (
-                abs(_change(act, 1)) <= STEADY * spread
-            ).all(1)
-            idle.append(steady & (moved[: len(act)] <= STILL * self._usual_motion))
-            if episode.rew is not None:
-                rew = np.ravel(np.asarray(episode.rew))
-                idle[-1] &= np.isclose(rew, np.append(rew[0], rew[:-1]), rtol=0.1)
-        return idle
+    def _steps_of(
+        self,
+        group: list[int],
+        episodes: Sequence[Episode],
+        actions: list[np.ndarray],
+        observations: ObservationPreprocessor,
+    ) -> Iterator[np.ndarray]:
+        """Those to keep of each episode of a task. In a pause, numbers, action and reward hardly change."""
+        measured, lengths = self.measured.cpu().split(self.lengths.tolist()), self.lengths[group]
+        numbers, scales = torch.cat([measured[i] for i in group]), RunningNormalizer(self.measured.shape[1])
+        if numbers.shape[1]:
+            fit_scales(numbers, lengths, scales)
+        scaled = np.split(scales(numbers).numpy(), np.cumsum(lengths)[:-1])
+        motion = [np.linalg.norm(_change(x), axis=1) for x in scaled]
+        usual, spread = (
+            np.quantile(np.concatenate(motion), 0.9),
+            np.concatenate([actions[i] for i in group]).std(0),
+        )
+        for i, rows, moved in zip(group, scaled, motion, strict=True):
+            act = actions[i]
+            idle = (np.maximum(abs(_change(act)), abs(_change(act, 1))) <= STEADY * spread).all(1)
+            idle &= moved[: len(act)] <= STILL * usual
+            if episodes[i].rew is not None:
+                rew = np.ravel(np.asarray(episodes[i].rew))
+                idle &= np.isclose(rew, np.append(rew[0], rew[:-1]), rtol=0.1)
+            yield _without_pauses(
+                idle, partial(self._has_paused, observations, self.first_rows[i], rows, usual)
+            )
 
-    def _has_paused(self, observations: ObservationPreprocessor, first: int, run: slice) -> bool:
+    def _has_paused(
+        self,
+        observations: ObservationPreprocessor,
+        first: int,
+        scaled: np.ndarray,
+        usual_motion: float,
+        run: slice,
+    ) -> bool:
         """Slow work adds up to a distance, and a robot may wait for something that only a camera shows."""
-        rows = first + np.array([run.start, run.stop])
-        if np.linalg.norm(np.diff(self._scaled[rows], axis=0)) > STEADY * self._usual_motion:
+        if np.linalg.norm(scaled[run.stop] - scaled[run.start]) > STEADY * usual_motion:
             return False
-        parts = observations.tensors(self.view(rows))
+        parts = observations.tensors(self.view(first + np.array([run.start, run.stop])))
         cells = (adaptive_avg_pool2d(parts[path].diff(dim=0), PICTURE_CELLS) for path in observations.images)
         return all(change.abs().max() < PICTURE_CHANGE for change in cells)
 

@@ -10,6 +10,7 @@ from tianshou_ext.nn.normalizers import RunningNormalizer
 WHITE_NOISE = 1.2
 MOST_STEPS = 2.0  # of input noise
 GAP_SAMPLES = 201
+TASK_STD = 0.5
 
 
 def fit_standardizer(
@@ -21,19 +22,23 @@ def fit_standardizer(
     return input_noise(standardizer(numbers), lengths)
 
 
-def fit_scales(numbers: Tensor, lengths: np.ndarray, normalizer: RunningNormalizer) -> None:
+def fit_scales(numbers: Tensor, lengths: np.ndarray, normalizer: RunningNormalizer, n_tasks: int = 0) -> None:
     """Fit `normalizer` to `numbers` [N, O], which are episodes of `lengths` rows.
 
     A column that is constant or white noise, such as an object that nobody touched, is divided by at least
     the median standard deviation. Its own would make its noise as large as any signal.
+
+    The last `n_tasks` columns say which task it is. They are no measurements, and all get one scale.
     """
     normalizer.update(numbers)
     std = normalizer.variance.sqrt()
     constant = normalizer.std != std  # it leaves those unscaled
-    if not constant.all():
-        floored = std.clamp(min=std[~constant].quantile(0.5))
+    measured = len(std) - n_tasks
+    if not constant[:measured].all():
+        floored = std.clamp(min=std[:measured][~constant[:measured]].quantile(0.5))
         is_noise = constant | (step_std(numbers, lengths) > WHITE_NOISE * std)
         normalizer.std.copy_(floored.where(is_noise, std))
+    normalizer.std[measured:] = TASK_STD
 
 
 def input_noise(standardized: Tensor, lengths: np.ndarray) -> Tensor:
