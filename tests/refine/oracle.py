@@ -136,7 +136,7 @@ class Refiner(Heads):
     def update(self, sampled):
         """`sampled` has the rows of each step of the critics, and then of each update in cloning back."""
         o, count = self.options, int(self.state["n_updates"]) + 1
-        explores = o.edit_size and not self.clone_is_strong
+        explores = o.edit_size and (self.dropout or not self.clone_is_strong)
         rows, *rounds = sampled
         stats = self.update_critics(rows, 0 if explores else 1)
         if explores and count > o.critic_warmup:

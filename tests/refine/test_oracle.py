@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from tianshou.data import Batch
 
 import tianshou_ext as ext
@@ -130,11 +131,12 @@ def test_a_round_of_cloning_back(head, is_strong, is_hand, monkeypatch):
     assert policy.learner.conduct.samples == (1 if is_strong and head == "regression" else 12)
 
 
-def test_a_regression_is_cloned_back_with_its_dropout(monkeypatch):
+def test_a_strong_clone_of_trembling_data_is_edited_and_keeps_its_dropout(monkeypatch):
     monkeypatch.setattr(refining, "CLONE_UPDATES", 3)
     monkeypatch.setattr(refining, "CLONE_INTERVAL", 2)
     policy, oracle, buffer = new_pair(SMALL, SMALL, "regression")
     policy.clone.findings, oracle.dropout = replace(policy.clone.findings, dropout=0.3), 0.3
+    policy.trials, oracle.clone_is_strong = Trials(clone_is_weak=False), True
     assert [assert_same_update(policy, oracle, buffer) for _ in range(2)] == [1, 5]
 
 
@@ -210,3 +212,12 @@ def test_the_critics_read_the_mean_action_of_each_segment(steps, means):
     torch.testing.assert_close(
         *(score(critics, inputs, torch.tensor([x]).float()[..., None]) for x in (steps, means))
     )
+
+
+@pytest.mark.parametrize(("width", "head"), [(9, "regression"), (28, "flow")])
+def test_a_hand_learns_on_its_flow_while_its_regression_is_the_incumbent(width, head):
+    findings = {"horizon": 4, "samplings": [("regression", 1.0, 2), ("flow", 0.5, 4)]}
+    spaces = {"observation_space": OBSERVATIONS, "action_space": Box(-1, 1, (width,))}
+    policy = ext.RefinePolicy(clone=ext.BCPolicy(**spaces, width=4, findings=findings))
+    assert policy.learner.conduct.sampling.head == head
+    assert policy.incumbent.conduct.sampling.head == "regression"

@@ -28,7 +28,7 @@ class RefineConfig:
     samples: int = 12
     """Chunks of the clone among which the critics choose."""
     edit_size: float | None = None
-    """Root mean square of the edits. Default: none for a strong clone, and up to 1.5 for a weak one."""
+    """Root mean square of the edits. Default: up to 1.5, and none for a strong clone of calm data."""
     max_edit: float = 3.0
     """Bound on an edit."""
     noise: float = 0.0

@@ -44,6 +44,12 @@ def is_hand(sampling: Sampling, width: int) -> bool:
     return sampling.chunk_size * width > MOST_CRITIC_ACTIONS
 
 
+def sampling_to_refine(samplings: list[Sampling], width: int) -> Sampling:
+    """The clone's first, but for a hand a flow: it gets no edits, so it needs samples to choose from."""
+    flows = [one for one in samplings if one.head == "flow"]
+    return flows[0] if flows and is_hand(samplings[0], width) else samplings[0]
+
+
 def score(critics: Any, inputs: Tensor, played: Tensor) -> Tensor:
     """Logits [K, B] for `inputs` [..., B, F] and the `played` actions [..., B, steps, width]."""
     steps, width = played.shape[-2:]

@@ -27,6 +27,7 @@ from tianshou_ext.algorithms.refine.networks import (
     edit_unit,
     is_hand,
     n_segments,
+    sampling_to_refine,
     score,
 )
 from tianshou_ext.algorithms.refine.rewards import kind_of_rewards
@@ -100,12 +101,13 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         super().__init__({}, clone.observation_space, clone.env_action_space, backend)
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
         self.config = config = replace(config, gamma=self.gamma)
-        size = default_edit_size(clone.samplings[0], clone.actions.width)
+        self.first_sampling = sampling_to_refine(clone.samplings, clone.actions.width)
+        size = default_edit_size(self.first_sampling, clone.actions.width)
         self.edit_size = size if config.edit_size is None else config.edit_size
         self.clone = shared_copy(clone)  # type: ignore[type-var]
         self.deployment = clone.deployment
         self.refuse_idle_options()
-        self.bounds_from_data, self.first_sampling = clone.bounds_from_data, clone.samplings[0]
+        self.bounds_from_data = clone.bounds_from_data
         n_inputs, width = clone.inputs.size, clone.actions.width
         played = self.first_sampling.chunk_size
         self.critics = build_critics(n_inputs + n_segments(played, width) * width, config)
@@ -113,9 +115,10 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self.editor = build_editor(n_inputs + played * width, width, config)
         averages = frozen_copy(self.editor), frozen_copy(self.critics)
         self.rewards, self.returns = kind_of_rewards(config)(self.gamma, n_inputs), Returns()
-        conduct = Conduct(self.first_sampling, holds=config.learned_reward and clone.actions.can_rest)
+        conduct = Conduct(clone.samplings[0], holds=config.learned_reward and clone.actions.can_rest)
         self.learner = Actor(self.clone.heads, *averages, conduct)
         self.candidate, self.incumbent = frozen_copy(self.learner), frozen_copy(self.learner)
+        self.learner.conduct = replace(conduct, sampling=self.first_sampling)
         self.deterministic_incumbent: Actor | None = None  # a saved policy may have one apart
         for network in self.to(usable_device(device)).children():
             network.eval()
@@ -199,8 +202,11 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
 
     @property
     def _explores(self) -> bool:
-        """Whether it looks beyond the clone's samples, by edits. A strong clone would lose by them."""
-        is_needed = self._is_weak or self.config.edit_size is not None
+        """Whether it looks beyond the clone's samples, by edits.
+
+        A strong clone would lose by them, unless its demonstrations tremble, and so show that there is room.
+        """
+        is_needed = self._is_weak or self.clone.dropout or self.config.edit_size is not None
         return bool(is_needed and self.edit_size and self.actions.continuous)
 
     @property
@@ -380,7 +386,9 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         elif admits(candidate, clone or incumbent, incumbent, self.gamma):
             self.incumbent.take_over(self.candidate)
             if self.first_sampling.head == "flow":  # a regression gains more by edits than a better flow does
-                self.learner.conduct = replace(self.learner.conduct, sampling=self.candidate.conduct.sampling)
+                ways = [self.candidate.conduct.sampling, self.learner.conduct.sampling]
+                sampling = sampling_to_refine(ways, self.actions.width)
+                self.learner.conduct = replace(self.learner.conduct, sampling=sampling)
             trials.incumbent, self.deterministic_incumbent = list(trials.candidate), None
         trials.is_open = False
 
