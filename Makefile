@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # Each worker takes whole stretches of the suite, so that little is trained or compiled in both.
 PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 # What depends on the version of Tianshou, or on the Gymnasium and NumPy that come with it.
-HOST_TESTS := tests/core tests/data tests/envs tests/tape tests/promises/test_saved_runs.py \
+HOST_TESTS := tests/core tests/data tests/envs tests/record tests/tape tests/promises/test_saved_runs.py \
 	tests/runs/test_resume.py tests/runs/test_resumable.py tests/refine/test_gate.py tests/refine/test_robot.py \
 	tests/ppo/test_chain.py tests/ppo/test_encoders.py tests/test_examples.py \
 	tests/icvf/test_icvf.py
@@ -21,7 +21,7 @@ install: $(VENV)/installed
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) torch
-	$(PIP) '$(HOST)' --editable '.[data,robotics,export,ray,video,vision,wandb,dev]'
+	$(PIP) '$(HOST)' --editable '.[data,robotics,export,ray,record,video,vision,wandb,dev]'
 	touch $@
 
 demo: install

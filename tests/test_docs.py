@@ -31,6 +31,8 @@ from tianshou_ext.envs.maze_demos import save_demonstrations
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The robot's page runs on a stand-in, in tests/record/test_loop.py.
+WITH_CODE = [page for page in PAGES if "```" in page.read_text() and page.stem != "robot"]
 MAZE = "TianshouExt/Maze-v0"
 TASKS = {"icvf": MAZE, "objects": "TianshouExt/Hunter-v0", "compositional": "Reacher-v5", "gps": "Reacher-v5"}
 
@@ -72,8 +74,6 @@ def run_command(line):
             small = "--episodes 1"
         if "skill-tdmpc" in words and "--data" in words:
             small += " --policy.pretrain_updates 1"
-        if "--robot" in words:
-            small += " --n-envs 1"
         assert program == "tianshou-ext"
         assert cli.main(words + small.split()) == 0
 
@@ -128,7 +128,7 @@ def the_readers_script(task):
 
 @pytest.mark.slow
 @pytest.mark.skipif(host_training.V1, reason="the manual's scripts are written for Tianshou 2.x")
-@pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda x: x.stem)
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.stem)
 def test_the_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -33,12 +33,15 @@ if TYPE_CHECKING:  # for editors and type checkers
     from tianshou_ext.algorithms.tdmpc.prior import TDMPCPriorPolicy as TDMPCPriorPolicy
     from tianshou_ext.api import evaluate as evaluate
     from tianshou_ext.api import train as train
+    from tianshou_ext.commands.record import record as record
     from tianshou_ext.data.episodes.episode import Episode as Episode
     from tianshou_ext.data.episodes.episode import Episodes as Episodes
     from tianshou_ext.data.load import load_episodes as load_episodes
     from tianshou_ext.envs.checked import CheckedEnv as CheckedEnv
     from tianshou_ext.envs.conditions import Conditions as Conditions
     from tianshou_ext.envs.features import FeatureVectorEnv as FeatureVectorEnv
+    from tianshou_ext.envs.lerobot import lerobot_env as lerobot_env
+    from tianshou_ext.envs.people.teleoperated import Teleoperated as Teleoperated
     from tianshou_ext.envs.shaping import GoalPotential as GoalPotential
     from tianshou_ext.envs.shaping import ShapedCollector as ShapedCollector
     from tianshou_ext.envs.skills import SkillVectorEnv as SkillVectorEnv
@@ -61,12 +64,15 @@ _SHARED = [
     "api.train",
     "algorithms.common.discovery.discover_objects",
     "algorithms.common.seeding.seed_replay",
+    "commands.record.record",
     "data.episodes.episode.Episode",
     "data.episodes.episode.Episodes",
     "data.load.load_episodes",
     "envs.checked.CheckedEnv",
     "envs.conditions.Conditions",
     "envs.features.FeatureVectorEnv",
+    "envs.lerobot.lerobot_env",
+    "envs.people.teleoperated.Teleoperated",
     "envs.shaping.GoalPotential",
     "envs.shaping.ShapedCollector",
     "envs.skills.SkillVectorEnv",

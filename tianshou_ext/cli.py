@@ -55,6 +55,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     demo.add_argument("--seed", type=int, default=0)
 
+    _add_record(commands)
+
     training = commands.add_parser("train", help="train a recipe into a run folder, or go on with it")
     recipes = training.add_subparsers(dest="recipe", required=True)
     for name in registry.recipes():
@@ -131,6 +133,33 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_record(commands: Any) -> None:
+    record = commands.add_parser(
+        "record", help="play episodes into a data set: a person's, a policy's, or both", allow_abbrev=False
+    )
+    record.add_argument("--out", required=True, help="a Minari data set, which is made or appended to")
+    record.add_argument("--env", help="a Gymnasium id or module:factory (default: the policy's)")
+    record.add_argument("--env-kwargs", type=json.loads, help="its arguments, as JSON")
+    record.add_argument("--env-keys", type=json.loads, help="its entries of info by role, as JSON")
+    record.add_argument(
+        "--person", help="keyboard, gamepad, or module:name of a function or a teleoperator of LeRobot"
+    )
+    record.add_argument("--policy", metavar="RUN", help="acts whenever no person takes over")
+    record.add_argument("--task", help="what the episodes show, where a set holds several tasks")
+    record.add_argument("--episodes", type=int, help="to keep (default: 10)")
+    record.add_argument(
+        "--seed", type=int, nargs="+", help="the first start, or each episode's (default: after the set's)"
+    )
+    record.add_argument("--fps", type=float, help="steps in a second (default: for a device, the task's)")
+    switches = {
+        "--position-targets": "a key or stick moves a target (default: for actions named *.pos)",
+        "--deterministic": "whether the policy acts without noise (default: as its run)",
+        "--robot": "the environment is a real one (default: as the policy's run)",
+    }
+    for flag, text in switches.items():
+        record.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+
+
 def _yaml(text: str) -> Any:
     """As `train` reads an option."""
     try:
@@ -203,6 +232,11 @@ def _demo(args: argparse.Namespace) -> str:
     return resolve_name("tianshou_ext.commands.demo:run_demo")(args.out, args.seed, args.task)
 
 
+def _record(args: argparse.Namespace) -> str:
+    options = {name: value for name, value in vars(args).items() if name != "command"}
+    return str(resolve_name("tianshou_ext.commands.record:record")(**options, progress=True))
+
+
 def _plot(args: argparse.Namespace) -> str:
     return resolve_name("tianshou_ext.runs.plot:plot_runs")(args.runs, args.out, args.metric, args.labels)
 
@@ -236,7 +270,14 @@ def _eval(args: argparse.Namespace) -> str:
 
 
 WITH_RECIPE_OPTIONS = {"train": _train, "sweep": _sweep}
-OTHERS = {"demo": _demo, "plot": _plot, "export": _export, "inspect": _inspect, "eval": _eval}
+OTHERS = {
+    "demo": _demo,
+    "record": _record,
+    "plot": _plot,
+    "export": _export,
+    "inspect": _inspect,
+    "eval": _eval,
+}
 
 
 def _spare_the_garbage_collector() -> None:
@@ -271,6 +312,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = str(stop)
         if command in ("train", "sweep", "demo"):
             message += ": to resume, run the same command with the same --out"
+        if command == "record":
+            message += ": the finished episodes are kept, and recording again appends"
         print(message, file=sys.stderr)
         return stop.exit_status
     return 0

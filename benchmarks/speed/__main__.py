@@ -28,6 +28,7 @@ BENCHMARKS = (
     "gps",
     "loading",
     "video",
+    "recording",
 )
 
 

@@ -21,6 +21,10 @@ from tianshou_ext.runs.config import DataConfig
 from tianshou_ext.runs.task import env_factory, first_task, read_data
 
 MOST_UNREAD = 30  # names in the text
+MARKS = {
+    "verdicts": "recorded as a success: {successes:,}; as a failure: {failures:,}",
+    "takeovers": "a person took over in {episodes:,} episodes, for {steps:,} steps",
+}
 
 
 def inspect_data(
@@ -105,6 +109,7 @@ def describe_data(summary: dict[str, Any]) -> str:
         *([f"not read: {', '.join(summary['unread'][:MOST_UNREAD])}"] if "unread" in summary else []),
         f"action units: {units[summary['action_units']]}" if "act" in summary["arrays"] else "no actions",
         f"mean return: {summary['mean_return']:.6g}" if "mean_return" in summary else "no rewards",
+        *[text.format(**summary[name]) for name, text in MARKS.items() if name in summary],
         *[f"warning: {note}" for note in summary["warnings"]],
     ]
     if recorded := summary.get("recorded_in"):

@@ -71,6 +71,10 @@ def summarize(episodes: Episodes) -> dict[str, Any]:
     goal = [] if episodes[0].goal is None else list(np.shape(episodes[0].goal))
     stated = {"columns": episodes.column_names, "fps": episodes.fps, "tasks": tasks, "goal_shape": goal}
     summary |= {name: value for name, value in (stated | {"unread": episodes.unread}).items() if value}
+    if verdicts := [one.success for one in episodes if one.success is not None]:
+        summary["verdicts"] = {"successes": sum(verdicts), "failures": len(verdicts) - sum(verdicts)}
+    if steered := [int(one.takeover.sum()) for one in episodes if one.takeover is not None]:
+        summary["takeovers"] = {"episodes": len(steered), "steps": sum(steered)}
     if episodes.env:
         summary["recorded_in"] = episodes.env._asdict()
     return summary | {"warnings": notes}

@@ -16,10 +16,12 @@ HUMAN_ACTIONS = ("intervene_action", "teleop_action", "action_intervention")  # 
 INTERVENING = "is_intervention"
 RESTING_ACTION = "resting_action"
 TASK_NAME = "task"  # at a reset, in its options too
+DISCARD = "rerecord_episode"  # gym-hil's button
 
 # What our wrappers add.
 TAKEN_ACTION = "taken_action"
 TAKEOVER = "takeover"
+VERDICT = "verdict"
 
 ROLES = {"success": SUCCESS_KEYS[0], "takeover": INTERVENING, "human_action": HUMAN_ACTIONS[0]}
 """The keys of the option `env_keys`, each with the entry that it stands for."""

@@ -49,19 +49,12 @@ class Evaluator:
         envs = [watched(policy, env) for env in envs] if on_robot else envs
         self._envs = list(map(wrap, envs)) if wrap else envs
         if on_robot:
-            self._rehearse()
+            rehearse(policy, self._envs[0].observation_space)
 
     def check_start(self) -> None:
         """For a simulator. A robot is checked at its first reset anyway, and is spared another."""
         if not self._on_robot:
             check_start(self.policy, self._envs[0])
-
-    def _rehearse(self) -> None:
-        """Record the acting code now, or the robot would wait for it in its first step."""
-        batch = Batch(obs=np.array([self._envs[0].observation_space.sample()]))
-        with seeded(0, self.policy.n_updates.device), torch_train_mode(self.policy, enabled=False):
-            for deterministic in (True, False):
-                self.policy(batch, deterministic=deterministic)
 
     def __call__(self, episodes: int, seed: int, **options: Any) -> dict[str, Any]:
         """What `summarize_tasks` gives, and the return of each of the `extra_evaluations`."""
@@ -103,6 +96,14 @@ class Evaluator:
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def rehearse(policy: Learner, observation_space: gym.Space) -> None:
+    """Record the acting code now, or a robot would wait for it in its first step."""
+    batch = Batch(obs=np.array([observation_space.sample()]))
+    with seeded(0, policy.n_updates.device), torch_train_mode(policy, enabled=False):
+        for deterministic in (True, False):
+            policy(batch, deterministic=deterministic)
 
 
 def watched(policy: Learner, robot: gym.Env) -> gym.Env:

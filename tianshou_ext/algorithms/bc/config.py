@@ -35,7 +35,8 @@ class BCConfig:
     position_targets: list[int] | None = None
     """For each action, the index of the position that it commands, or -1. [] means none. Default: found."""
     keep_failures: bool = False
-    """Also clone the episodes that missed a sparse reward which others earned."""
+    """Also clone the episodes that missed a sparse reward which others earned. One that was recorded as a
+    failure is left out all the same."""
     input_noise: float = 1.0
     """Factor on the noise that is added to observations in training, whose size follows from the data."""
     keypoints: int | None = None

@@ -26,9 +26,9 @@ from tianshou_ext.data.episodes.validation import (
     policy_actions,
 )
 from tianshou_ext.data.sampling.action_error import action_errors
+from tianshou_ext.data.sampling.corrections import shown_steps, stretches
 from tianshou_ext.data.sampling.demonstrations import (
     Demonstrations,
-    failures,
     held_out_episodes,
     require_commands,
 )
@@ -213,8 +213,9 @@ class BCPolicy(ChunkedLearner, OfflineBase):
         require(episodes, "no episode has a step")
         if self.config.position_targets is None and not self.discrete:
             require_commands(data)
-        failed = [] if self.config.keep_failures else np.flatnonzero(failures(episodes)).tolist()
-        episodes = [one for i, one in enumerate(episodes) if i not in failed]
+        shown = shown_steps(episodes, by_reward=not self.config.keep_failures)
+        failed = [steps for steps in shown if not steps.any()]
+        episodes = [part for pair in zip(episodes, shown, strict=True) for part in stretches(*pair)]
         held_out = held_out_episodes(episodes, self.config.validation or 0)
         self._held_out = [episodes[i] for i in sorted(held_out)]
         kept = [one for i, one in enumerate(episodes) if i not in held_out]

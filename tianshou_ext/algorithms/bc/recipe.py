@@ -17,7 +17,7 @@ from tianshou_ext.algorithms.bc.config import (
 from tianshou_ext.algorithms.bc.policy import BCPolicy, resolve_options
 from tianshou_ext.core.gate import admits, is_weak, rules_out
 from tianshou_ext.data.episodes.validation import matching_keys
-from tianshou_ext.data.sampling.demonstrations import failures
+from tianshou_ext.data.sampling.corrections import shown_steps
 from tianshou_ext.envs.monitor import Outcome
 from tianshou_ext.errors import require
 from tianshou_ext.nn.features import describe_object_encoder
@@ -46,8 +46,7 @@ def _has_two_stages(config: BCRecipe, task: Task) -> bool:
 
 def default_steps(config: BCRecipe, task: Task) -> int:
     """Many more passes over a few demonstrations would learn their tremor by heart."""
-    episodes = list(task.data)
-    rows = sum(one.n_steps for one, failed in zip(episodes, failures(episodes), strict=True) if not failed)
+    rows = sum(int(steps.sum()) for steps in shown_steps(list(task.data)))
     share = min(len(task.tasks) or 1, MOST_TASKS)
     if _has_two_stages(config, task):
         return share * TWO_STAGE_STEPS

@@ -109,7 +109,11 @@ class Experience:
         )
         self._write_demonstrations()
         recorded = [Episode(None, None, one.rew, one.terminated) for one in demonstrations]  # type: ignore[arg-type]
-        self.good_demo_rows = np.flatnonzero(~np.repeat(failures(recorded), lengths))
+        shown = [
+            np.full(len(one.act), not failed) if one.shown is None else one.shown.numpy(force=True)
+            for one, failed in zip(demonstrations, failures(recorded), strict=True)
+        ]
+        self.good_demo_rows = np.flatnonzero(np.concatenate(shown))
         self._human_rows: np.ndarray | None = None
 
     def sync(self) -> None:
@@ -238,7 +242,7 @@ class Experience:
 
     def _write(self, rows: np.ndarray, trajectory: Trajectory) -> float:
         """Fill the `rows` of one episode, and give its return."""
-        inputs, act, rew, terminated = self.rewards.rewarded(trajectory)
+        inputs, act, rew, terminated, _ = self.rewards.rewarded(trajectory)
         steps, gamma = np.arange(last := len(rows)), self.rewards.gamma
         following = np.minimum(steps + self.lookahead, last)
         discount, to_end, nothing = gamma ** (following - steps), gamma ** (last - steps), np.zeros(last)

@@ -424,8 +424,8 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
             saved = contents["actors"][name]
             actor.conduct = Conduct(**saved | {"sampling": Sampling(*saved["sampling"])})
         self.demonstrations = [
-            Trajectory(self.tensor(inputs), self.tensor(act), rew, terminated)
-            for inputs, act, rew, terminated in contents.get("demonstrations", self.demonstrations)
+            Trajectory(self.tensor(inputs), self.tensor(act), *rest)
+            for inputs, act, *rest in contents.get("demonstrations", self.demonstrations)
         ]
         self.trials = contents["trials"] and Trials.from_plain(contents["trials"], self.n_updates.device)
         self._experience = None

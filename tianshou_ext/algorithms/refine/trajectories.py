@@ -11,6 +11,7 @@ from tianshou_ext.algorithms.refine.replay import holds_features
 from tianshou_ext.core.chunks import Clone
 from tianshou_ext.data.episodes.episode import Episodes
 from tianshou_ext.data.episodes.validation import policy_actions, select_observations
+from tianshou_ext.data.sampling.corrections import judged_failures, shown_steps
 from tianshou_ext.data.sampling.demonstrations import Demonstrations
 from tianshou_ext.envs.info import TAKEOVER
 from tianshou_ext.errors import require
@@ -24,6 +25,7 @@ class Trajectory(NamedTuple):
     act: Tensor  # [T, width], normalised
     rew: Tensor | None  # [T]
     terminated: bool
+    shown: Tensor | None = None  # [T]: the steps to imitate, where a recording has a verdict or take-overs
 
 
 @torch.no_grad()
@@ -32,6 +34,10 @@ def read_demonstrations(recordings: Episodes, clone: Clone, with_rewards: bool) 
     data = select_observations(recordings, clone.observations)
     episodes = [one for one in policy_actions(data, clone.env_action_space) if one.n_steps]
     require(episodes, "no demonstration has a step")
+    if not with_rewards:  # as each one would be taken to end in success
+        episodes = [
+            one for one, failed in zip(episodes, judged_failures(episodes), strict=True) if not failed
+        ]
     steps = Demonstrations(episodes, 1, clone.observations)
     features = steps.encoded(clone.observations, clone.features)
     inputs = clone.inputs(features, steps.numbers, steps.numbers[steps.previous])
@@ -41,6 +47,9 @@ def read_demonstrations(recordings: Episodes, clone: Clone, with_rewards: bool) 
         rew = np.ravel(np.asarray(episode.rew))[kept] if with_rewards else None
         act, terminated = np.asarray(episode.act)[kept], episode.terminated or not with_rewards
         trajectories.append(_trajectory(clone, inputs[rows], steps.numbers[rows], act, rew, terminated))
+    for i, (episode, shown) in enumerate(zip(episodes, shown_steps(episodes, by_reward=False), strict=True)):
+        if episode.success is not None or episode.takeover is not None:
+            trajectories[i] = trajectories[i]._replace(shown=torch.tensor(shown[steps.steps[i]]))
     return trajectories
 
 

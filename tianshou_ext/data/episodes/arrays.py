@@ -66,6 +66,8 @@ class Recording:
     """What the format is known to do at an ending."""
     cameras: dict[str, Camera] = field(default_factory=dict)
     """By path, the parts of the observations that hold row numbers in place of frames."""
+    marks: dict[str, Any] = field(default_factory=dict)
+    """Further fields of its one `Episode`."""
 
     @property
     def n_steps(self) -> int:

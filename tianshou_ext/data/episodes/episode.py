@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
 from itertools import chain
 from pathlib import Path
@@ -36,6 +36,9 @@ class Episode:
     `obs` is an array or a dict of arrays, with T + 1 rows, or T if the final observation was not recorded.
     Missing actions or rewards are None. `terminated` is False for a time limit and for an unknown ending.
     `task` names what it shows, `goal` [G] is what it aims at, and `source` is where it lies in a folder.
+
+    `success` is the verdict that it was recorded with, if any. `takeover` [T] is True at the steps in which
+    a person took over from a policy, and is None if nobody did.
     """
 
     obs: Any
@@ -45,6 +48,9 @@ class Episode:
     task: str | None = None
     goal: np.ndarray | None = None
     source: str = ""
+    _: KW_ONLY
+    success: bool | None = None
+    takeover: np.ndarray | None = None
 
     @property
     def n_observations(self) -> int:
@@ -57,8 +63,8 @@ class Episode:
 
     def first(self, steps: int) -> "Episode":
         """With only the first `steps` actions and rewards."""
-        act, rew = (None if column is None else column[:steps] for column in (self.act, self.rew))
-        return replace(self, act=act, rew=rew)
+        act, rew, takeover = (None if x is None else x[:steps] for x in (self.act, self.rew, self.takeover))
+        return replace(self, act=act, rew=rew, takeover=takeover)
 
     def reordered(self, orders: Orders) -> "Episode":
         if not orders:
@@ -221,6 +227,11 @@ class Episodes:
             notes["task_numbers"] = json.dumps(self.task_numbers)
         if all(episode.goal is not None for episode in self):
             notes["goals"] = [episode.goal for episode in self]
+        if any(episode.success is not None for episode in self):
+            notes["verdicts"] = [-1 if episode.success is None else int(episode.success) for episode in self]
+        if any(episode.takeover is not None for episode in self):
+            flags = [np.zeros(one.n_steps, bool) if one.takeover is None else one.takeover for one in self]
+            notes["takeovers"] = np.concatenate(flags)
         if self.fps:
             notes["fps"] = self.fps
         arrays |= {name: [np.asarray(note)] for name, note in notes.items()}
@@ -311,6 +322,8 @@ def _check_all(episodes: list[Episode], names: Sequence[str]) -> None:
         if (layout := {role: column.shape[1:] for role, column in columns.items()}) != first:
             raise InputError(f"{name} has {layout}, but {names[0]} has {first}")
         _check(columns, name)
+        if episode.takeover is not None and np.shape(episode.takeover) != (episode.n_steps,):
+            raise InputError(f"the takeover of {name} must have one flag for each step")
         if not isinstance(episode.task, str | None):
             raise InputError(f"the task of {name} must be text, not {episode.task!r}")
     shapes = {np.shape(episode.goal) for episode in episodes if episode.goal is not None}

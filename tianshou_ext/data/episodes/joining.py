@@ -31,6 +31,9 @@ def join(recordings: list[Recording], reading: Reading, units: ActionUnits | Non
     for recording in recordings:
         with reading.within(recording.name):
             found = cut(recording, reading)
+            if recording.marks:
+                require(len(found) == 1, "it is marked as one whole episode, and cannot be cut into several")
+                found = [replace(found[0], **recording.marks)]
         Schema({}, timed.fps, source=timed.file).check_rate(recording.fps, recording.file)
         if recording.column_names != first.column_names:
             orders = _orders(recording, named)

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -119,7 +120,24 @@ def _read_saved(arrays: Source, reading: Reading) -> list[Recording]:
     for observed, stepped, known in zip(*spans, labels, strict=True):
         act, rew = (columns[role][slice(*stepped)] if role in columns else None for role in ("act", "rew"))
         episodes.append(Episode(take(columns["obs"], slice(*observed)), act, rew, *known))
+    episodes = _with_marks(episodes, arrays)
     units = text["action_units"] or None
     recording = Recording({}, action_units=units, env=env, column_names=column_names, episodes=episodes)
     recording.fps, recording.task_names, reading.unread = text.get("fps"), task_names, []
     return [recording]
+
+
+def _with_marks(episodes: list[Episode], arrays: Source) -> list[Episode]:
+    """The verdicts and take-overs of saved episodes."""
+    if "verdicts" in arrays:
+        verdicts = [None if flag < 0 else bool(flag) for flag in np.ravel(arrays["verdicts"]).tolist()]
+        require(len(verdicts) == len(episodes), "the verdicts of these saved episodes are damaged")
+        episodes = [replace(one, success=flag) for one, flag in zip(episodes, verdicts, strict=True)]
+    if "takeovers" in arrays:
+        flags = np.split(
+            np.ravel(arrays["takeovers"]) != 0, np.cumsum([one.n_steps for one in episodes])[:-1]
+        )
+        episodes = [
+            replace(one, takeover=x if x.any() else None) for one, x in zip(episodes, flags, strict=True)
+        ]
+    return episodes
