@@ -1,6 +1,7 @@
 """Other devices and systems, through stand-ins. Ray is not started."""
 
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +13,12 @@ from tianshou_ext.nn.optim import adam, gradient_step
 from tianshou_ext.runs.cluster import ray_cluster
 
 SPACES = {"observation_space": Box(-1, 1, (2,)), "action_space": Box(-1, 1, (1,))}
+
+
+def test_no_protocol_is_checked_with_isinstance():
+    """From Python 3.12 on, that looks past `__getattr__`, and so misses a module's children and buffers."""
+    sources = Path(ext.__file__).parent.rglob("*.py")
+    assert not [path for path in sources if "runtime_checkable" in path.read_text("utf-8")]
 
 
 def test_gradients_are_clipped_on_a_device_without_foreach(monkeypatch):

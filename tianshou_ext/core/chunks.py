@@ -1,7 +1,7 @@
 """Policies that choose several actions at once, and the protocol by which a clone is refined."""
 
 from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -28,7 +28,6 @@ from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.storage.spaces import space_to_data
 
 
-@runtime_checkable
 class Clone(Protocol):
     """A policy fitted to demonstrations. Its next chunk is `heads.sample(read(obs, previous), …)`."""
 

@@ -97,7 +97,9 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         **options: Any,
     ) -> None:
         config = configure(RefineConfig, options)
-        require(isinstance(clone, Clone), f"clone must be a BCPolicy, not a {type(clone).__name__}")
+        # From Python 3.12 on, `isinstance` with a protocol does not see a module's children and buffers.
+        is_clone = all(hasattr(clone, name) for name in Clone.__annotations__)
+        require(is_clone, f"clone must be a BCPolicy, not a {type(clone).__name__}")
         super().__init__({}, clone.observation_space, clone.env_action_space, backend)
         self.gamma = DEFAULT_GAMMA if config.gamma is None else config.gamma
         self.config = config = replace(config, gamma=self.gamma)
