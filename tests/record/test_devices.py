@@ -109,7 +109,7 @@ def test_a_key_takes_over_while_it_is_held_and_the_window_shows_the_camera(monke
     env.reset()
     began = time.perf_counter()
     infos = [env.step(np.float32([-1, 0.5]))[4] for _ in range(4)]
-    assert time.perf_counter() - began > 0.035
+    assert time.perf_counter() - began > 0.025
     assert pygame.display.get_surface().get_at((400, 200))[:3] == (10, 200, 30)
     env.close()
     assert desk.taken == [[-1, 0.5], [0, 2], [0, 1], [-1, 0.5]]

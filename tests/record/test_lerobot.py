@@ -51,13 +51,33 @@ def test_a_recording_joins_a_folder_that_lerobot_wrote(tmp_path):
     theirs, both = (ext.load_episodes(data, cameras=True) for data in ("theirs", ["theirs", "ours"]))
     assert len(both) == len(theirs) + 1
     assert both[-1].obs.keys() == theirs[0].obs.keys()
+    unpaid = ext.load_episodes(["theirs", "ours"], cameras=True, keys={"rew": None})
+    assert [one.rew for one in unpaid] == [None] * len(both)
 
 
-def test_the_clock_waits_for_the_tick_and_never_hurries(monkeypatch):
-    now, sent = [0.0], []
+@pytest.fixture
+def now(monkeypatch):
+    """Holds a time that only sleeping moves on."""
+    now = [0.0]
     monkeypatch.setattr(clock.time, "perf_counter", lambda: now[0])
     monkeypatch.setattr(clock.time, "sleep", lambda seconds: now.append(now.pop() + seconds))
-    env = arm(Follower(), fps=10, seconds=1)
+    return now
+
+
+def test_a_slow_camera_does_not_delay_the_later_steps_of_a_person(now):
+    robot, delays, ends = Follower(), iter([0.01, 0.08, 0, 0]), []
+    robot.get_observation = lambda: time.sleep(next(delays)) or Follower.get_observation(robot)
+    env = ext.Teleoperated(arm(robot, fps=10, seconds=1), LeaderWithButtons(robot))
+    env.reset()
+    for _ in range(3):
+        env.step(np.zeros(2))
+        ends.append(now[0])
+    env.close()
+    assert ends == pytest.approx([0.18, 0.2, 0.3])
+
+
+def test_the_clock_waits_for_the_tick_and_never_hurries(now):
+    env, sent = arm(Follower(), fps=10, seconds=1), []
     env.reset()
     for work in (0.02, 0.07, 0.35, 0.0, 0.0):
         time.sleep(work)

@@ -125,7 +125,7 @@ def record(
         isinstance(env_keys or {}, dict) and set(env_keys or ()) <= ROLES.keys(),
         f"env_keys must name some of {', '.join(ROLES)}, not {env_keys}",
     )
-    clock = None if fps is None else Clock(fps)
+    clock = None if fps is None else Clock(fps, follows=True)
     listed, episodes = _checked_seeds(seed, episodes)
     folder, name, saved_kwargs = Path(out).expanduser(), env, dict[str, Any]()
     agent = _agent(policy, deterministic, robot)

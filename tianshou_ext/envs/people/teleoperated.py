@@ -47,7 +47,7 @@ class Teleoperated(gym.Wrapper):
     ) -> None:
         super().__init__(env)
         self._bounds = column_bounds(env.action_space)[:2]
-        clock = Clock(next(iter(declared_rates(env)), USUAL_FPS) if fps is None else fps)
+        clock = Clock(next(iter(declared_rates(env)), USUAL_FPS) if fps is None else fps, follows=True)
         self.person = _opened(person, env, clock.fps, position_targets)
         self.clock = clock if fps or self.person.is_live else None
         self._command, self._has_paid = Command(), False
