@@ -54,7 +54,7 @@ bench: install
 
 results: install
 	$(PIP) --editable '.[robotics,control,arm,crafter]' gym-pusht 'pymunk<7'
-	$(PIP) --no-deps robosuite==1.5.1 termcolor opencv-python-headless
+	$(PIP) --no-deps robosuite==1.5.1 termcolor opencv-python-headless gym-hil
 	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.learning_runs $(if $(RECORDINGS),--recordings '$(RECORDINGS)')
 	$(BIN)/python -m benchmarks.collect
 	$(BIN)/python -m benchmarks.report

@@ -122,8 +122,9 @@ def main() -> None:
         curves.append(
             log.dropna().rename(columns=lambda name: name.split("/")[-1]).assign(run=run, seed=seed)
         )
-    table = pd.concat(curves).dropna(subset="env_steps").astype({"env_steps": int})
-    update(CURVES, table.reindex(columns=["run", "seed", "env_steps", "return", "success"]))
+    if curves:
+        table = pd.concat(curves).dropna(subset="env_steps").astype({"env_steps": int})
+        update(CURVES, table.reindex(columns=["run", "seed", "env_steps", "return", "success"]))
     update(FINALS, pd.DataFrame(finals))
     if kitchen:
         update(KITCHEN, pd.concat(kitchen))

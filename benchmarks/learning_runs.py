@@ -165,6 +165,7 @@ STAGES = [
         },
         # Seeds 0 to 3 were used to choose the encoder's defaults.
         "robot/keypoints": (range(4, 7), f"{TRAIN} refine {CAMERA} --steps 60000"),
+        "loop/pick-cube": (range(3), "benchmarks.scores.robot_loop"),
         "robot/objects": (range(4, 7), f"{TRAIN} bc {CAMERA} --encoder objects --final-episodes 100"),
         "maze/discounted-negative": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED} --shaping.discounted true"),
         "maze/discounted-positive": (
