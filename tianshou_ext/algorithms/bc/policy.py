@@ -47,6 +47,7 @@ from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
 
 LEAST_ROTATION_STD = 0.1  # or the products of an object that hardly turns would be magnified to spikes
+SHARED_NOISE = 0.5  # of the input noise, for several tasks: what suits them on average blurs the finest
 SHIFTS_IN_A_SIDE = 48  # larger shifts would blur where things are
 
 
@@ -234,7 +235,9 @@ class BCPolicy(ChunkedLearner, OfflineBase):
             self._examine(data)
         inputs, actions = self._fit_scaling(data)
         self.heads.flow_scale.copy_(actions.square().mean().sqrt().clamp(min=1e-3))
-        factor = self.config.input_noise * self.findings.noise
+        factor = (
+            self.config.input_noise * self.findings.noise * (SHARED_NOISE if self.observations.n_tasks else 1)
+        )
         self.input_noise[self.inputs.n_visual :] = factor * self._noise(data, inputs)
 
     def _examine(self, data: Demonstrations) -> None:
