@@ -49,6 +49,7 @@ REACHER = "--env benchmarks.tasks.reacher:make --steps 10000 --final-episodes 10
 FROM_A_COST = "--env Reacher-v5 --steps 30000 --eval-every 5000 --eval-episodes 20 --final-episodes 100"
 CHEETAH = "--env HalfCheetah-v5 --steps 50000 --eval-every 10000"
 ARMS = ("pick-place", "push", "peg-insert-side")
+ALIKE = ("pick-place", "reach")  # with the same scene, starts and goals
 ARM = "--config examples/robot_arm_{}.yaml --data {{dir}}/{}-demos-{{seed}}/data.npz"
 ARM_SAC = "--env examples.robot_arm:make --steps 100000 --eval-every 20000"
 G1 = f"benchmarks.scores.g1 {shlex.quote(G1_DATA or '')}"
@@ -131,6 +132,7 @@ STAGES = [
             range(1),
             "benchmarks.tasks.pusht_camera --data {recordings}/pusht_human_sparse80.npz",
         ),
+        "tasks/arms": (range(3), "benchmarks.scores.several_tasks"),
         "pixels/trips": (range(1), "benchmarks.tasks.dot"),
         **{f"arm/{task}-demos": (range(3), f"examples.robot_arm {task}") for task in ARMS},
     },

@@ -24,6 +24,7 @@ from benchmarks.reports.results import (
     with_seeds,
 )
 from benchmarks.reports.robot import robot_tables
+from benchmarks.reports.tasks import task_tables
 
 MAZE_METHODS = {
     "SAC": "maze/sac",
@@ -195,6 +196,8 @@ def main() -> None:
     made = skill_tables() | object_tables() | compositional_tables() | gps_tables()
 
     made |= cloning_tables() | data_tables() | robot_tables() | {"speed": speed_table()}
+
+    made |= task_tables()
 
     def rewritten(block: re.Match) -> str:
         return f"<!-- table: {block[1]} -->\n{markdown(made[block[1]])}\n<!-- end -->"
