@@ -95,7 +95,8 @@ def test_lerobots_tasks_keep_their_texts_and_numbers(version, capsys):
     with pytest.raises(InputError, match="'lift' has no episodes; found: 'push', 'pull'"):
         load_episodes(root, tasks=["push", "lift"])
     assert run("train bc --data set --steps 1 --out both") == 0 and load("both").tasks == both.tasks
-    assert run("train bc --data set --tasks pull --steps 1 --out clone") == 0
+    assert run("train bc --data set --tasks 1 --steps 1 --out clone") == 0
+    assert load("clone").tasks == {"pull": 1}
     with pytest.raises(InputError, match="2 tasks"):
         RefinePolicy(clone=load("clone"), demonstrations=root, assume_success=True)
 

@@ -117,6 +117,8 @@ def test_a_folder_or_a_file_for_each_task(tmp_path):
         load_episodes(root / task).save(tmp_path / f"{task}.npz")
     files = load_episodes([tmp_path / "north.npz", tmp_path / "east.npz"], tasks=True)
     assert [(one.task, round(one.obs[-1, 0])) for one in files] == [("north", 0)] * 2 + [("east", 1)] * 2
+    (root / "north").rename(root / "cafe\u0301")
+    assert list(load_episodes(root, tasks=True).tasks) == ["caf\u00e9", "east"]
     (root / "west").mkdir()
     with pytest.raises(InputError, match="'west' has no episodes"):
         load_episodes(root, tasks=True)

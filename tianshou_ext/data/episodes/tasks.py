@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def _task_name(value: Any, names: Mapping[int, str]) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if value is None or isinstance(value, str):
-        text = (value or "").strip()
+        text = normalize("NFC", value or "").strip()
         require(text, f"an episode names no task in its first row: name it, or to read none, pass {ONE_TASK}")
         return re.sub(r"^(\d+)\.0+$", r"\1", text)
     require(
@@ -140,5 +141,6 @@ def first_names(episodes: Sequence[Episode]) -> list[str]:
 
 def _short_names(place: str) -> tuple[str, str]:
     """Without a file's suffix, and then without a number at the end too."""
+    place = normalize("NFC", place)  # macOS spells accents otherwise than a keyboard does
     stem = PurePosixPath(place).stem if re.search(r"\.[a-z]\w*$", place, re.I) else place
     return stem, re.sub(r"[\W_]*\d+$", "", stem)
