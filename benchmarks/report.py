@@ -18,6 +18,7 @@ from benchmarks.reports.results import (
     curves,
     finals,
     markdown,
+    recipes_table,
     speed_table,
     steps_to_solve,
     values,
@@ -195,7 +196,8 @@ def draw_maze_curves(out: Path) -> None:
 def main() -> None:
     made = skill_tables() | object_tables() | compositional_tables() | gps_tables()
 
-    made |= cloning_tables() | data_tables() | robot_tables() | {"speed": speed_table()}
+    made |= cloning_tables() | data_tables() | robot_tables()
+    made |= {"speed": speed_table(), "recipes": recipes_table()}
 
     made |= task_tables()
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from benchmarks.collect import CURVES, FINALS
 
-SPEED = CURVES.with_name("speed.csv")
+SPEED, RECIPES = CURVES.with_name("speed.csv"), CURVES.with_name("recipes.csv")
+WAYS = {"train": "`train`", "script": "a stock script", "agent": "`Agent`"}
 Table = list[list[str]]
 curves, finals = pd.read_csv(CURVES), pd.read_csv(FINALS)
 
@@ -45,6 +46,19 @@ def speed_table() -> Table:
         for job, seconds, ratios, share, *_ in measured.itertuples(index=False):
             time = seconds and (f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms")
             rows.append([job, time, ratios, share and f"{share:.0%}"])
+    return rows
+
+
+def recipes_table() -> Table:
+    measured = pd.read_csv(RECIPES)
+    sizes = measured["size"].unique()
+    rows = [["Recipe", *(f"{words}, {size}" for size in sizes for words in WAYS.values())]]
+    for recipe, own in measured.groupby("recipe", sort=False):
+        times = {
+            (size, way): f"{1000 * seconds:.3g}" + ("" if math.isnan(ratio) else f" ({ratio:.1f} x)")
+            for _, size, way, seconds, ratio in own.itertuples(index=False)
+        }
+        rows.append([f"`{recipe}`", *(times.get((size, way), "") for size in sizes for way in WAYS)])
     return rows
 
 

@@ -18,6 +18,8 @@ from tianshou_ext.nn.devices import set_threads
 
 BENCHMARKS = (
     "whole_run",
+    "main_job",
+    "recipes",
     "sac",
     "refine",
     "acting",

@@ -1,7 +1,6 @@
 """Loading a million transitions, and ten million, beside a bare read of them; and a report on them."""
 
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Iterator
 from functools import partial
@@ -68,7 +67,7 @@ def measure() -> Iterator[Row]:
                 jobs["report"] = report_on
             rivals = {name: partial(job, small) for name, job in jobs.items()}
             rivals |= {f"ten {name}": partial(job, large) for name, job in jobs.items()}
-            seconds = in_turns(rivals, turns=5, calls=1, clock=time.process_time)
+            seconds = in_turns(rivals, turns=5, calls=1)
             tracemalloc.start()
             load_episodes(small)
             peak = tracemalloc.get_traced_memory()[1] / small.stat().st_size

@@ -22,17 +22,15 @@ class Row(NamedTuple):
     share: float | None = None
 
 
-def in_turns(
-    rivals: dict[str, Call], turns: int = 40, calls: int = 3, clock: Callable[[], float] = time.perf_counter
-) -> dict[str, float]:
-    """The median seconds of one call of each, after a turn to warm up."""
+def in_turns(rivals: dict[str, Call], turns: int = 40, calls: int = 3) -> dict[str, float]:
+    """The median CPU seconds of one call of each, after a turn to warm up. Other processes add none."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(turns + 1):
         for name, call in rivals.items():
-            began = clock()
+            began = time.process_time()
             for _ in range(calls):
                 call()
-            seconds[name].append((clock() - began) / calls)
+            seconds[name].append((time.process_time() - began) / calls)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
