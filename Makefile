@@ -46,10 +46,10 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(PIP) --editable '.[bench]'
+	$(PIP) --editable '.[bench]' gym-pusht 'pymunk<7'
 	$(PYTHON) -m venv $(VENV)/rltools
 	$(VENV)/rltools/bin/pip install --quiet 'rltools[mkl]' gymnasium
-	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.speed
+	$(NATIVE_BLAS) RECORDINGS='$(RECORDINGS)' $(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.report
 
 results: install

@@ -36,7 +36,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     parser = _Parser(prog="tianshou-ext", description="Reinforcement learning from what you already have.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -59,8 +59,11 @@ def _parser() -> argparse.ArgumentParser:
 
     training = commands.add_parser("train", help="train a recipe into a run folder, or go on with it")
     recipes = training.add_subparsers(dest="recipe", required=True)
+    is_chosen = len(words) > 1 and words[1] in registry.recipes()  # then the other families need no import
     for name in registry.recipes():
-        recipes.add_parser(name, help=registry.config_class(name).__doc__, add_help=False)
+        recipes.add_parser(
+            name, help="" if is_chosen else registry.config_class(name).__doc__, add_help=False
+        )
 
     sweep = commands.add_parser(
         "sweep",
@@ -206,15 +209,25 @@ def _take_data_config(flags: dict[str, Any]) -> DataConfig:
     return config
 
 
+def _imported(name: str) -> Any:
+    """Torch and Tianshou make a million objects that all stay, so the garbage collector need not see them."""
+    if "torch" in sys.modules or not gc.isenabled():
+        return resolve_name(name)
+    gc.disable()
+    try:
+        return resolve_name(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _train(args: argparse.Namespace, flags: list[str]) -> str:
     options = parse_flags(args.recipe, flags)
     folder = RunFolder(options.pop("out"))
     config, _, finished = request(args.recipe, options, folder)
     if not folder.record.exists():  # `train` does this too, but only once torch has loaded
         refuse_idle_options(config, options, Context())
-    summary = "\n".join(
-        resolve_name("tianshou_ext.api:train")(args.recipe, out=folder.path, **options).summary
-    )
+    summary = "\n".join(_imported("tianshou_ext.api:train")(args.recipe, out=folder.path, **options).summary)
     return f"{folder.path} is already finished: {summary}" if finished else f"{folder.path}: {summary}"
 
 
@@ -262,7 +275,7 @@ def _eval(args: argparse.Namespace) -> str:
         options["data"] = resolve_name("tianshou_ext.runs.task:read_data")(
             data, observation_space=lambda: load(args.run).frame_preprocessor.spaces
         )
-    result = resolve_name("tianshou_ext.api:evaluate")(**options)
+    result = _imported("tianshou_ext.api:evaluate")(**options)
     if args.json:
         return json.dumps(result)
     lines = result.summary
@@ -289,7 +302,7 @@ def _spare_the_garbage_collector() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours
         _spare_the_garbage_collector()
-    parser, command = _parser(), None
+    parser, command = _parser(sys.argv[1:] if arguments is None else arguments), None
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot encode γ
     try:

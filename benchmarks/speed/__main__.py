@@ -55,6 +55,8 @@ def main() -> None:
         rows = pd.DataFrame(import_module(f"benchmarks.speed.{name}").measure()).assign(
             benchmark=name, machine=machine()
         )
+        if rows.empty:  # it was skipped, and keeps its rows
+            continue
         table = pd.concat([pd.read_csv(SPEED).query("benchmark != @name"), rows])
         table = table.sort_values("benchmark", key=lambda names: names.map(BENCHMARKS.index), kind="stable")
         table.to_csv(SPEED, index=False, float_format="%.3g")

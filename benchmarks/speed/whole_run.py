@@ -48,6 +48,7 @@ JOBS = [
     ("preset `sb3`", 4_000, ["SB3"]),
 ]
 FEWEST_STEPS = 112  # the warm-up, and two collects with their updates
+SHORT_EPISODES = "--env-kwargs=max_episode_steps: 4"  # so that the evaluations add little to the start-up
 
 
 def _seconds_of_ended_children() -> float:
@@ -80,11 +81,11 @@ def in_turns(commands: dict[str, list[str]], environment: dict[str, str]) -> dic
     return seconds
 
 
-def time_runs(size: str, steps: int, peers: list[str], folder: str) -> dict[str, float]:
+def time_runs(size: str, steps: int, peers: list[str], folder: str, *flags: str) -> dict[str, float]:
     ours, n_envs, options = SIZES[size]
     out = f"--out={tempfile.mkdtemp(dir=folder)}"
     commands = {
-        "ours": [sys.executable, *OURS.format(steps=steps, options=ours).split(), out],
+        "ours": [sys.executable, *OURS.format(steps=steps, options=ours).split(), out, *flags],
         "RLtools": [str(Path(sys.prefix, "rltools", "bin", "python")), "-c", RLTOOLS.format(steps=steps)],
         "imports": [sys.executable, "-c", "import os, torch, tianshou; os._exit(0)"],
     }
@@ -93,6 +94,7 @@ def time_runs(size: str, steps: int, peers: list[str], folder: str) -> dict[str,
         commands[name] = [sys.executable, "-c", script]
     jax_cache = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     environment = os.environ | {"OMP_NUM_THREADS": "1"} | jax_cache
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Python's is one of the caches
     return in_turns({name: commands[name] for name in ("ours", *peers)}, environment)
 
 
@@ -105,7 +107,7 @@ def measure() -> Iterator[Row]:
             ours = seconds.pop("ours")
             ratios = faster({name: theirs / ours for name, theirs in seconds.items()})
             yield Row(f"A whole SAC run on Pendulum, {steps:,} steps, {size}", ours, ratios)
-        turns = [time_runs("2 x 64", FEWEST_STEPS, ["imports"], folder) for _ in range(3)]
+        turns = [time_runs("2 x 64", FEWEST_STEPS, ["imports"], folder, SHORT_EPISODES) for _ in range(7)]
         ours, imports = (statistics.median(turn[name] for turn in turns) for name in ("ours", "imports"))
         longer = f"{ours - imports:.2f} s longer than importing torch and Tianshou"
-        yield Row("The shortest SAC run, with its evaluation and its files", ours, longer)
+        yield Row("From the command to the end of the shortest SAC run", ours, longer)

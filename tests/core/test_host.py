@@ -150,6 +150,14 @@ def test_our_buffer_stores_and_counts_episodes_as_the_stock_one_does(calls):
     assert ours[:] == theirs[:]
 
 
+@pytest.mark.parametrize("n_rows", [6, 7, 30])
+def test_our_buffer_draws_each_filled_row_alike(n_rows):
+    """Whether or not its environments hold equally many."""
+    buffer = fill(UniformVectorReplayBuffer(12, 3, random_seed=0), [(i % 3, False) for i in range(n_rows)])
+    drawn = np.random.RandomState(0).randint(len(buffer), size=50)
+    np.testing.assert_array_equal(buffer.sample_indices(50), np.sort(buffer.sample_indices(0))[drawn])
+
+
 def test_our_buffer_draws_environments_independently():
     def distinct_times(kind):
         buffer = fill(kind(4000, 8), [(i % 8, False) for i in range(4000)])

@@ -121,5 +121,7 @@ class UniformVectorReplayBuffer(_Subbuffers, VectorReplayBuffer):
             return super().sample_indices(batch_size)
         ends = self._lengths.cumsum()
         samples = self._random_state.randint(ends[-1], size=batch_size)
+        if len(set(self._lengths.tolist())) == 1:  # the same rows, without a search
+            return samples + samples // ends[0] * (self.subbuffer_edges[1] - ends[0])
         subbuffer = ends.searchsorted(samples, side="right")
         return self.subbuffer_edges[subbuffer] + samples - (ends - self._lengths)[subbuffer]

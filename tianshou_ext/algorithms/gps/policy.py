@@ -19,7 +19,9 @@ from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.policy import Learner, configure, require_box, require_finite
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.host import OnPolicyBase, TrainingStats
+from tianshou_ext.host.batches import batch_of
 from tianshou_ext.host.spaces import bounded_dims
+from tianshou_ext.host.updates import MOST_IN_BULK
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -159,8 +161,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         **kwargs: Any,
     ) -> Batch:
         """With `local`, the controllers act even outside training."""
-        x = self.observations.flatten(batch.obs).double()
-        require_finite(x)
+        require_finite(x := self.observations.rows(batch.obs))
         if local is None:
             local = self.is_within_training_step
         if local or self.is_within_training_step:
@@ -168,7 +169,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
                 batch.get("info", Batch()), self.n_conditions, self.horizon
             )
         acting = pick(self.controllers, condition, t) if local else None
-        act = acting.mean(x) if acting else self._mean_action(x)
+        act = (acting.mean(self.tensor(x).double()) if acting else self.acting_tape(self._act, x)).double()
         if not self.acts_deterministically(deterministic):
             noise, state = (
                 self._smooth_noise(state, t)
@@ -176,7 +177,7 @@ class MDGPSPolicy(Learner, OnPolicyBase):
                 else (torch.randn_like(act), None)
             )
             act += apply(torch.linalg.cholesky(acting.cov if acting else self.variance.diag()), noise)
-        return Batch(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=state)
+        return batch_of(act=act.reshape(-1, *self.action_space.shape).cpu().numpy(), state=state)
 
     def deterministic_action(self, obs: Any) -> Tensor:
         return self._network_action(self.observations(obs))
@@ -199,8 +200,10 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         return act.clip(self.action_space.low, self.action_space.high).astype(self.action_space.dtype)
 
     def _mean_action(self, x: Tensor) -> Tensor:
-        rows = self.observations.standardize(x.float()).flatten(0, -2)
-        return self._network_action(rows).double().reshape(*x.shape[:-1], self.n_actions)
+        return self._act(x.float().flatten(0, -2)).double().reshape(*x.shape[:-1], self.n_actions)
+
+    def _act(self, flat: Tensor) -> Tensor:
+        return self._network_action(self.observations.standardize(flat))
 
     def _network_action(self, standardized: Tensor) -> Tensor:
         return self.centre.addcmul(self.half_range, self.network(standardized))
@@ -295,12 +298,12 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         precision = precision.expand(*x.shape[:3], -1, -1).flatten(0, 2).float()
 
         with torch.enable_grad():
-            for rows in torch.randint(len(inputs), (updates, batch_size)):
-                self.tape(self._update_network, inputs[rows], targets[rows], precision[rows])
+            for rows in torch.randint(len(inputs), (updates, batch_size)).split(MOST_IN_BULK):
+                self.tape.each(self._update_network, [inputs[rows], targets[rows], precision[rows]])
         return self._network_loss(inputs, targets, precision).item()
 
-    def _update_network(self, inputs: Tensor, targets: Tensor, precision: Tensor) -> None:
-        gradient_step(self.optim, self._network_loss(inputs, targets, precision))
+    def _update_network(self, batch: tuple[Tensor, Tensor, Tensor]) -> None:
+        gradient_step(self.optim, self._network_loss(*batch))
 
     def _network_loss(self, inputs: Tensor, targets: Tensor, precision: Tensor) -> Tensor:
         errors = self._network_action(inputs) - targets
