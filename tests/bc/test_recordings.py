@@ -22,6 +22,7 @@ from tests.runs.test_export import assert_plays_as_its_agent
 from tests.tasks import Line
 from tianshou_ext.data.episodes.validation import infer_observation_space
 from tianshou_ext.data.sampling.demonstrations import Demonstrations, failures
+from tianshou_ext.data.sampling.probe import held_out_errors
 from tianshou_ext.host.action_spaces import to_row
 from tianshou_ext.nn.actions import ActionNormalizer
 from tianshou_ext.nn.observations import ObservationPreprocessor
@@ -386,3 +387,10 @@ def test_a_choice_is_played_one_at_a_time_where_the_next_cannot_be_foreseen():
     observations = np.random.uniform(-1, 1, (12, 40, 1))
     clone = clone_of([ext.Episode(obs, 1 * (obs[:, 0] > 0)) for obs in observations], Discrete(2))
     assert clone.sampling == ("regression", 1, 1)
+
+
+def test_the_probe_of_few_wide_rows_is_the_ridge_regression_of_all_features():
+    """Rows that are repeated change no fit, and make it one of many rows."""
+    inputs, targets, tested = torch.randn(24, 40), torch.randn(24, 2), torch.arange(24) < 6
+    repeated = held_out_errors(inputs.repeat(10, 1), targets.repeat(10, 1), tested.repeat(10))
+    torch.testing.assert_close(held_out_errors(inputs, targets, tested), repeated[:6], rtol=1e-3, atol=1e-3)

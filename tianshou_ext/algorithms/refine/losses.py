@@ -1,10 +1,10 @@
 """The refiner's formulas, as pure functions. K counts the critics, whose outputs are logits."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -26,7 +26,7 @@ class ValueRange(NamedTuple):
 
 def discounted_returns(rew: np.ndarray, gamma: float) -> np.ndarray:
     """Σₖ γᵏ·r_{t+k} to the end of an episode's rewards [T], for t = 0 to T. The last is 0."""
-    return np.append(lfilter([1], [1, -gamma], rew[::-1])[::-1], 0)
+    return np.array([*accumulate(rew[::-1].tolist(), lambda later, r: r + gamma * later, initial=0.0)][::-1])
 
 
 def critic_target(

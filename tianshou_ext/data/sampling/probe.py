@@ -37,6 +37,9 @@ def held_out_errors(inputs: Tensor, targets: Tensor, tested: Tensor) -> Tensor:
     every = len(inputs) // MOST_ROWS + 1
     x, y = inputs[~tested][::every], targets[~tested][::every].double()
     fitted, unseen = features(x), features(inputs[tested])
+    if fitted.shape[1] > 2 * len(fitted):  # the same fit, in a basis of the few rows
+        basis = torch.linalg.qr(fitted.T).Q
+        fitted, unseen = fitted @ basis, unseen @ basis
     gram, moments = fitted.T @ fitted / len(x), fitted.T @ y / len(x)
     fits = (torch.linalg.solve(gram + ridge * torch.eye(len(gram)), moments) for ridge in RIDGES)
     return min(
