@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy  # which imports `spatial` at its first use, as that takes a fifth of a second
 
 from tianshou_ext.data.episodes.episode import Episode, by_task
 from tianshou_ext.data.episodes.jumps import measurements
@@ -69,7 +69,7 @@ def _differ(groups: dict[str, list[Episode]]) -> bool:
         return False
     spread = paths.std((0, 1))
     paths = paths / np.where(spread > 1e-6 * abs(paths).max((0, 1)), spread, np.inf)
-    ends = cdist(paths[:, -1], paths[:, -1], "sqeuclidean")
+    ends = scipy.spatial.distance.cdist(paths[:, -1], paths[:, -1], "sqeuclidean")
     np.fill_diagonal(ends, np.inf)
     for group in range(len(groups)):
         own = owner == group
@@ -87,7 +87,11 @@ def _phases(episode: Episode) -> np.ndarray:
 def _meets(paths: np.ndarray, others: np.ndarray) -> bool:
     """Whether at some phase, many `paths` [E, PHASES, C] are as near to the `others` as to each other."""
     rows, count = np.concatenate(paths), len(paths)
-    inside = cdist(rows, rows, "sqeuclidean").reshape(count, PHASES, count, PHASES)
+    inside = scipy.spatial.distance.cdist(rows, rows, "sqeuclidean").reshape(count, PHASES, count, PHASES)
     inside[np.arange(count), :, np.arange(count)] = np.inf
-    outside = cdist(rows, np.concatenate(others), "sqeuclidean").min(1).reshape(count, PHASES)
+    outside = (
+        scipy.spatial.distance.cdist(rows, np.concatenate(others), "sqeuclidean")
+        .min(1)
+        .reshape(count, PHASES)
+    )
     return bool((outside - inside.min((2, 3)) < MET).mean(0).max() > 1 / 3)
