@@ -76,10 +76,13 @@ def train(
     folder = RunFolder(out)
     requested, recorded, _ = request(recipe, options, folder, labels)
     has_begun, sizes = folder.record.exists(), dict[str, Any]()
-    if requested.init and not has_begun:
-        requested = merge(recipe, options, labels, sizes := _sizes_of_init(requested))
-        recorded = asdict(requested) | labels
     family = registry.family_of(recipe).part("recipe")
+    if requested.init and not has_begun:
+        sizes = _sizes_of_init(requested) | (
+            family.inherited(requested) if hasattr(family, "inherited") else {}
+        )
+        requested = merge(recipe, options, labels, sizes)
+        recorded = asdict(requested) | labels
 
     def refuse_idle(context: Context) -> None:
         if not has_begun:  # a run that has begun goes on with the options that it has
@@ -120,7 +123,7 @@ def train(
 
 
 def _sizes_of_init(config: Any) -> dict[str, Any]:
-    """The sizes of the networks that a run starts from, as its defaults. It inherits no other option."""
+    """The sizes of the networks that a run starts from, as its defaults."""
     require(Path(config.init).expanduser().exists(), f"{config.init}: no such run")
     sizes, options = saved_sizes(config.init), asdict(config).get("policy", {})
     return {f"policy.{name}": value for name, value in sizes.items() if name in options}
@@ -161,7 +164,7 @@ def _pretrain(config: Any, objects: dict[str, Any], task: Task, folder: RunFolde
         options = {name: objects.get(name, getattr(config, name)) for name in shared}
         options |= task.deployment().to_data()
         if hasattr(family, "pretraining"):
-            options |= family.pretraining(config)
+            options |= family.pretraining(config, task)
         kind = registry.policy_class(str(input_runs(type(config))[option].policy))
         taken = signature(kind).parameters.keys() - set(kept)
         options |= {name: x for name, x in task.networks.items() if name in taken}

@@ -31,7 +31,13 @@ def pendulum(expert: str, out: Path, seed: int) -> Episodes:
     """A fifth from a recorded expert, two fifths at random, and two by a half-trained SAC, with its noise."""
     env, rng = gym.make("Pendulum-v1"), np.random.default_rng(seed)
     env.action_space.seed(seed)
-    options = {"steps": 10_000, "eval_every": 200, "eval_episodes": 10, "final_episodes": 1, "progress": False}
+    options = {
+        "steps": 10_000,
+        "eval_every": 200,
+        "eval_episodes": 10,
+        "final_episodes": 1,
+        "progress": False,
+    }
     sac = train("sac", env="Pendulum-v1", out=out / "sac", seed=seed, stop_return=HALF_TRAINED, **options)
     recorded = load_episodes(expert)
     episodes = [recorded[i] for i in rng.choice(len(recorded), FIFTH, replace=False)]

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from scipy.special import expit, logit
 
 from tests.bc.oracle import HORIZON, Heads, chunk_at, hidden
 from tests.oracles import tensor
@@ -108,7 +109,7 @@ class Refiner(Heads):
     def blurred(self, features, share):
         return features + share * self.scaling.noise * torch.randn_like(features)
 
-    def update_critics(self, rows, noise):
+    def update_critics(self, rows, noise, expectile=EXPECTILE):
         o, (features, chunks) = self.options, self.batch(rows)
         returns = tensor([self.target(*self.steps[row]) for row in rows])
         target = ((returns - self.low) / self.span).clamp(0, 1)
@@ -116,7 +117,7 @@ class Refiner(Heads):
         q = torch.stack([self.q("critics", blurred, chunks, member).sigmoid() for member in range(4)])
         v, mean_q = self.network("value", blurred, 0)[:, 0].sigmoid(), q.mean(0).detach()
         loss = -(target * q.log() + (1 - target) * (1 - q).log()).mean()
-        weight = 2 * torch.where(mean_q > v, EXPECTILE, 1 - EXPECTILE)
+        weight = 2 * torch.where(mean_q > v, expectile, 1 - expectile)
         value_loss = -(weight * (mean_q * v.log() + (1 - mean_q) * (1 - v).log())).mean()
         self.step(loss + value_loss, ("critics", "value"), lr=o.critic_lr)
         self.soft_update("learner.critics", "critics", o.tau)
@@ -152,17 +153,53 @@ class Refiner(Heads):
                 (rows[n_human:], self.best_episodes()),
             ):
                 assert {id(self.steps[row][0]) for row in drawn} <= set(map(id, episodes))
-            features, chunks = self.batch(rows)
-            features = self.blurred(features, 0.3 if self.head == "flow" else 1)
-            if self.head == "flow":
-                z, t = torch.randn_like(chunks), torch.rand(len(chunks), 1)
-                z *= 1 if self.clone_is_strong and not self.is_hand else self.temperature
-                stats["clone_loss"] = self.flow_loss("clone.heads", CLONE_WIDTHS, features, chunks, z, t)
-            else:
-                predicted = self.regress("clone.heads", CLONE_WIDTHS, features, self.dropout)
-                stats["clone_loss"] = (predicted - chunks).square().mean()
+            spread = 1 if self.clone_is_strong and not self.is_hand else self.temperature
+            stats["clone_loss"] = self.cloning_loss(rows, 0.3 if self.head == "flow" else 1, spread)
             lr = 5e-3 * min((done + 1) / 10, 1, 2 - 2 * done / len(rounds))
             self.step(stats["clone_loss"], "clone.heads", moments=moments, lr=lr)
+        return self.finish(stats)
+
+    def cloning_loss(self, rows, noise, spread):
+        features, chunks = self.batch(rows)
+        features = self.blurred(features, noise)
+        if self.head == "flow":
+            z, t = spread * torch.randn_like(chunks), torch.rand(len(chunks), 1)
+            return self.flow_loss("clone.heads", CLONE_WIDTHS, features, chunks, z, t)
+        return (self.regress("clone.heads", CLONE_WIDTHS, features, self.dropout) - chunks).square().mean()
+
+    def update_offline(self, sampled):
+        """`sampled` has the critics' rows, and at its end those of each update in cloning back."""
+        warmup, moments = self.options.critic_warmup, {}
+        stats = self.update_critics(sampled[0], 1, expectile=0.9)
+        if (self.state["n_updates"] + 1) % (2 * warmup) == 0:
+            for done, rows in enumerate(sampled[-warmup:]):
+                stats["clone_loss"] = self.cloning_loss(rows, 1, 1)
+                lr = 1.5e-3 * min((done + 1) / 10, 1, 2 - 2 * done / warmup)
+                self.step(stats["clone_loss"], "clone.heads", moments=moments, lr=lr)
+        return self.finish(stats)
+
+    @torch.no_grad()
+    def odds_of_cloning(self):
+        """For each step of logs in which no episode fails."""
+
+        def value(obs):
+            return self.network("value", self.scaling.features(obs)[None], 0).item()
+
+        def advantage(got, obs):
+            return logit(np.clip((got - self.low) / self.span, 1e-6, 1 - 1e-6)) - value(obs)
+
+        def excess(one):
+            return advantage(
+                self.earned(one, 0, self.low + self.span * expit(value(one.obs[-1]))), one.obs[0]
+            )
+
+        best = sorted(self.demonstrations, key=excess)[-math.ceil(0.3 * len(self.demonstrations)) :]
+        is_best = np.array([any(one is other for other in best) for one, _ in self.steps])
+        advantages = np.array([advantage(self.target(one, t), one.obs[t]) for one, t in self.steps])
+        weights = is_best * np.exp(np.minimum(3 * advantages / advantages[is_best].std(), 2))
+        return weights / weights.sum()
+
+    def finish(self, stats):
         for name in [name for name in self.state if name.startswith("clone.heads")]:
             self.state[name.replace("clone", "learner")] = self.state[name]
         self.state["n_updates"] += 1

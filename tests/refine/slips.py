@@ -4,9 +4,9 @@ from tests.mutations import Slip
 
 RUN, GATE = "refine/test_gate.py", "tianshou_ext/core"
 SLIPS = [
-    Slip("bootstraps from where it stands", "self.value(sample.inputs_next)", "self.value(sample.inputs)"),
+    Slip("bootstraps from where it stands", "logit(sample.inputs_next)", "logit(sample.inputs)"),
     Slip("fits the value to the higher critic", ".sigmoid().mean(0)", ".sigmoid().amax(0)"),
-    Slip("takes a lower expectile", "EXPECTILE, 1 - EXPECTILE)", "1 - EXPECTILE, EXPECTILE)"),
+    Slip("takes a lower expectile", "expectile, 1 - expectile)", "1 - expectile, expectile)"),
     Slip("leaves out the floor", "torch.maximum(bootstrapped, floor)", "bootstrapped"),
     Slip("bootstraps past a termination", "discount *= ~(terminated & (following == last))", "pass"),
     Slip("takes a time limit for a termination", "to_end * (not terminated)", "to_end * 0"),

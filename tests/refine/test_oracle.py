@@ -15,6 +15,7 @@ from tests.bc.oracle import HALF_RANGE, MIDDLE, Scaling
 from tests.bc.test_oracle import random_episode
 from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case, scrambled
 from tests.refine.oracle import Refiner, steps_of
+from tianshou_ext.algorithms.refine import logs
 from tianshou_ext.algorithms.refine import policy as refining
 from tianshou_ext.algorithms.refine.losses import agreed_choice
 from tianshou_ext.algorithms.refine.networks import build_critics, default_edit_size, score
@@ -32,7 +33,7 @@ def rewarded(length, terminated):
     return replace(random_episode(length), rew=rew, terminated=terminated)
 
 
-def new_pair(options, known, head="flow", sparse=False):
+def new_pair(options, known, head="flow", sparse=False, offline=False):
     demonstrations = [rewarded(length, length % 2 == 1) for length in (9, 1, 8, 10, 4, 7)]
     online = [
         rewarded(*ending)
@@ -56,6 +57,9 @@ def new_pair(options, known, head="flow", sparse=False):
     scrambled(policy, gradient=0.003)
     if not options:  # so that the defaults' schedule reaches the editor
         oracles.set_state(policy, n_updates=1_000)
+    if offline:
+        policy.experience_of(buffer := policy.process_buffer(demonstrations))
+        return policy, Refiner(policy, Scaling(demonstrations, None), demonstrations, [], **known), buffer
     steps = [
         Batch(
             obs=one.obs[t],
@@ -76,7 +80,7 @@ def new_pair(options, known, head="flow", sparse=False):
     )
 
 
-def assert_same_update(policy, oracle, buffer):
+def assert_same_update(policy, oracle, buffer, update=Refiner.update):
     """The oracle is told which rows the policy sampled. How those are drawn has a test of its own."""
     experience, sampled = policy.experience_of(buffer), []
     transitions = type(experience).transitions
@@ -84,7 +88,7 @@ def assert_same_update(policy, oracle, buffer):
 
     batch = policy.process_fn(Batch(), buffer, np.zeros(40))
     oracles.assert_same_update(
-        policy, oracle, partial(policy.learn, batch), lambda: oracle.update(sampled), 1e-4
+        policy, oracle, partial(policy.learn, batch), lambda: update(oracle, sampled), 1e-4
     )
     return len(sampled)
 
@@ -138,6 +142,34 @@ def test_a_strong_clone_of_trembling_data_is_edited_and_keeps_its_dropout(monkey
     policy.clone.findings, oracle.dropout = replace(policy.clone.findings, dropout=0.3), 0.3
     policy.trials, oracle.clone_is_strong = Trials(clone_is_weak=False), True
     assert [assert_same_update(policy, oracle, buffer) for _ in range(2)] == [1, 5]
+
+
+@each_head
+def test_offline_updates(head):
+    options = SMALL | {"critic_warmup": 2}
+    policy, oracle, buffer = new_pair(options, options, head, offline=True)
+    batches, samples = [], []
+    for _ in range(4):
+        batches.append(assert_same_update(policy, oracle, buffer, Refiner.update_offline))
+        samples.append(policy.learner.conduct.samples)
+    assert (batches[:3], samples) == ([1, 1, 1], [1, 12, 12, 12])
+
+
+def test_the_steps_of_logs_that_are_cloned_back():
+    policy, oracle, buffer = new_pair(SMALL, SMALL, offline=True)
+    experience = policy.experience_of(buffer)
+    experience.good_demo_rows = np.arange(len(oracle.steps))
+    rows = logs.steps_to_clone(experience, policy._value_logit, 100_000)
+    shares = np.bincount(rows, minlength=len(oracle.steps)) / len(rows)
+    np.testing.assert_allclose(shares, oracle.odds_of_cloning(), rtol=0.1, atol=2e-3)
+
+
+def test_offline_a_quarter_of_the_critics_rows_are_from_episodes_that_did_not_fail():
+    policy, oracle, buffer = new_pair(SMALL, SMALL, offline=True)
+    experience, n_rows = policy.experience_of(buffer), len(oracle.steps)
+    experience.good_demo_rows = np.arange(9)
+    counts = np.bincount(logs.sample_steps(experience, 40_000))
+    oracles.assert_drawn_from(counts, 0.75 / n_rows + 0.25 / 9 * (np.arange(n_rows) < 9))
 
 
 @pytest.mark.parametrize(("assume_success", "sparse"), [(False, False), (True, True), (True, False)])

@@ -1,6 +1,6 @@
 """The only code that knows which Tianshou is installed.
 
-Each version's module gives three bases that follow 1.2's `BasePolicy` protocol (`forward`,
+Each version's module gives bases that follow 1.2's `BasePolicy` protocol (`forward`,
 `process_fn`, `learn`), the `TrainingStats` to derive from, and `epochs`, which runs the stock trainer.
 """
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING or not tianshou.__version__.startswith("1."):
         BEFORE_COLLECT,
         OfflineBase,
         OffPolicyBase,
+        OffPolicyOrOfflineBase,
         OnPolicyBase,
         TrainingStats,
         epochs,
@@ -22,9 +23,18 @@ else:
         BEFORE_COLLECT,
         OfflineBase,
         OffPolicyBase,
+        OffPolicyOrOfflineBase,
         OnPolicyBase,
         TrainingStats,
         epochs,
     )
 
-__all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+__all__ = [
+    "BEFORE_COLLECT",
+    "OffPolicyBase",
+    "OffPolicyOrOfflineBase",
+    "OfflineBase",
+    "OnPolicyBase",
+    "TrainingStats",
+    "epochs",
+]

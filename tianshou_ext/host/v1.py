@@ -4,13 +4,22 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from tianshou.data import ReplayBuffer
 from tianshou.policy.base import BasePolicy, TrainingStats
 from tianshou.trainer import OfflineTrainer, OffpolicyTrainer, OnpolicyTrainer
 
 from tianshou_ext.host.bare import bare_epochs
 from tianshou_ext.host.updates import ManyUpdates
 
-__all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+__all__ = [
+    "BEFORE_COLLECT",
+    "OffPolicyBase",
+    "OffPolicyOrOfflineBase",
+    "OfflineBase",
+    "OnPolicyBase",
+    "TrainingStats",
+    "epochs",
+]
 
 BEFORE_COLLECT = "train_fn"
 
@@ -35,6 +44,10 @@ class OffPolicyBase(_Sampling):
 
 
 class OfflineBase(_Sampling):
+    pass
+
+
+class OffPolicyOrOfflineBase(OffPolicyBase):
     pass
 
 
@@ -68,13 +81,11 @@ def epochs(
         "show_progress": False,
     }
     online = {"train_collector": source, "step_per_collect": steps, "episode_per_test": 0}
-    if isinstance(policy, OfflineBase):
+    if offline := isinstance(source, ReplayBuffer):
         trainer = OfflineTrainer(policy, buffer=source, **shared)
     elif isinstance(policy, OffPolicyBase):
         trainer = _OffPolicyTrainer(policy, update_per_step=updates_per_step, **online, **shared)
     else:
         trainer = OnpolicyTrainer(policy, repeat_per_collect=repeat, **online, **shared)
     trainer.reset(reset_collectors=False)
-    return bare_epochs(
-        trainer, trainer.training_step, steps if isinstance(policy, OfflineBase) else 1, logger
-    )
+    return bare_epochs(trainer, trainer.training_step, steps if offline else 1, logger)

@@ -20,7 +20,15 @@ from torch import nn
 from tianshou_ext.host.bare import bare_epochs
 from tianshou_ext.host.updates import ManyUpdates
 
-__all__ = ["BEFORE_COLLECT", "OffPolicyBase", "OfflineBase", "OnPolicyBase", "TrainingStats", "epochs"]
+__all__ = [
+    "BEFORE_COLLECT",
+    "OffPolicyBase",
+    "OffPolicyOrOfflineBase",
+    "OfflineBase",
+    "OnPolicyBase",
+    "TrainingStats",
+    "epochs",
+]
 
 BEFORE_COLLECT = "training_fn"  # the trainer's name for that callback
 
@@ -136,6 +144,12 @@ class OfflineBase(_Sampling, OfflineAlgorithm):
     pass
 
 
+class OffPolicyOrOfflineBase(OffPolicyBase):
+    def create_trainer(self, params: Any) -> Any:
+        is_offline = isinstance(params, stock.OfflineTrainerParams)
+        return stock.OfflineTrainer(self, params) if is_offline else super().create_trainer(params)
+
+
 def epochs(
     policy: Any,
     source: Any,
@@ -160,7 +174,7 @@ def epochs(
         "show_progress": False,
     }
     online = {"training_collector": source, "collection_step_num_env_steps": steps}
-    if isinstance(policy, OfflineBase):
+    if offline := isinstance(source, ReplayBuffer):
         params = stock.OfflineTrainerParams(buffer=source, **shared)
     elif isinstance(policy, OffPolicyBase):
         params = stock.OffPolicyTrainerParams(
@@ -170,6 +184,4 @@ def epochs(
         params = stock.OnPolicyTrainerParams(update_step_num_repetitions=repeat, **online, **shared)
     trainer = policy.create_trainer(params)
     trainer.reset(reset_collectors=False)
-    return bare_epochs(
-        trainer, trainer._training_step, steps if isinstance(policy, OfflineBase) else 1, logger
-    )
+    return bare_epochs(trainer, trainer._training_step, steps if offline else 1, logger)

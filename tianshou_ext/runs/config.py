@@ -92,7 +92,8 @@ class RunConfig:
         return self.train_seed + FINAL_SEEDS
 
     def needs(self, context: Context) -> Iterator[Need]:
-        yield Need(["env_kwargs", "env_keys", "final_episodes"], "--env", context.env)
+        yield Need(["env_kwargs", "env_keys"], "--env", context.env)
+        yield Need(["final_episodes"], "--env", context.env or not self.final_episodes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,6 +185,8 @@ class PretrainConfig(DataConfig, RunConfig):
 @dataclass(frozen=True, kw_only=True)
 class OnlineConfig(RunConfig):
     """A run that learns in an environment."""
+
+    needs_env: ClassVar[bool] = True  # or else it is offline without one
 
     n_envs: int = 8
     """Training environments, stepped together."""

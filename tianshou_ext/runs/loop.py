@@ -115,7 +115,7 @@ def run(
 
 
 def training_for(setup: Setup, config: Any, task: Task) -> Training:
-    if isinstance(config, OfflineConfig):
+    if isinstance(config, OfflineConfig) or not task.env_name:
         return OfflineTraining(setup, config, task)
     if isinstance(config, EpisodicConfig):
         return EpisodicTraining(setup, config, task)

@@ -71,7 +71,8 @@ class Task:
 
         self.env_name: str | None = None  # as the data may be read to find it
         self.env_name, saved_kwargs = self._default_env()
-        require(self.env_name or not isinstance(config, OnlineConfig), "this recipe needs --env")
+        needs_env = isinstance(config, OnlineConfig) and config.needs_env
+        require(self.env_name or not needs_env, "this recipe needs --env")
         self.env_kwargs = config.default_env_kwargs(self.env_name) | saved_kwargs | config.env_kwargs
         self._source = objects.get("env", self.env_name)
         self._make_plain_env = env_factory(
@@ -83,6 +84,8 @@ class Task:
             self._make_plain_env = self.robot
 
     def _default_env(self) -> tuple[str | None, dict[str, Any]]:
+        if getattr(self.config, "offline", False):
+            return None, {}
         name, kwargs = self.config.env, dict[str, Any]()
         for option, path in self.runs.items():
             if self._inputs[option].gives_env:
@@ -241,7 +244,12 @@ class Task:
     @cached_property
     def _recorded(self) -> Episodes:
         """The data, with its columns in their own order."""
+        return self.read_data({})
+
+    def read_data(self, keys: dict[str, str]) -> Episodes:
+        """Anew, with `keys` beside the run's `data_keys`."""
         config: Any = self.config
+        config = replace(config, data_keys=config.data_keys | keys) if keys else config
         if self._chooses_cameras and self.resumes:  # it began with none, or they would be named
             config = replace(config, cameras=False)
         episodes = read_data(config, self._objects.get("data"), self.observed_space)

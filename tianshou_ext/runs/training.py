@@ -16,7 +16,7 @@ from tianshou_ext.envs.monitor import Monitor
 from tianshou_ext.envs.rewind import Rewindable
 from tianshou_ext.errors import require
 from tianshou_ext.host import epochs
-from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig, OnlineConfig
+from tianshou_ext.runs.config import OfflineConfig, OffPolicyConfig, OnlineConfig, RunConfig
 from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
@@ -79,10 +79,10 @@ class Training(ExitStack):
 class OfflineTraining(Training):
     unit, group = "updates", "validation"
 
-    def __init__(self, setup: Setup, config: OfflineConfig, task: Task) -> None:
+    def __init__(self, setup: Setup, config: RunConfig, task: Task) -> None:
         super().__init__(setup)
         self.config, self.source = config, setup.buffer
-        if config.decay_lr:
+        if isinstance(config, OfflineConfig) and config.decay_lr:
             (optim, *_) = self.policy.optimizers().values()
             self.policy.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
                 optim, lambda done: 1 - 0.98 * done / config.steps

@@ -11,6 +11,7 @@ from tianshou_ext.errors import require
 from tianshou_ext.runs.config import EpisodicConfig, PretrainConfig, RobotConfig
 
 DEFAULT_GAMMA = 0.99
+ONLINE_STEPS, OFFLINE_UPDATES = 100_000, 4_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +22,9 @@ class RefineConfig:
 
     assume_success: bool = False
     """Take every demonstration to end in success, and read no recorded rewards."""
-    learned_reward: bool = False
-    """Take them so too, and learn from their ends a detector of success, which replaces every reward."""
+    learned_reward: bool | Literal["marked"] = False
+    """Take them so too, and learn from their ends a detector of success, which replaces every reward. With
+    `marked`, only those that earn a sparse reward or are marked as successes count, as always offline."""
     gamma: float | None = None
     """Discount for each step. Default: 1 - 3 / the episode limit in a run, at least 0.98; otherwise 0.99."""
     samples: int = 12
@@ -46,7 +48,8 @@ class RefineConfig:
     tau: float = 0.02
     """Share by which the averages of the critics and the editor, which act, move at each update."""
     critic_warmup: int = 1_000
-    """Updates of the critics before they choose, and before the editor's first."""
+    """Updates of the critics before they choose, and before the editor's first. Offline, a round of cloning
+    back has as many, and comes after each twice as many."""
     deterministic_eval: bool = False
     """Outside training, draw no random numbers. A flow's samples are then all alike, and often worse."""
 
@@ -58,29 +61,39 @@ class RefineConfig:
             non_negative=["noise", "edit_size", "critic_warmup"],
             fraction=["gamma", "tau"],
         )
+        require(
+            self.learned_reward in (True, False, "marked"),
+            f"learned_reward must be true, false or marked, not {self.learned_reward!r}",
+        )
         require(self.gamma != 1, "gamma must be below 1, so that returns have bounds")
 
     @property
     def ends_in_success(self) -> bool:
         """Whether every demonstration is taken to."""
-        return self.assume_success or self.learned_reward
+        return self.learned_reward is True or (self.assume_success and not self.learned_reward)
 
     def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["edit_size", "max_edit", "actor_lr", "noise"], "--env", context.env)
         yield Need(["max_edit", "actor_lr"], "an edit_size above 0", self.edit_size != 0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RefineRecipe(EpisodicConfig, PretrainConfig, RobotConfig):
-    """Clone demonstrations of a task, then improve on the clone by RL."""
+    """Clone demonstrations or logs, then improve on the clone by RL: offline, without an environment."""
 
     main_options: ClassVar[Names] = ("data", "bc", "env", "steps", "seed", "robot")
 
+    needs_env: ClassVar[bool] = False
     default_warmup: ClassVar[int] = 2_000
     default_evaluations: ClassVar[int] = 3
 
     recipe: Literal["refine"] = "refine"
     bc: str | None = field(default=None, metadata=input_run("BCPolicy", "bc", gives_env=True))
     """The run folder or checkpoint of a clone. Its environment and its data are the defaults."""
+    steps: int | None = None  # type: ignore[assignment]
+    """The budget. Default: 100,000 environment steps, trials included, or offline 4,000 updates."""
+    offline: bool = False
+    """Learn from the data alone, even if it or the clone names an environment."""
     n_envs: int | None = None  # type: ignore[assignment]
     """Training environments, stepped together. Default: one for each 100 episodes of the budget, up to 4."""
     eval_every: int | None = None
@@ -101,4 +114,11 @@ class RefineRecipe(EpisodicConfig, PretrainConfig, RobotConfig):
         super().__post_init__()
         require(
             self.eval_episodes >= 2, "the gate needs eval_episodes of 2 or more to tell a gain from chance"
+        )
+        require(not (self.offline and self.env), "--offline plays no episode: drop it or --env")
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        episodes = ["n_envs", "env_workers", "eval_episodes", "stop_return", "buffer_size"]
+        yield Need(
+            [*episodes, "updates_per_transition", "warmup_steps", "warmup_updates"], "--env", context.env
         )

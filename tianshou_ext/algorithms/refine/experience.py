@@ -146,6 +146,10 @@ class Experience:
     def _in_order(self) -> list[tuple[np.ndarray, float]]:
         return [self.episodes[first] for first in sorted(self.episodes)]
 
+    def demo_ends(self) -> np.ndarray:
+        """[2, episodes]: the first and the last row of each demonstration."""
+        return np.array([rows[[0, -1]] for rows, _ in self._demos]).T
+
     # Sampling
 
     @property

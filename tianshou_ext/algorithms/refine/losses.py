@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 EXPECTILE = 0.75
+SHARPNESS, MOST_LOG_WEIGHT = 3.0, 2.0  # of the weights by advantage
 
 
 class ValueRange(NamedTuple):
@@ -40,14 +41,25 @@ def critic_target(
     return values.scale(torch.maximum(bootstrapped, floor)).clamp(0, 1)
 
 
-def value_loss(logit: Tensor, critic_logits: Tensor) -> Tensor:
+def value_loss(logit: Tensor, critic_logits: Tensor, expectile: Tensor) -> Tensor:
     """The cross-entropy of V [B] to the mean of the critics [K, B], which pass no gradient.
 
     It counts more where that is above V, as in IQL's expectile regression (Kostrikov et al. 2022).
     """
     q = critic_logits.detach().sigmoid().mean(0)
-    weight = torch.where(q > logit.detach().sigmoid(), EXPECTILE, 1 - EXPECTILE)
+    weight = torch.where(q > logit.detach().sigmoid(), expectile, 1 - expectile)
     return 2 * binary_cross_entropy_with_logits(logit, q, weight=weight)
+
+
+def advantage(scaled_return: Tensor, value_logit: Tensor) -> Tensor:
+    """[B], in logits. Far from a sparse reward that compares by ratio, where a difference would vanish."""
+    return scaled_return.logit(1e-6) - value_logit
+
+
+def cloning_odds(advantages: Tensor) -> Tensor:
+    """[B] probabilities, in proportion to exp(min(3·A / std(A), 2)), as in IQL's weighted regression."""
+    standard = advantages.double() / (advantages.std(correction=0) + 1e-6)
+    return (SHARPNESS * standard).clamp(max=MOST_LOG_WEIGHT).softmax(0)
 
 
 def agreed_choice(logits: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Refining a clone: critics choose among its samples, an editor moves them, and what works is cloned back."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -14,9 +15,9 @@ from tianshou.utils.torch_utils import policy_within_training_step
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from tianshou_ext.algorithms.refine import losses
+from tianshou_ext.algorithms.refine import logs, losses
 from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineConfig
-from tianshou_ext.algorithms.refine.experience import Experience, Returns, Transitions
+from tianshou_ext.algorithms.refine.experience import ELITE, Experience, Returns, Transitions
 from tianshou_ext.algorithms.refine.networks import (
     Actor,
     Conduct,
@@ -38,15 +39,17 @@ from tianshou_ext.core.backend import Backend
 from tianshou_ext.core.chunks import ChunkedLearner, Clone
 from tianshou_ext.core.gate import LEAST_EPISODES, admits, is_weak, rules_out
 from tianshou_ext.core.policy import configure
+from tianshou_ext.data.load import load_episodes
 from tianshou_ext.envs.monitor import summarize
 from tianshou_ext.errors import require
-from tianshou_ext.host import OffPolicyBase, TrainingStats
+from tianshou_ext.host import OffPolicyOrOfflineBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.frozen import shared_copy
 from tianshou_ext.nn.heads import Sampling
 from tianshou_ext.nn.inputs import previous_rows
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, restart
 from tianshou_ext.runs.evaluation import Evaluator
+from tianshou_ext.storage.checkpoint import shapes_of
 
 # Cloning back: the updates between two rounds, and in one; its batch and its learning rate.
 CLONE_INTERVAL, CLONE_UPDATES, CLONE_BATCH, CLONE_LR = 400, 200, 256, 5e-4
@@ -62,7 +65,7 @@ class RefineStats(TrainingStats):
     clone_loss: float | None = None
 
 
-class RefinePolicy(ChunkedLearner, OffPolicyBase):
+class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
     """Improves a clone. It plays the first of its sampled chunks, unless all critics prefer another.
 
     The critics learn the return, scaled to [0, 1], by cross-entropy towards
@@ -73,6 +76,9 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     learns to move a chunk where their gradient points, and every so often the clone is trained on the
     best episodes. The parts are from IQL (Kostrikov et al. 2022), Q-chunking (Li et al. 2025), EXPO (Dong et
     al. 2025) and RLPD (Ball et al. 2023).
+
+    On Tianshou's offline trainer it learns from logs alone, as IDQL does (Hansen-Estruch et al. 2023): the
+    critics choose, nothing is edited, and if the logs are mixed, their best steps are cloned back.
 
     It acts as the `learner`. Once `gate` has been called, it acts outside training as the `incumbent`: the
     clone, until a `candidate`, which is a frozen copy of the learner, has proved better.
@@ -117,7 +123,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self.editor = build_editor(n_inputs + played * width, width, config)
         averages = frozen_copy(self.editor), frozen_copy(self.critics)
         self.rewards, self.returns = kind_of_rewards(config)(self.gamma, n_inputs), Returns()
-        conduct = Conduct(clone.samplings[0], holds=config.learned_reward and clone.actions.can_rest)
+        conduct = Conduct(clone.samplings[0], holds=bool(config.learned_reward) and clone.actions.can_rest)
         self.learner = Actor(self.clone.heads, *averages, conduct)
         self.candidate, self.incumbent = frozen_copy(self.learner), frozen_copy(self.learner)
         self.learner.conduct = replace(conduct, sampling=self.first_sampling)
@@ -130,6 +136,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         self._update_editor_average = TargetUpdater(self.learner.editor, self.editor)
 
         self.demonstrations: list[Trajectory] = []
+        self.has_mixed_logs = False  # whether only the best of them are to be cloned
         if demonstrations is not None:
             self.set_demonstrations(demonstrations)
             self.rewards.fit(self.demonstrations)
@@ -151,9 +158,20 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     def set_demonstrations(self, demonstrations: Any) -> None:
         """For a policy from a file, which holds none, to learn on."""
         require(self.clone.n_updates, "the clone has not been trained yet")
-        self.rewards.check(data := self.demonstrated(demonstrations))
+        self.rewards.check(data := self.rewards.read(self.demonstrated(demonstrations)))
         self.demonstrations = read_demonstrations(data, self.clone, self.rewards.reads_recorded)
         self._experience = None
+
+    def process_buffer(self, buffer: Any) -> logs.Logs:
+        """For the offline trainer. Its `buffer` is the logs, as anything that `load_episodes` reads."""
+        if not isinstance(buffer, logs.Logs):
+            self.set_demonstrations(self.rewards.offline(load_episodes(buffer)))
+            if not self.n_updates:
+                self.rewards.fit(self.demonstrations)
+            buffer = logs.Logs()
+        self.has_mixed_logs = logs.are_mixed(self.demonstrations)
+        self.learner.conduct = replace(self.learner.conduct, sampling=self.clone.samplings[0])
+        return buffer
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         """`learn` samples from the experience, so `batch` gives only its size."""
@@ -181,12 +199,16 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> RefineStats:
         config, experience, count = self.config, self._experience, int(self.n_updates) + 1
         assert experience is not None
+        if isinstance(experience.buffer, logs.Logs):
+            return self._learn_offline(experience, len(batch), count)
         values, is_warm = self.returns.values(), bool(count > config.critic_warmup and experience.episodes)
         explores, played = self._explores, self.learner.conduct.sampling.chunk_size
         edits = is_warm and explores
         for _ in range(1 + edits):  # a gradient asks more of the critics than a ranking does
             sample = experience.transitions(experience.sample_for_critics(len(batch)))
-            critic_loss, value = self.tape(self._update_critics, sample, values, played, explores)
+            critic_loss, value = self.tape(
+                self._update_critics, sample, values, played, explores, losses.EXPECTILE
+            )
         stats = RefineStats(critic_loss=critic_loss.item(), value=value.item())
         if edits:
             stats.edit_size = self.tape(self._update_editor, sample.inputs, sample.chunks, played).item()
@@ -197,6 +219,31 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         samples = config.samples if chooses else 1
         self.learner.conduct = replace(self.learner.conduct, samples=samples, updates=count)
         return stats
+
+    def _learn_offline(self, experience: Experience, batch_size: int, count: int) -> RefineStats:
+        """Nothing is edited, as no episode would show the critics where their gradient is wrong."""
+        sampling, warmup = self.learner.conduct.sampling, max(self.config.critic_warmup, 1)
+        sample, values = (
+            experience.transitions(logs.sample_steps(experience, batch_size)),
+            self.returns.values(),
+        )
+        critic_loss, value = self.tape(
+            self._update_critics, sample, values, sampling.chunk_size, False, logs.EXPECTILE
+        )
+        stats = RefineStats(critic_loss=critic_loss.item(), value=value.item())
+        if self.has_mixed_logs and count % (2 * warmup) == 0:
+            rows = logs.steps_to_clone(experience, self._value_logit, warmup * CLONE_BATCH)
+            stats.clone_loss = self._train_head(experience, np.split(rows, warmup), logs.CLONE_LR).item()
+        self.n_updates.add_(1)
+        # The noise around a regression is worth a choice only if it is that of worse and better episodes.
+        has_choices = sampling.head == "flow" or not self.actions.continuous
+        has_choices |= self.has_mixed_logs and not is_hand(sampling, self.actions.width)
+        samples = self.config.samples if has_choices and count >= warmup else 1
+        self.learner.conduct = replace(self.learner.conduct, samples=samples, updates=count)
+        return stats
+
+    def _value_logit(self, inputs: Tensor) -> Tensor:
+        return self.value(inputs)[0, :, 0]
 
     @property
     def _is_weak(self) -> bool:
@@ -215,14 +262,15 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
     def _gains_by_choosing(self) -> bool:
         """A regression's other samples are only noise around its motions, which would spoil strong ones."""
         is_regression = self.learner.conduct.sampling.head == "regression" and self.actions.continuous
-        return self._is_weak or self._explores or not is_regression
+        has_chosen = self.incumbent.conduct.samples > 1  # as one that was refined offline
+        return self._is_weak or self._explores or has_chosen or not is_regression
 
     def _update_critics(
-        self, sample: Transitions, values: losses.ValueRange, played: int, explores: bool
+        self, sample: Transitions, values: losses.ValueRange, played: int, explores: bool, expectile: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Returns their loss, and their mean target as a return. They read a chunk's `played` actions."""
         with torch.no_grad():
-            next_logit = self.value(sample.inputs_next)[0, :, 0]
+            next_logit = self._value_logit(sample.inputs_next)
             target = losses.critic_target(sample.rew, sample.discount, next_logit, sample.floor, values)
         # Noise keeps the critics from telling an episode by its exact states, but it bends their gradient:
         # the action then also gives away where the state really is.
@@ -230,7 +278,8 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         inputs = sample.inputs + noise * torch.randn_like(sample.inputs)
         logits = score(self.critics, inputs, sample.chunks[:, :played])
         critic_loss = binary_cross_entropy_with_logits(logits, target.expand_as(logits))
-        gradient_step(self.critic_optim, critic_loss + losses.value_loss(self.value(inputs)[0, :, 0], logits))
+        value_loss = losses.value_loss(self._value_logit(inputs), logits, expectile)
+        gradient_step(self.critic_optim, critic_loss + value_loss)
         self._update_critics_average(self.config.tau)
         return critic_loss, values.unscale(target.mean())
 
@@ -247,27 +296,47 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
 
     def _clone_back(self, experience: Experience, values: losses.ValueRange) -> Tensor:
         """Train the head in use on what people did and on the best online episodes."""
-        heads, (head, temperature, _) = self.clone.heads, self.learner.conduct.sampling
-        network = heads.flow if head == "flow" and heads.flow else heads.network
-        human = experience.human_rows
-        best = experience.exceeding(lambda inputs: values.unscale(self.value(inputs)[0, :, 0].sigmoid()))
+        sampling, human = self.learner.conduct.sampling, experience.human_rows
+        if self.has_mixed_logs:
+            steered = human[human >= experience.n_demo_rows]
+            count = math.ceil(ELITE * experience.n_demo_rows)
+            human = np.append(logs.steps_to_clone(experience, self._value_logit, count), steered)
+        best = experience.exceeding(lambda inputs: values.unscale(self._value_logit(inputs).sigmoid()))
         n_best = (
             int(CLONE_BATCH * np.clip(len(best) / (len(best) + len(human)), *BEST_SHARES)) if len(best) else 0
         )
-        restart(optim := self._cloning_optims.setdefault(head, adam(network.parameters(), CLONE_LR)))
+        batches = [
+            np.append(np.random.choice(human, CLONE_BATCH - n_best), np.random.choice(best, n_best))
+            for _ in range(CLONE_UPDATES)
+        ]
         # From more noise than made its episodes, a flow narrows with every round. That makes a strong clone
         # precise, but a weak one needs its variety, and so does a hand.
-        needs_variety = self._is_weak or is_hand(self.learner.conduct.sampling, self.actions.width)
-        spread = temperature if needs_variety else 1.0
-        for done in range(CLONE_UPDATES):
-            optim.param_groups[0]["lr"] = CLONE_LR * min((done + 1) / 10, 1, 2 * (1 - done / CLONE_UPDATES))
-            rows = np.append(np.random.choice(human, CLONE_BATCH - n_best), np.random.choice(best, n_best))
+        needs_variety = self._is_weak or is_hand(sampling, self.actions.width)
+        spread = sampling.temperature if needs_variety else 1.0
+        return self._train_head(experience, batches, CLONE_LR, spread, FLOW_NOISE)
+
+    def _train_head(
+        self,
+        experience: Experience,
+        batches: list[np.ndarray],
+        lr: float,
+        spread: float = 1.0,
+        flow_noise: float = 1.0,
+    ) -> Tensor:
+        """One round on `batches` of rows. `spread` scales a flow's noise, and `flow_noise` its inputs'."""
+        heads, head = self.clone.heads, self.learner.conduct.sampling.head
+        network, share = (heads.flow, flow_noise) if head == "flow" and heads.flow else (heads.network, 1.0)
+        restart(optim := self._cloning_optims.setdefault(head, adam(network.parameters(), lr)))
+        for done, rows in enumerate(batches):
+            optim.param_groups[0]["lr"] = lr * min((done + 1) / 10, 1, 2 * (1 - done / len(batches)))
             inputs, chunks, *_ = experience.transitions(rows)
-            loss = self.tape(self._update_head, head, inputs, chunks, float(spread))
+            loss = self.tape(self._update_head, head, inputs, chunks, float(spread), share)
         return loss
 
-    def _update_head(self, head: str, inputs: Tensor, chunks: Tensor, spread: Tensor) -> Tensor:
-        input_noise = self.clone.input_noise * (FLOW_NOISE if head == "flow" else 1.0)
+    def _update_head(
+        self, head: str, inputs: Tensor, chunks: Tensor, spread: Tensor, share: Tensor
+    ) -> Tensor:
+        input_noise = self.clone.input_noise * share
         inputs = inputs + input_noise * torch.randn_like(inputs)
         if head == "flow":
             noise, t = spread * torch.randn_like(chunks), torch.rand_like(chunks[:, 0, :1])
@@ -431,6 +500,17 @@ class RefinePolicy(ChunkedLearner, OffPolicyBase):
         ]
         self.trials = contents["trials"] and Trials.from_plain(contents["trials"], self.n_updates.device)
         self._experience = None
+
+    def continue_offline(self, offline: Self) -> None:
+        """Make a policy that was refined on logs the learner, and the incumbent that has to be beaten."""
+        require(
+            shapes_of(offline.state_dict()) == shapes_of(self.state_dict()),
+            "the offline run's networks have other sizes: the clone and the policy's options must be its own",
+        )
+        for actor in (self.learner, self.incumbent):
+            actor.take_over(offline.learner)
+        self.returns.include(*offline.returns.extremes.tolist(), bool(offline.returns.pays_on_the_way))
+        self.has_mixed_logs = logs.are_mixed(self.demonstrations)
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """The other run's policy is only the learner here: the incumbent is still this run's own clone."""

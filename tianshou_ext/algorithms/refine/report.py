@@ -68,16 +68,19 @@ def describe_demonstrations(data: Episodes, assume_success: bool) -> dict[str, f
     measures = {"episodes": len(data), "length": float(np.mean([one.n_steps for one in data]))}
     if assume_success:
         return measures | {"success": 1.0, "success_last": 1.0}
+    if data[0].rew is None:
+        return measures
     returns = [np.sum(np.asarray(one.rew), dtype=float) for one in data]
     return measures | {"return": float(np.mean(returns)), "return_std": float(np.std(returns))}
 
 
 def comparison(result: dict[str, Any]) -> list[str]:
     """A line on the outcome, and a table of the demonstrations, the clone and the final policy."""
+    start = "offline policy" if result.get("started_offline") else "clone"
     kept = (
         "the refined policy"
         if result["incumbent_updates"]
-        else "the clone is kept, as nothing proved better. It"
+        else f"the {start} is kept, as nothing proved better. It"
     )
     score = f"has a return of {result['return']:.4g}" if "return" in result else "always needed a person"
     outcome = (
@@ -88,13 +91,13 @@ def comparison(result: dict[str, Any]) -> list[str]:
     lines = [outcome, f"{'':16}" + "".join(f"{COLUMNS[name]:>{WIDTHS.get(name, 12)}}" for name in shown)]
     for label, row in {
         "demonstrations": result["demonstrations"],
-        "clone": result["clone"],
+        start: result["clone"],
         "result": result,
     }.items():
         lines.append(_line(label, row, shown))
     for task, row in result.get("tasks", {}).items():
         clone = result["clone"].get("tasks", {}).get(task, {})
-        lines += [f"task {task!r}", _line("  clone", clone, shown), _line("  result", row, shown)]
+        lines += [f"task {task!r}", _line(f"  {start}", clone, shown), _line("  result", row, shown)]
     return lines + (_detector_lines(**result["detector"]) if "detector" in result else [])
 
 
@@ -102,11 +105,31 @@ def _line(label: str, row: dict[str, float], shown: list[str]) -> str:
     return f"{label:16}" + "".join(f"{_cell(name, row):>{WIDTHS.get(name, 12)}}" for name in shown)
 
 
-def _detector_lines(precision: float, recall: float, **true: float) -> list[str]:
+def offline_summary(result: dict[str, Any]) -> list[str]:
+    logs, chooses = result["demonstrations"], result["samples"] > 1
     lines = [
-        f"These are the learned detector's verdicts. On held-out demonstrations its precision is "
-        f"{precision:.2f} and its recall {recall:.2f}."
+        f"not evaluated: refined offline on {logs['episodes']:,} episodes, in {result['updates']:,} updates. "
+        "Only `eval --env` can tell whether it is better than its clone.",
+        "The episodes differ in what they achieve, so the best of their steps were cloned back."
+        if result["mixed_logs"]
+        else "Most episodes achieve the same, so the clone was not trained further.",
+        f"The critics choose among {result['samples']} of its samples."
+        if chooses
+        else "It plays its prediction, and the critics choose nothing.",
     ]
+    if detector := result.get("detector"):
+        lines.append(
+            f"The rewards are the learned detector's. {_held_out(detector['precision'], detector['recall'])}"
+        )
+    return lines
+
+
+def _held_out(precision: float, recall: float) -> str:
+    return f"On held-out demonstrations its precision is {precision:.2f} and its recall {recall:.2f}."
+
+
+def _detector_lines(precision: float, recall: float, **true: float) -> list[str]:
+    lines = [f"These are the learned detector's verdicts. {_held_out(precision, recall)}"]
     if true:
         lines.append(
             f"It agrees with the environment on {true['agreement']:.0%} of the final episodes, whose true "

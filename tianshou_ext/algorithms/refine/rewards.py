@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tianshou_ext.algorithms.refine.config import RefineConfig
+from tianshou_ext.algorithms.refine.marks import paid_by, successes, tells_episodes_apart
 from tianshou_ext.algorithms.refine.success import LEAST_DEMONSTRATIONS, SuccessDetector, score_of
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.core.chunks import Clone
@@ -28,6 +29,27 @@ class Rewards(nn.Module):
         super().__init__()
         self.gamma = gamma
         self.detector: Any = None
+
+    @classmethod
+    def read(cls, data: Episodes) -> Episodes:
+        """With the rewards that this kind takes from the recordings."""
+        return data
+
+    @classmethod
+    def offline(cls, data: Episodes) -> Episodes:
+        """The logs of a run with no environment. Their marks stand in for rewards that say nothing."""
+        if not cls.reads_recorded or tells_episodes_apart(data):
+            return data
+        found = (
+            "have no rewards" if data[0].rew is None else f"pay {np.ravel(data[0].rew)[0]:g} at every step"
+        )
+        require(
+            any(marks := successes(data)),
+            f"the logs {found} and mark no success, so nothing tells good from bad: name such an array with "
+            """--data-keys '{"rew": NAME}', or if each episode ends in success, pass """
+            "--policy.assume_success true",
+        )
+        return paid_by(marks, data)
 
     @classmethod
     def check(cls, data: Episodes) -> None:
@@ -126,7 +148,42 @@ class LearnedRewards(Rewards):
         return {"detector": found}
 
 
+class MarkedRewards(LearnedRewards):
+    """The detector learns from the episodes that are marked as successes, and the others are failures."""
+
+    reads_recorded = True
+
+    @classmethod
+    def read(cls, data: Episodes) -> Episodes:
+        return paid_by(successes(data), data)
+
+    @classmethod
+    def offline(cls, data: Episodes) -> Episodes:
+        return data
+
+    @classmethod
+    def check(cls, data: Episodes) -> None:
+        count = sum(successes(data))
+        require(
+            count >= LEAST_DEMONSTRATIONS,
+            f"learned_reward needs {LEAST_DEMONSTRATIONS} episodes or more that are marked as successes, or "
+            f"earn a sparse reward that others miss, not {count}",
+        )
+
+    def fit(self, demonstrations: Sequence[Trajectory]) -> None:
+        self.detector.fit(_marked(demonstrations), _marked(demonstrations, False))
+
+    def refit(self, demonstrations: Sequence[Trajectory], episodes: Sequence[Trajectory]) -> None:
+        self.detector.refit(_marked(demonstrations), [*episodes, *_marked(demonstrations, False)])
+
+
+def _marked(demonstrations: Sequence[Trajectory], succeeds: bool = True) -> list[Trajectory]:
+    return [one for one in demonstrations if one.rew is not None and bool(one.rew.any()) == succeeds]
+
+
 def kind_of_rewards(config: RefineConfig) -> type[Rewards]:
+    if config.learned_reward == "marked":
+        return MarkedRewards
     return LearnedRewards if config.learned_reward else AssumedSuccess if config.assume_success else Rewards
 
 

@@ -57,16 +57,17 @@ class SuccessDetector(nn.Module):
         """As they were after `fit`. What it learns from its own verdicts must not feed back into them."""
         return self.first_network(inputs)[:, 0]
 
-    def fit(self, demonstrations: Sequence[Trajectory]) -> None:
+    def fit(self, demonstrations: Sequence[Trajectory], failures: Sequence[Trajectory] = ()) -> None:
         """First without a fifth of the episodes, on which `precision` and `recall` are measured."""
+        failed = [one.inputs for one in failures]
         shuffled = [demonstrations[i] for i in np.random.permutation(len(demonstrations))]
         n_held_out = math.ceil(HELD_OUT * len(shuffled))
-        self._train(shuffled[n_held_out:], [], UPDATES, mixing=False)
+        self._train(shuffled[n_held_out:], failed, UPDATES, mixing=False)
         ends, rest = _ends_and_rest(shuffled[:n_held_out])
         found, false_alarms = ((self(x) > 0).float().mean() for x in (ends, torch.cat(rest)))
         self.recall.copy_(found)
         self.precision.copy_((found / (found + false_alarms)).nan_to_num())
-        self._train(shuffled, [], UPDATES)
+        self._train(shuffled, failed, UPDATES)
         self.first_network.load_state_dict(self.network.state_dict())
 
     def refit(self, demonstrations: Sequence[Trajectory], episodes: Sequence[Trajectory]) -> None:
