@@ -19,7 +19,7 @@ from tests.cases import same, weights
 from tests.commands import LINE, run
 from tests.core.test_one_way_of_acting import assert_plays_as_its_agent
 from tests.tasks import Line
-from tianshou_ext.algorithms.refine.logs import are_mixed
+from tianshou_ext.algorithms.refine.logs import are_mixed, steps_to_clone
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.data.episodes.episode import RecordedEnv
 
@@ -136,6 +136,15 @@ def test_a_clone_of_episodes_that_all_succeed_is_left_as_it_is():
     obs = np.float32([0.6, 1])
     assert not result["mixed_logs"]
     assert result.agent.act(obs) == pytest.approx(ext.Agent.load("run/bc").act(obs))
+
+
+def test_each_task_has_its_best_episodes_cloned_back():
+    logs = trips().as_task("right") + trips(-0.8).filter(lambda one: not one.terminated).as_task("unpaid")
+    refine("run", logs, steps=2)
+    policy = ext.load("run")
+    experience = policy.experience_of(policy.process_buffer(logs))
+    rows = steps_to_clone(experience, lambda inputs: inputs.new_zeros(len(inputs)), 1_000)
+    assert 0 < np.mean(rows < sum(one.n_steps for one in trips())) < 1
 
 
 def logged(*groups):

@@ -64,7 +64,8 @@ def steps_to_clone(experience: Experience, value: Callable[[Tensor], Tensor], co
     got = earned + weight_of_end * values.unscale(value(experience.inputs_next[last]).sigmoid())
     excess = losses.advantage(values.scale(got), value(experience.inputs[first])).numpy(force=True)
     is_best = np.zeros(len(first), bool)
-    is_best[np.argsort(-excess, kind="stable")[: math.ceil(ELITE * len(first))]] = True
+    for group in _tasks(experience.inputs[first], experience.inputs_next[last]):
+        is_best[group[np.argsort(-excess[group], kind="stable")[: math.ceil(ELITE * len(group))]]] = True
 
     rows = np.append(sample_steps(experience, COMPARED), first[is_best])
     rows = rows[np.repeat(is_best, last + 1 - first)[rows]]
@@ -76,3 +77,11 @@ def steps_to_clone(experience: Experience, value: Callable[[Tensor], Tensor], co
         )
         advantages.append(losses.advantage(target, value(steps.inputs)))
     return np.random.choice(rows, count, p=losses.cloning_odds(torch.cat(advantages)).numpy(force=True))
+
+
+def _tasks(starts: Tensor, ends: Tensor) -> list[np.ndarray]:
+    """The episodes of each task, so that none is left out. A task is told by inputs that are on or off."""
+    is_flag = ((starts == ends) & ((starts == starts.amin(0)) | (starts == starts.amax(0)))).all(0)
+    flags = (starts == starts.amax(0))[:, is_flag].numpy(force=True)
+    task = np.unique(np.pad(flags, [(0, 0), (0, 1)]), axis=0, return_inverse=True)[1].ravel()
+    return [np.flatnonzero(task == one) for one in range(task.max() + 1)]
