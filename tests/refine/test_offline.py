@@ -19,7 +19,7 @@ from tests.cases import same, weights
 from tests.commands import LINE, run
 from tests.core.test_one_way_of_acting import assert_plays_as_its_agent
 from tests.tasks import Line
-from tianshou_ext.algorithms.refine.logs import are_mixed, steps_to_clone
+from tianshou_ext.algorithms.refine.logs import are_mixed, steps_to_clone, tremble_too
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.data.episodes.episode import RecordedEnv
 
@@ -118,6 +118,14 @@ def test_success_flags_stand_in_for_rewards(name):
     assert success("run") == 1
 
 
+def test_the_verdicts_of_a_recording_stand_in_for_rewards():
+    unpaid = (replace(one, rew=0 * one.rew, terminated=False, success=one.terminated) for one in trips())
+    policy = ext.RefinePolicy(clone=host_training.train_offline(new_bc(Line), trips(), 1))
+    policy.process_buffer(ext.Episodes(unpaid))
+    read = [(one.rew.tolist(), one.terminated) for one in policy.demonstrations]
+    assert read == [(one.rew.tolist(), one.terminated) for one in trips()]
+
+
 def test_a_reward_is_learned_from_the_marked_episodes_alone():
     """Taking every trip's end for a success, it would find one everywhere."""
     result = refine("run", save_flat("logs.npz", success=lambda one: one.rew > 0), {"learned_reward": True})
@@ -136,6 +144,13 @@ def test_a_clone_of_episodes_that_all_succeed_is_left_as_it_is():
     obs = np.float32([0.6, 1])
     assert not result["mixed_logs"]
     assert result.agent.act(obs) == pytest.approx(ext.Agent.load("run/bc").act(obs))
+
+
+def test_dropout_is_kept_for_steps_that_tremble_as_the_others_do(offline):
+    shaken = [replace(one, act=np.float32([[1], [3], [1]])[: one.n_steps]) for one in trips()]
+    policy, n_calm = ext.load(offline), sum(one.n_steps for one in trips())
+    experience = policy.experience_of(policy.process_buffer([*trips(), *shaken]))
+    assert [tremble_too(experience, np.arange(n_calm) + first) for first in (0, n_calm)] == [False, True]
 
 
 def test_each_task_has_its_best_episodes_cloned_back():
@@ -179,6 +194,7 @@ def test_a_longer_run_is_the_same_whether_or_not_it_stopped_on_the_way(offline):
     assert ext.load("parts").learner.conduct == ext.load("whole").learner.conduct
 
 
+@pytest.mark.slow
 def test_the_export_plays_as_the_agent(offline):
     ext.export(offline, "policy.onnx")
     assert_plays_as_its_agent("policy.onnx", ext.Agent.load(offline), Line())

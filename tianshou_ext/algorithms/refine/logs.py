@@ -79,6 +79,15 @@ def steps_to_clone(experience: Experience, value: Callable[[Tensor], Tensor], co
     return np.random.choice(rows, count, p=losses.cloning_odds(torch.cat(advantages)).numpy(force=True))
 
 
+def tremble_too(experience: Experience, rows: np.ndarray) -> bool:
+    """Whether actions jump after `rows` half as much as after any step. If not, dropout would only blur."""
+
+    def tremor(some: np.ndarray) -> Tensor:
+        return (experience.act[experience.next_row[some]] - experience.act[some]).square().mean()
+
+    return bool(2 * tremor(rows[:COMPARED]) > tremor(np.arange(experience.n_demo_rows)))
+
+
 def _tasks(starts: Tensor, ends: Tensor) -> list[np.ndarray]:
     """The episodes of each task, so that none is left out. A task is told by inputs that are on or off."""
     is_flag = ((starts == ends) & ((starts == starts.amin(0)) | (starts == starts.amax(0)))).all(0)

@@ -33,10 +33,7 @@ def successes(data: Episodes) -> list[bool]:
     paid, failed = _paid(data), failures(list(data))
     all_earn = 1 < len(paid) <= MOST_REWARDS and all(np.ravel(one.rew)[-1:] == paid[-1] for one in data)
     earned = [not one if any(failed) else all_earn for one in failed]
-    return [
-        got if getattr(one, "success", None) is None else one.success
-        for one, got in zip(data, earned, strict=True)
-    ]
+    return [got if one.success is None else one.success for one, got in zip(data, earned, strict=True)]
 
 
 def paid_by(marks: list[bool], data: Episodes) -> Episodes:

@@ -233,7 +233,8 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
         stats = RefineStats(critic_loss=critic_loss.item(), value=value.item())
         if self.has_mixed_logs and count % (2 * warmup) == 0:
             rows = logs.steps_to_clone(experience, self._value_logit, warmup * CLONE_BATCH)
-            stats.clone_loss = self._train_head(experience, np.split(rows, warmup), logs.CLONE_LR).item()
+            batches, drops = np.split(rows, warmup), logs.tremble_too(experience, rows)
+            stats.clone_loss = self._train_head(experience, batches, logs.CLONE_LR, drops=drops).item()
         self.n_updates.add_(1)
         # The noise around a regression is worth a choice only if it is that of worse and better episodes.
         has_choices = sampling.head == "flow" or not self.actions.continuous
@@ -322,19 +323,23 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
         lr: float,
         spread: float = 1.0,
         flow_noise: float = 1.0,
+        drops: bool = True,
     ) -> Tensor:
-        """One round on `batches` of rows. `spread` scales a flow's noise, and `flow_noise` its inputs'."""
+        """One round on `batches` of rows. `spread` scales a flow's noise, and `flow_noise` its inputs'.
+
+        If it `drops`, a regression has the clone's dropout.
+        """
         heads, head = self.clone.heads, self.learner.conduct.sampling.head
         network, share = (heads.flow, flow_noise) if head == "flow" and heads.flow else (heads.network, 1.0)
         restart(optim := self._cloning_optims.setdefault(head, adam(network.parameters(), lr)))
         for done, rows in enumerate(batches):
             optim.param_groups[0]["lr"] = lr * min((done + 1) / 10, 1, 2 * (1 - done / len(batches)))
             inputs, chunks, *_ = experience.transitions(rows)
-            loss = self.tape(self._update_head, head, inputs, chunks, float(spread), share)
+            loss = self.tape(self._update_head, head, inputs, chunks, float(spread), share, drops)
         return loss
 
     def _update_head(
-        self, head: str, inputs: Tensor, chunks: Tensor, spread: Tensor, share: Tensor
+        self, head: str, inputs: Tensor, chunks: Tensor, spread: Tensor, share: Tensor, drops: bool
     ) -> Tensor:
         input_noise = self.clone.input_noise * share
         inputs = inputs + input_noise * torch.randn_like(inputs)
@@ -342,7 +347,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
             noise, t = spread * torch.randn_like(chunks), torch.rand_like(chunks[:, 0, :1])
             loss = self.clone.heads.flow_loss(inputs, chunks, noise, t)
         else:
-            loss = self.clone.heads.regression_errors(inputs, chunks, self.clone.dropout).mean()
+            loss = self.clone.heads.regression_errors(inputs, chunks, drops * self.clone.dropout).mean()
         gradient_step(self._cloning_optims[head], loss)
         return loss
 
