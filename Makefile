@@ -14,7 +14,7 @@ HOST_TESTS := tests/core tests/data tests/envs tests/record tests/tape tests/pro
 # Some machines hold OpenBLAS to an older processor's instructions.
 NATIVE_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: install demo test test-all test-host mutations lint bench results
+.PHONY: install demo test test-all test-host mutations lint bench d3rlpy results
 
 install: $(VENV)/installed
 
@@ -52,7 +52,13 @@ bench: install
 	$(NATIVE_BLAS) RECORDINGS='$(RECORDINGS)' $(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.report
 
-results: install
+# It pins another Gymnasium than ours.
+d3rlpy:
+	$(PYTHON) -m venv $(VENV)/d3rlpy
+	$(VENV)/d3rlpy/bin/pip install --quiet --no-compile --constraint constraints.txt d3rlpy==2.8.1
+
+results: export D3RLPY_PYTHON = $(VENV)/d3rlpy/bin/python
+results: install d3rlpy
 	$(PIP) --editable '.[robotics,control,arm,crafter]' gym-pusht 'pymunk<7'
 	$(PIP) --no-deps robosuite==1.5.1 termcolor opencv-python-headless gym-hil
 	$(NATIVE_BLAS) $(BIN)/python -m benchmarks.learning_runs $(if $(RECORDINGS),--recordings '$(RECORDINGS)')

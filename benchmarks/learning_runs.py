@@ -95,6 +95,16 @@ CLONED = {
     "blind": "--env benchmarks.tasks.variants:blind_pendulum --data {dir}/blind-data-0/data.npz",
     "cartpole": "--env CartPole-v1 --data {recordings}/imitation_cartpole.npz",
 }
+# What is refined with no environment. The first three are of mixed quality, and IQL learns from them too.
+LOGS = {
+    "pendulum": "{dir}/pendulum-logs-0/data.npz",
+    "maze": "{dir}/maze-logs-0/data.npz",
+    "mixed": PLAY.removeprefix("--data "),
+    **{
+        task: DEMONSTRATED[task][0].split()[-1]
+        for task in ("pusht", "square", "door", "relocate", "kitchen", "car")
+    },
+}
 PUSHT_CLONE = f"--env examples.pusht:make --bc {ROOT}/cloning/pusht-refine-{{seed}}/bc"
 PROBE = "benchmarks.scores.encoder_probe --data {recordings}/pusht_human_sparse80.npz"
 CAMERA = "--env benchmarks.tasks.pusht_camera:make --data {dir}/videos-0"
@@ -133,6 +143,11 @@ STAGES = [
             "benchmarks.tasks.pusht_camera --data {recordings}/pusht_human_sparse80.npz",
         ),
         "tasks/arms": (range(3), "benchmarks.scores.several_tasks"),
+        "offline/maze-logs": (range(1), "benchmarks.tasks.logs maze"),
+        "offline/pendulum-logs": (
+            range(1),
+            "benchmarks.tasks.logs pendulum --expert {recordings}/sb_expert_pendulum.npz",
+        ),
         "pixels/trips": (range(1), "benchmarks.tasks.dot"),
         **{f"arm/{task}-demos": (range(3), f"examples.robot_arm {task}") for task in ARMS},
     },
@@ -164,6 +179,10 @@ STAGES = [
         **{
             f"cloning/{task}-bc": (range(3), f"{TRAIN} bc {inputs} --final-episodes 100")
             for task, inputs in CLONED.items()
+        },
+        **{
+            f"offline/{task}": (range(3), f"benchmarks.scores.offline {task} --data {data}")
+            for task, data in LOGS.items()
         },
         # Seeds 0 to 3 were used to choose the encoder's defaults.
         "robot/keypoints": (range(4, 7), f"{TRAIN} refine {CAMERA} --steps 60000"),
@@ -270,6 +289,10 @@ STAGES = [
             range(3),
             f"{TRAIN} refine --bc {{dir}}/door-refine-{{seed}}/bc --steps 100000",
         ),
+        **{
+            f"offline/{task}-iql": (range(3), f"benchmarks.baselines.iql {task} {{dir}}/{task}-{{seed}}")
+            for task in list(LOGS)[:3]
+        },
         "robot/keypoints-bc": (range(4, 7), "benchmarks.scores.clone {dir}/keypoints-{seed}"),
         "robot/probe-resnet": (range(1), f"{PROBE} microsoft/resnet-50"),
         "robot/probe-keypoints": (range(4, 5), f"{PROBE} {{dir}}/keypoints-{{seed}}/bc"),
@@ -286,7 +309,7 @@ def run(name: str, seed: int, command: str, recordings: str | None) -> None:
     if (group := name.split("/")[0]) in ("pendulum", "g1") and not os.environ.get(f"{group.upper()}_DATA"):
         print(f"{out}: skipped, as {group.upper()}_DATA is not set")
         return
-    if ("{recordings}" in command or group in ("cloning", "robot", "kitchen")) and not recordings:
+    if ("{recordings}" in command or group in ("cloning", "offline", "robot", "kitchen")) and not recordings:
         print(f"{out}: skipped, as --recordings is not given")
         return
     command = command.format(dir=out.parent, out=out, seed=seed, recordings=shlex.quote(recordings or ""))
