@@ -70,6 +70,10 @@ def run_command(line):
         small = SMALL.get(words[1], ONLINE) if words[0] in ("train", "sweep") else ""
         if small == OFFLINE and "--env" not in words:
             small = BRIEF
+        if "logs.npz" in words and "--env" not in words:
+            small = f"{BRIEF} --pretrain.steps 2"
+        if "--init" in words:
+            small = small.replace("--pretrain.steps 2", "")
         if words[0] == "eval" and "--data" not in words:
             small = "--episodes 1"
         if "skill-tdmpc" in words and "--data" in words:
@@ -89,6 +93,7 @@ def make_the_readers_files(text):
     rng = np.random.default_rng(0)
     arrays = {"obs": rng.random((62, 3)), "act": rng.random((60, 1)), "rew": np.ones(60), "lengths": [30, 30]}
     np.savez("demos.npz", **arrays)
+    np.savez("logs.npz", **arrays | {"rew": -10 * rng.random(60)})
     for name in ("demos.hdf5", "more.hdf5"):
         with h5py.File(name, "w") as file:
             file.update(arrays)

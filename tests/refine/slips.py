@@ -16,6 +16,8 @@ SLIPS = [
     Slip("chooses without agreement", "logits[..., :1]).amin(0)", "logits[..., :1]).amax(0)"),
     Slip("clones the worst episodes back", "shortfalls.argsort()", "(-shortfalls).argsort()"),
     Slip("clones a weak flow back from full noise", "spread * torch.randn_like", "torch.randn_like"),
+    Slip("clones the worst logs back", "argsort(-excess[group]", "argsort(excess[group]"),
+    Slip("prefers steps with a disadvantage", "(SHARPNESS * standard)", "(-SHARPNESS * standard)"),
     Slip("edits in units of the variance", "action_variance.sqrt()", "action_variance"),
     Slip(
         "acts as the learner behind the gate",

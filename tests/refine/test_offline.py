@@ -147,7 +147,7 @@ def test_a_clone_of_episodes_that_all_succeed_is_left_as_it_is():
 
 
 def test_dropout_is_kept_for_steps_that_tremble_as_the_others_do(offline):
-    shaken = [replace(one, act=np.float32([[1], [3], [1]])[: one.n_steps]) for one in trips()]
+    shaken = [replace(one, act=np.float32([[1.1], [2.9], [1.1]])[: one.n_steps]) for one in trips()]
     policy, n_calm = ext.load(offline), sum(one.n_steps for one in trips())
     experience = policy.experience_of(policy.process_buffer([*trips(), *shaken]))
     assert [tremble_too(experience, np.arange(n_calm) + first) for first in (0, n_calm)] == [False, True]

@@ -117,6 +117,11 @@ class RefineRecipe(EpisodicConfig, PretrainConfig, RobotConfig):
         )
         require(not (self.offline and self.env), "--offline plays no episode: drop it or --env")
 
+    @property
+    def budget(self) -> int:
+        """`steps`, or until they are resolved, their default online."""
+        return self.steps or ONLINE_STEPS
+
     def needs(self, context: Context) -> Iterator[Need]:
         episodes = ["n_envs", "env_workers", "eval_episodes", "stop_return", "buffer_size"]
         yield Need(

@@ -31,7 +31,7 @@ def unread_flag(data: Episodes) -> str | None:
 def successes(data: Episodes) -> list[bool]:
     """By the verdict that an episode was recorded with, or else by a sparse reward."""
     paid, failed = _paid(data), failures(list(data))
-    all_earn = 1 < len(paid) <= MOST_REWARDS and all(np.ravel(one.rew)[-1:] == paid[-1] for one in data)
+    all_earn = 1 < len(paid) <= MOST_REWARDS and all(paid[-1] in np.asarray(one.rew) for one in data)
     earned = [not one if any(failed) else all_earn for one in failed]
     return [got if one.success is None else one.success for one, got in zip(data, earned, strict=True)]
 

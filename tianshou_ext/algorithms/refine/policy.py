@@ -514,7 +514,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
         )
         for actor in (self.learner, self.incumbent):
             actor.take_over(offline.learner)
-        self.returns.include(*offline.returns.extremes.tolist(), bool(offline.returns.pays_on_the_way))
+        self.returns.load_state_dict(offline.returns.state_dict())
         self.has_mixed_logs = logs.are_mixed(self.demonstrations)
 
     def start_from(self, weights: dict[str, Tensor]) -> None:

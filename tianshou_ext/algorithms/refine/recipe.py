@@ -41,7 +41,6 @@ _read = WeakKeyDictionary[Task, Episodes]()  # each hook needs the data, and rea
 
 def check(config: RefineRecipe, task: Task) -> None:
     """What `build` or the loop would refuse, before the clone is trained."""
-    config = replace(config, steps=config.steps or default_steps(config, task))
     if config.data:
         data = _data(config, task)
         rewards = kind_of_rewards(_options(config, task, data))
@@ -53,16 +52,15 @@ def check(config: RefineRecipe, task: Task) -> None:
         )
     build_critics(1, config.policy)  # they may not fit in memory
     if task.env_name:
-        _check_online(config, task)
+        _check_online(replace(config, steps=config.budget), task)
 
 
 def _check_online(config: RefineRecipe, task: Task) -> None:
-    assert config.steps
     column_bounds(task.env.action_space)
-    require(config.warmup() < config.steps, "warmup_steps must leave steps to learn in")
+    require(config.warmup() < config.budget, "warmup_steps must leave steps to learn in")
     least = _n_envs(config, task) * (2 * task.step_limit + 1) if task.step_limit else 0
     require(
-        config.buffer_size >= min(least, config.steps),
+        config.buffer_size >= min(least, config.budget),
         f"buffer_size must be at least {least}, to hold two episodes of each environment",
     )
 
@@ -102,7 +100,7 @@ def _options(config: RefineRecipe, task: Task, data: Episodes) -> RefineConfig:
 
 def _n_envs(config: RefineRecipe, task: Task) -> int:
     """Several share the cost of acting, but the learner hears of their episodes only when all have ended."""
-    rounds = config.steps // (task.step_limit or config.steps)
+    rounds = config.budget // (task.step_limit or config.budget)
     fitting = 1 if task.robot else min(max(rounds // LEAST_ROUNDS, 1), MOST_ENVS)
     return config.n_envs or fitting
 
@@ -110,11 +108,10 @@ def _n_envs(config: RefineRecipe, task: Task) -> int:
 def resolve(config: RefineRecipe, task: Task) -> RefineRecipe:
     options = config.policy
     if not task.env_name:
-        assert config.steps
         data = _data(config, task)
         # The task may be longer than any episode, if the logs show it only in parts.
         fitting = round(min(max(1 - 2 / max(one.n_steps for one in data), 0.98), 0.999), 4)
-        warmup = min(options.critic_warmup, config.steps // 2)
+        warmup = min(options.critic_warmup, config.budget // 2)
         options = replace(_options(config, task, data), gamma=options.gamma or fitting, critic_warmup=warmup)
         return replace(config, policy=options)
     gamma = options.gamma or task.discount(lookaheads=3, low=0.98, high=0.999) or DEFAULT_GAMMA
@@ -138,7 +135,7 @@ def build(config: RefineRecipe, task: Task) -> Setup:
         policy.continue_offline(start)
     n_envs = _n_envs(config, task)
     # One environment's episodes may be the longer ones, and a full sub-buffer loses its oldest.
-    size = min(config.buffer_size, config.steps + n_envs if n_envs == 1 else math.ceil(1.5 * config.steps))
+    size = min(config.buffer_size, config.budget + n_envs if n_envs == 1 else math.ceil(1.5 * config.budget))
     buffer = UniformVectorReplayBuffer(size, n_envs)
     if policy.observations.images:
         buffer = EncodingBuffer(size, n_envs, partial(encode, policy.clone))

@@ -25,7 +25,7 @@ class TrialSchedule:
 
     def __init__(self, policy: RefinePolicy, config: RefineRecipe, buffer: ReplayBuffer) -> None:
         self.policy, self.config, self.buffer = policy, config, buffer
-        self.interval = min(config.eval_every or config.steps, config.steps)
+        self.interval = min(config.eval_every or config.budget, config.budget)
         policy.trials = Trials()
 
     @property
@@ -61,7 +61,7 @@ class TrialSchedule:
     def _next_evaluation(self, step: int, length: int) -> int:
         """One that would leave no room for the last trial gives way to that."""
         due = (step // self.interval + 1) * self.interval
-        return self.config.steps if due > self.config.steps - length else due
+        return self.config.budget if due > self.config.budget - length else due
 
     def after_episodes(self, episodes: Sequence[tuple[Outcome, np.ndarray]], began: int, step: int) -> None:
         """`episodes` are those that were played to their end, with their rows in the buffer."""
@@ -69,7 +69,7 @@ class TrialSchedule:
         if trials.is_open:
             trials.candidate += [self._played(*one) for one in episodes]
         count, is_late = len(trials.candidate), step >= trials.ends_at
-        is_over = count >= self._episodes() or (is_late and count >= 2) or step >= self.config.steps
+        is_over = count >= self._episodes() or (is_late and count >= 2) or step >= self.config.budget
         closes = trials.is_open and count and (is_over or policy.trial_is_lost())
         # Before a verdict, so that the detector has met the candidate's failures as it has the others'.
         if policy.rewards.detector and (closes or began // REFIT_EVERY < step // REFIT_EVERY):
