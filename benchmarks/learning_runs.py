@@ -263,6 +263,7 @@ STAGES = [
             f"arm/{task}-sac": (range(3), f"{TRAIN} sac {ARM_SAC} --env-kwargs 'task: {task}'")
             for task in ARMS
         },
+        "report/left-out": (range(3), "benchmarks.scores.left_out"),
         "g1/default": (range(3), G1),
         "g1/precise": (range(3), f"{G1} {PRECISE}"),
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
