@@ -48,6 +48,17 @@ def test_the_table_groups_seeds_and_keeps_unfinished_runs_out_of_its_figures(cap
     assert (Path("a.png").read_bytes()[1:4], Path("a.pdf").read_bytes()[1:4]) == (b"PNG", b"PDF")
 
 
+@pytest.mark.parametrize(("metric", "figures"), [("eval", [0.8, 0.6, 0.9]), ("train", [0.5, 0.3, 0.7])])
+def test_the_success_of_a_single_run_has_its_own_interval(metric, figures, capsys):
+    made_up("run", 0)
+    Path("run/result.json").write_text(json.dumps({"success": 0.8, "success_low": 0.6, "success_high": 0.9}))
+    header = "env_steps,eval/success,train/success,train/success_low,train/success_high"
+    Path("run/progress.csv").write_text(f"{header}\n10,0,0.5,0.3,0.7\n20,1,,,\n")
+    assert run(f"plot run --metric {metric}/success --out a.csv") == 0
+    assert pd.read_csv("a.csv").iloc[0, 3:].tolist() == figures
+    assert "luck of its episodes" in capsys.readouterr().out
+
+
 @given(st.lists(st.integers(-99, 99), min_size=1, max_size=3))
 def test_the_interquartile_mean_ignores_the_outer_quarters(middle):
     values = np.array(2 * middle + [-1e6] * len(middle) + [1e9] * len(middle))

@@ -42,6 +42,14 @@ class Run:
         name = metric.removeprefix("eval/")
         return self.result[name] if self.result and name in self.result else self.curve(metric).iloc[-1]
 
+    def interval(self, metric: str) -> list[float]:
+        """That of a `final` rate, over its episodes. NaN for any other measure."""
+        name = metric.removeprefix("eval/")
+        found = self.result if self.result and name in self.result else None
+        if found is None:
+            name, found = metric, dict(self.rows.loc[self.rows[metric].last_valid_index()])
+        return [found.get(f"{name}_{end}", np.nan) for end in ("low", "high")]
+
 
 def find_runs(paths: Sequence[str]) -> list[Run]:
     """The runs in or beneath `paths`, each once."""

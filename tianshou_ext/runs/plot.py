@@ -46,6 +46,8 @@ def plot_runs(
             with replacing(out) as file:
                 _figure(groups, metric).savefig(file, format=suffix[1:], dpi=150)
     notes = [f"unfinished: {run.path}" for run in runs if not run.result]
+    if ((table.finished == 1) & table.low.notna()).any():
+        notes.append("the interval of a single run covers the luck of its episodes, and not that of training")
     notes += [f"left out, as it has no {metric}: {run.path}" for run in others]
     notes += [
         f"left out, as it has the options and seed of {first}: {path}" for path, first in repeated.items()
@@ -72,9 +74,10 @@ def _table(groups: dict[str, list[Run]], metric: str) -> pd.DataFrame:
     """Only finished runs count towards the figures."""
     rows = []
     for label, runs in groups.items():
-        finals = np.array([run.final(metric) for run in runs if run.result])
-        mean, *bounds = map(float, interquartile_mean(finals)) if len(finals) else [np.nan]
-        low, high = bounds if len(finals) > 1 else (np.nan, np.nan)
+        finished = [run for run in runs if run.result]
+        finals = np.array([run.final(metric) for run in finished])
+        mean, *bounds = map(float, interquartile_mean(finals)) if finished else [np.nan] * 3
+        low, high = finished[0].interval(metric) if len(finished) == 1 else bounds
         rows.append([label, len(finals), len(runs) - len(finals), mean, low, high])
     return pd.DataFrame(
         rows, columns=["configuration", "finished", "unfinished", f"{metric} IQM", "low", "high"]
