@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tianshou_ext.runs.report import coverage
+from tianshou_ext.runs.report.charts import side_by_side
 from tianshou_ext.runs.report.clips import MOST_FRAMES, Reel
 from tianshou_ext.runs.report.coverage import Coverage
 from tianshou_ext.runs.report.regions import LEVEL, alike_columns, find_regions, inside, ranked_ranges
@@ -76,6 +77,11 @@ def test_an_episode_leaves_where_it_was_pushed_and_others_like_the_recordings_se
     assert (step, column, value) == (12, 0, 2)
     assert nearest == pytest.approx(1, abs=0.1)
     assert distances[:12].max() <= 1 < distances[12:].min()
+
+
+def test_a_value_and_the_recorded_one_are_rounded_to_show_their_difference():
+    assert side_by_side(-0.14213, -7e-19) == ["-0.14", "0"]
+    assert side_by_side(1000.01234, 1000.0) == ["1000.012", "1000"]
 
 
 def test_a_long_episode_is_filmed_at_even_steps():

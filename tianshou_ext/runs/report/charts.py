@@ -1,5 +1,6 @@
 """From numbers to places in the page's SVG charts."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,12 @@ class Axis:
     def _warped(self, values: Any) -> np.ndarray:
         values = np.asarray(values, float)
         return np.log(values.clip(LOG_TICKS[0], LOG_TICKS[-1])) if self._log else values
+
+
+def side_by_side(a: float, b: float) -> list[str]:
+    """Two different numbers, rounded to the same place, which shows two digits of their difference."""
+    places = 1 - math.floor(math.log10(abs(a - b)))
+    return [f"{round(x, places) + 0:.8g}" for x in (a, b)]
 
 
 def points(curve: np.ndarray, x: Axis, y: Axis) -> str:

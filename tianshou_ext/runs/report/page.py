@@ -17,7 +17,7 @@ from tianshou_ext.data.episodes.episode import ColumnNames, Episodes
 from tianshou_ext.envs.robot import Robot
 from tianshou_ext.errors import InputError, require
 from tianshou_ext.nn.observations import leaves
-from tianshou_ext.runs.report.charts import Axis, points
+from tianshou_ext.runs.report.charts import Axis, points, side_by_side
 from tianshou_ext.runs.report.columns import column_names, numbers_of
 from tianshou_ext.runs.report.diagnosis import Diagnosis
 from tianshou_ext.runs.report.sources import recordings_of, replay_command
@@ -137,12 +137,18 @@ class Report:
 
 
 def _worth_watching(diagnosis: Diagnosis) -> list[int]:
-    """The first failures, or without a success flag the worst; and then one episode that went well."""
+    """The first failures, or without a success flag the worst; and then one episode that went well.
+
+    That is one which was filmed already, or else one which stayed among the recordings.
+    """
     order = np.arange(len(diagnosis.failed))
     if not diagnosis.has_flag:
         order = np.argsort([one.total_reward for one in diagnosis.outcomes], kind="stable")
     failures, others = order[diagnosis.failed[order]], order[~diagnosis.failed[order]]
-    return [*failures[:MOST_CLIPS].tolist(), *(others[:1] if diagnosis.has_flag else others[-1:]).tolist()]
+    good = sorted(
+        others.tolist(), key=lambda i: (not diagnosis.traces[i].clip, bool(diagnosis.departures[i]))
+    )
+    return [*failures[:MOST_CLIPS].tolist(), *(good[:1] if diagnosis.has_flag else others[-1:].tolist())]
 
 
 def _template() -> jinja2.Template:
@@ -153,6 +159,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"Axis": Axis, "points": points}
+    environment.globals |= {"Axis": Axis, "points": points, "side_by_side": side_by_side}
     environment.filters |= {"base64": lambda data: base64.b64encode(data).decode(), "number": "{:.4g}".format}
     return environment.get_template("page.html")
