@@ -30,7 +30,8 @@ def is_in(bounds: dict[str, list[float | None]], obs: dict[str, np.ndarray]) -> 
 
 def measure(out: Path, seed: int) -> dict[str, float]:
     def cloned(name: str, data: Episodes) -> float:
-        data.save(file := out / f"{name}.npz")
+        if not (file := out / f"{name}.npz").exists():
+            data.save(file)
         options = {"final_episodes": EPISODES, "seed": seed, "progress": False}
         return train("bc", env=fetch_id(), data=file, out=out / name, **options)["success_last"]
 
@@ -40,12 +41,14 @@ def measure(out: Path, seed: int) -> dict[str, float]:
     # Its starts are not among those that the clones are scored on.
     report = evaluate(out / "before", report=out / "report", seed=RunConfig(seed=seed).eval_seed)["report"]
     print(*report["findings"], sep="\n")
-    bounds = report["regions"][0]["bounds"] if report["regions"] else {}
+    region = report["regions"][0] if report["regions"] else {"bounds": {}, "failed_seeds": []}
+    bounds = region["bounds"]
     low, high = bounds.get(BLOCK_Y, (None, None))
     found |= {"regions": len(report["regions"]), "columns": len(bounds), "low": low or np.nan}
     found["is_named"] = low is not None and high is None
     more = partial(demonstrate, 1000 + seed, MORE)
     found["there"] = cloned("there", first + more(where=partial(is_in, bounds)))
+    found["listed"] = cloned("listed", first + more(partial(is_in, bounds), region["failed_seeds"]))
     return found | {"anywhere": cloned("anywhere", first + more())}
 
 

@@ -9,7 +9,14 @@ from tianshou_ext.runs.report import coverage
 from tianshou_ext.runs.report.charts import side_by_side
 from tianshou_ext.runs.report.clips import MOST_FRAMES, Reel
 from tianshou_ext.runs.report.coverage import Coverage
-from tianshou_ext.runs.report.regions import LEVEL, alike_columns, find_regions, inside, ranked_ranges
+from tianshou_ext.runs.report.regions import (
+    LEVEL,
+    alike_columns,
+    farthest_first,
+    find_regions,
+    inside,
+    ranked_ranges,
+)
 
 INF = np.inf
 
@@ -51,6 +58,12 @@ def test_a_bound_as_printed_parts_the_starts_as_they_were_counted(values, data):
 def test_columns_that_order_the_starts_alike_count_once():
     x, y = np.random.default_rng(0).random((2, 20))
     assert alike_columns(np.column_stack([x, y, 3 - x, np.exp(x)]), [0, 1, 2, 3]) == {0: [2, 3], 1: []}
+
+
+def test_the_first_starts_to_demonstrate_are_far_from_the_recordings_and_from_each_other():
+    starts = np.array([[1.0], [9], [10], [10], [5]])
+    assert farthest_first(starts, np.zeros((1, 1))) == [2, 4, 0, 1, 3]
+    assert farthest_first(starts, np.zeros((0, 1))) == [0, 2, 4, 1, 3]
 
 
 def circles(count, rng):

@@ -81,7 +81,7 @@ def test_the_report_names_the_region_the_step_and_the_column_and_films_the_failu
     result = ext.evaluate(clone, env=FIELD, episodes=30, report="report")
     rows, (region,) = result["report"]["episodes"], result["report"]["regions"]
     assert region["bounds"] == {NAMES[1]: [pytest.approx(SHORE, abs=0.05), None]}
-    assert region["failed_seeds"] == [row["seed"] for row in rows if row["failed"]]
+    assert sorted(region["failed_seeds"]) == [row["seed"] for row in rows if row["failed"]]
     assert region["recordings"] == sum(one.obs[0, 1] > region["bounds"][NAMES[1]][0] for one in recordings())
     assert result["success_last"] == pytest.approx(1 - len(region["failed_seeds"]) / 30)
     departures = [(row["left_at"], row["left_in"]) for row in rows if row["failed"]]

@@ -1,8 +1,9 @@
 """Demonstrations of Gymnasium-Robotics' pick-and-place task, by a scripted controller with noise."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, redirect_stderr
+from itertools import chain, count
 from typing import Any
 
 import gymnasium as gym
@@ -35,12 +36,18 @@ def scripted_action(obs: dict[str, np.ndarray]) -> np.ndarray:
     return np.append(GAIN * (obs["desired_goal"] - obs["achieved_goal"]), CLOSE)
 
 
-def demonstrate(seed: int, episodes: int = 30, where: Callable[[Any], bool] = lambda obs: True) -> Episodes:
-    """Episodes from random starts, of those `where` the first observation suits. Any that fail are kept."""
+def demonstrate(
+    seed: int, episodes: int = 30, where: Callable[[Any], bool] = lambda obs: True, starts: Sequence[int] = ()
+) -> Episodes:
+    """Episodes from the seeds `starts` and then from random ones, `where` the first observation suits.
+
+    Any that fail are kept.
+    """
     rng, recorded = np.random.default_rng(seed), list[Episode]()
+    seeds = chain(starts, (int(rng.integers(2**31)) for _ in count()))
     with closing(make_env(fetch_id())) as env:
         while len(recorded) < episodes:
-            observations, act, rew, done = [env.reset(seed=int(rng.integers(2**31)))[0]], [], [], False
+            observations, act, rew, done = [env.reset(seed=next(seeds))[0]], [], [], False
             if not where(observations[0]):
                 continue
             while not done:

@@ -3,17 +3,24 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from tianshou_ext.envs.monitor import rate, with_rescues_last
 from tianshou_ext.runs.report.coverage import Coverage, Departure
-from tianshou_ext.runs.report.regions import Region, alike_columns, find_regions, inside, ranked_ranges
+from tianshou_ext.runs.report.regions import (
+    Region,
+    alike_columns,
+    farthest_first,
+    find_regions,
+    inside,
+    ranked_ranges,
+)
 from tianshou_ext.runs.report.tracing import Trace
 
 WORST = 0.25  # the share of the episodes that stand in for failures, where a task has no success flag
+MOST_SEEDS = 10  # in a sentence
 STILL = 1e-3  # of a column's range in all steps: starts that differ by less differ by rounding
 
 
@@ -53,6 +60,13 @@ class Diagnosis:
         returns, helped = np.array([(one.total_reward, one.helped) for one in self.outcomes]).T
         return (helped > 0) | ((returns <= np.quantile(returns, WORST)) & (returns < returns.max()))
 
+    def seeds_to_demonstrate(self, region: Region) -> list[int]:
+        """Those that failed in `region`, in an order in which any first few are spread over it."""
+        numbers, columns = np.flatnonzero(inside(region, self.starts) & self.failed), list(self.alike)
+        scale = self.starts[:, columns].std(0)
+        starts, recorded = (rows[:, columns] / scale for rows in (self.starts[numbers], self.recorded_starts))
+        return [self.traces[number].seed for number in numbers[farthest_first(starts, recorded)].tolist()]
+
     # As plain data
 
     def to_data(self) -> dict[str, list[dict[str, Any]]]:
@@ -67,7 +81,7 @@ class Diagnosis:
         return {
             "bounds": bounds,
             "episodes": int(within.sum()),
-            "failed_seeds": [one.seed for one in compress(self.traces, within & self.failed)],
+            "failed_seeds": self.seeds_to_demonstrate(region),
             **rate("failure", self.failed[within].tolist()),
             **rate("failure_elsewhere", self.failed[~within].tolist()),
             "recordings": int(inside(region, self.recorded_starts).sum()),
@@ -115,7 +129,10 @@ class Diagnosis:
         return [words(self.names[column], *ends) for column, ends in region.items()]
 
     def advice(self, region: Region) -> str:
-        return f"Demonstrate next from starts with {' and '.join(self.bounds(region))}."
+        seeds = ", ".join(map(str, self.seeds_to_demonstrate(region)[:MOST_SEEDS]))
+        return (
+            f"Demonstrate next from starts with {' and '.join(self.bounds(region))}, such as seeds {seeds}."
+        )
 
     def evidence(self, region: Region) -> str:
         within, recorded = inside(region, self.starts), inside(region, self.recorded_starts)

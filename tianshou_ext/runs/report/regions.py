@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
 LEVEL, SHUFFLES = 0.05, 999  # of the permutation test
@@ -85,6 +86,16 @@ def alike_columns(starts: np.ndarray, columns: list[int]) -> dict[int, list[int]
         ranks = np.unique(starts[:, column], return_inverse=True)[1]
         groups.setdefault(min(ranks.tobytes(), (ranks.max() - ranks).tobytes()), []).append(column)
     return {first: others for first, *others in groups.values()}
+
+
+def farthest_first(starts: np.ndarray, recorded: np.ndarray) -> list[int]:
+    """An order of `starts` [N, C] in which each is the farthest from the `recorded` and from those before."""
+    gaps, order = cdist(starts, recorded).min(1, initial=np.inf), []
+    for _ in starts:
+        order.append(chosen := int(gaps.argmax()))
+        gaps = np.minimum(gaps, np.linalg.norm(starts - starts[chosen], axis=1))
+        gaps[chosen] = -1
+    return order
 
 
 def _scores(size: np.ndarray, failures: np.ndarray, count: int, total: int) -> np.ndarray:
