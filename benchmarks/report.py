@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks.learning_runs import ARMS
 from benchmarks.reports.cloning import cloning_tables, draw_cloning_curves
 from benchmarks.reports.kitchen import draw_kitchen_tasks, kitchen_table
+from benchmarks.reports.left_out import left_out_tables
 from benchmarks.reports.objects import PPO_METHODS, object_tables
 from benchmarks.reports.results import (
     Table,
@@ -194,7 +195,7 @@ def draw_maze_curves(out: Path) -> None:
 
 
 def main() -> None:
-    made = skill_tables() | object_tables() | compositional_tables() | gps_tables()
+    made = skill_tables() | object_tables() | compositional_tables() | gps_tables() | left_out_tables()
 
     made |= cloning_tables() | data_tables() | robot_tables()
     made |= {"speed": speed_table(), "recipes": recipes_table()}
