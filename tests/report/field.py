@@ -35,9 +35,13 @@ class Field(gym.Env):
         return np.full((10, 15, 3), 60 * self.state[2], np.uint8)
 
 
-def recordings(episodes=30):
-    """On a field without water."""
-    env, rng, recorded = Field(shore=1), np.random.default_rng(0), []
+def two_fields(task, render_mode=None):
+    return Field(shore={"<dry>": 1, "wet": SHORE}[task], render_mode=render_mode)
+
+
+def recordings(episodes=30, shore=1):
+    """By default on a field without water."""
+    env, rng, recorded = Field(shore), np.random.default_rng(0), []
     for seed in range(1000, 1000 + episodes):
         act = rng.uniform(0, 1, (STEPS, 1)).astype(np.float32)
         recorded.append(ext.Episode(np.array([env.reset(seed=seed)[0], *(env.step(a)[0] for a in act)]), act))

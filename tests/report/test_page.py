@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -131,6 +132,30 @@ def test_an_environment_that_is_a_function_gets_a_call_in_python(clone):
     assert (
         eval(Page("report").commands[1], {"tianshou_ext": ext, "env": Field})["return"] == rows[1]["return"]
     )
+
+
+@pytest.mark.usefixtures("_unencoded")
+def test_each_task_is_diagnosed_alone_beside_its_own_recordings():
+    """Those of the dry field have sunk, so they would cover the failures in the wet one."""
+    tasks = {"<dry>": recordings(shore=-1), "wet": recordings()}
+    data = ext.Episodes([replace(one, task=name) for name in tasks for one in tasks[name]])
+    data.column_names = {"obs": NAMES}
+    data.save("data.npz")
+    options = {"width": 8, "head": "regression", "history": False, "input_noise": 0}
+    ext.train("bc", data="data.npz", tasks=True, out="run", policy=options, **SMALL)
+    env = "tests.report.field:two_fields"
+    result = ext.evaluate("run", env=env, episodes=40, report="report")
+    rows, (region,) = result["report"]["episodes"], result["report"]["regions"]
+    assert [(row["seed"], row["task"]) for row in rows] == list(enumerate(20 * list(tasks)))
+    assert (region["task"], *region["bounds"]) == ("wet", NAMES[1])
+    assert all(row["left_in"] for row in rows if row["failed"])
+    assert says(result, "In '<dry>': None of 20 episodes failed")
+    page = Page("report")
+    assert set(tasks) <= set(page.texts)
+    assert (len(page.commands), len(page.videos())) == (40, 1 + 3 + 1)
+    alone = ext.evaluate("run", env=env, task="wet", episodes=2, report="wet")["report"]["episodes"]
+    assert alone[1] == rows[1]
+    assert Page("wet").commands[1].endswith("--task wet")
 
 
 @pytest.mark.usefixtures("_unencoded")

@@ -28,14 +28,21 @@ class Diagnosis:
     """Of the `traces` of one task, whose columns have `names`, beside its `recorded` episodes [T, C].
 
     Attributes:
+        task: its name, if the policy has several.
         failed: [N], whether each episode missed success at its last step, or without a flag, did worst.
         distances, departures: for each episode, as `Coverage.follow` gives them. None without recordings.
         alike: the columns in which the starts differ, each with those that say the same.
         ranges: the best range of starts in each such column, and `regions` those that are beyond chance.
     """
 
-    def __init__(self, traces: Sequence[Trace], names: list[str], recorded: Sequence[np.ndarray]) -> None:
-        self.traces, self.names = traces, names
+    def __init__(
+        self,
+        traces: Sequence[Trace],
+        names: list[str],
+        recorded: Sequence[np.ndarray],
+        task: str | None = None,
+    ) -> None:
+        self.traces, self.names, self.task = traces, names, task
         self.outcomes = with_rescues_last([one.outcome for one in traces])
         self.has_flag = any(one.success is not None for one in self.outcomes)
         self.failed = self._failed()
@@ -70,9 +77,10 @@ class Diagnosis:
     # As plain data
 
     def to_data(self) -> dict[str, list[dict[str, Any]]]:
+        task = {} if self.task is None else {"task": self.task}
         return {
-            "regions": list(map(self.region_data, self.regions)),
-            "episodes": list(map(self._episode_data, range(len(self.traces)))),
+            "regions": [task | self.region_data(one) for one in self.regions],
+            "episodes": [task | self._episode_data(number) for number in range(len(self.traces))],
         }
 
     def region_data(self, region: Region) -> dict[str, Any]:
@@ -102,7 +110,8 @@ class Diagnosis:
 
     def findings(self) -> list[str]:
         starts = [f"{self.advice(one)} {self.evidence(one)}" for one in self.regions] or [self.no_region()]
-        return list(filter(None, [self.count(), *starts, self.leaving()]))
+        lines = filter(None, [self.count(), *starts, self.leaving()])
+        return [line if self.task is None else f"In {self.task!r}: {line}" for line in lines]
 
     def count(self) -> str:
         failures, count = self.failed.sum(), len(self.failed)
@@ -129,10 +138,9 @@ class Diagnosis:
         return [words(self.names[column], *ends) for column, ends in region.items()]
 
     def advice(self, region: Region) -> str:
-        seeds = ", ".join(map(str, self.seeds_to_demonstrate(region)[:MOST_SEEDS]))
-        return (
-            f"Demonstrate next from starts with {' and '.join(self.bounds(region))}, such as seeds {seeds}."
-        )
+        seeds = " ".join(map(str, self.seeds_to_demonstrate(region)[:MOST_SEEDS]))
+        bounds = " and ".join(self.bounds(region))
+        return f"Demonstrate next from starts with {bounds}, as by record --seed {seeds}."
 
     def evidence(self, region: Region) -> str:
         within, recorded = inside(region, self.starts), inside(region, self.recorded_starts)

@@ -2,9 +2,11 @@
 
 import base64
 import os
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,12 @@ from tianshou_ext.core.policy import Learner
 from tianshou_ext.data.episodes.episode import ColumnNames, Episodes
 from tianshou_ext.envs.robot import Robot
 from tianshou_ext.errors import InputError, require
-from tianshou_ext.nn.observations import leaves
+from tianshou_ext.nn.observations import TASK, leaves
 from tianshou_ext.runs.report.charts import Axis, points, side_by_side
-from tianshou_ext.runs.report.columns import column_names, numbers_of
+from tianshou_ext.runs.report.columns import column_names, number_paths, numbers_of
 from tianshou_ext.runs.report.diagnosis import Diagnosis
 from tianshou_ext.runs.report.sources import recordings_of, replay_command
-from tianshou_ext.runs.report.tracing import MOST_CLIPS, Trace, Tracer
+from tianshou_ext.runs.report.tracing import Trace, Tracer
 from tianshou_ext.runs.video import rendering, require_encoder
 from tianshou_ext.storage.files import replacing
 from tianshou_ext.version import __version__
@@ -50,13 +52,14 @@ class Report:
         self._require_free()
         data = self._own_recordings() if data is None else policy.matched_data(data)
         self.names = column_names(policy, data.column_names if data else ColumnNames())
-        self.recorded = [numbers_of(policy, leaves(one.obs)) for one in data] if data and self.names else []
+        self.recorded: dict[int | None, list[np.ndarray]] = defaultdict(list)  # by an outcome's task
+        for parts in (leaves(one.obs) for one in data) if data and self.names else ():
+            task = int(parts[TASK][0].argmax()) if TASK in parts else None
+            self.recorded[task].append(numbers_of(policy, parts))
         if not self.names:
             self.notes.append(
                 "The policy reads cameras alone, and only numbers are compared with recordings."
             )
-        elif len(self.recorded) == 1:
-            self.notes.append("One recording cannot show what is usual, so no episode is said to leave it.")
 
     def _require_free(self) -> None:
         require(
@@ -66,7 +69,7 @@ class Report:
         require(not os.path.lexists(self.path), f"{self.path} exists: delete it, or choose another --report")
 
     def _own_recordings(self) -> Episodes | None:
-        if not self.policy.frame_preprocessor.vectors:
+        if not number_paths(self.policy):
             return None
         try:
             data, has_changed = recordings_of(self.run, self.policy)
@@ -86,17 +89,35 @@ class Report:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             require(os.access(self.path.parent, os.W_OK), f"cannot write in {self.path.parent}")
             result = {"episodes": episodes, **self.policy.report(tracer, episodes, seed)}
-        diagnosis = Diagnosis(tracer.traces, self.names, self.recorded)
-        shown = _worth_watching(diagnosis)
-        self._film([diagnosis.traces[number] for number in shown], make_env, tracer)
-        html = _template().render(
-            report=self, result=result, diagnosis=diagnosis, shown=shown, version=__version__
-        )
+        diagnoses = self._diagnose(tracer.traces)
+        shown = {one: _worth_watching(one, tracer.most_clips) for one in diagnoses}
+        self._film([one.traces[number] for one in diagnoses for number in shown[one]], make_env, tracer)
+        html = _template().render(report=self, result=result, seed=seed, tasks=shown, version=__version__)
         self._require_free()
         with replacing(self.path) as file:
             file.write(html.encode(errors="backslashreplace"))  # a file's name need not be Unicode
-        findings = diagnosis.findings() + self.notes
-        return result | {"report": {"page": str(self.path), "findings": findings, **diagnosis.to_data()}}
+        found = [one.to_data() for one in diagnoses]
+        return result | {
+            "report": {
+                "page": str(self.path),
+                "findings": [line for one in diagnoses for line in one.findings()] + self.notes,
+                "regions": [region for one in found for region in one["regions"]],
+                "episodes": sorted((row for one in found for row in one["episodes"]), key=itemgetter("seed")),
+            }
+        }
+
+    def _diagnose(self, traces: list[Trace]) -> list[Diagnosis]:
+        """Each task that was played, beside its own recordings."""
+        diagnoses = []
+        for task, name in [(None, None), *enumerate(self.policy.tasks)]:
+            if own := [one for one in traces if one.outcome.task == task]:
+                diagnoses.append(Diagnosis(own, self.names, self.recorded.get(task, []), name))
+                if self.recorded and not diagnoses[-1].is_compared:
+                    of = "" if name is None else f" of {name!r}"
+                    self.notes.append(
+                        f"It takes two recordings{of} to show what is usual, so none is compared."
+                    )
+        return diagnoses
 
     def _film(self, traces: list[Trace], make_env: Callable[..., gym.Env], first: Tracer) -> None:
         """A simulator plays them again in a new environment, which also shows that the commands hold."""
@@ -136,7 +157,7 @@ class Report:
         )
 
 
-def _worth_watching(diagnosis: Diagnosis) -> list[int]:
+def _worth_watching(diagnosis: Diagnosis, most: int) -> list[int]:
     """The first failures, or without a success flag the worst; and then one episode that went well.
 
     That is one which was filmed already, or else one which stayed among the recordings.
@@ -148,7 +169,7 @@ def _worth_watching(diagnosis: Diagnosis) -> list[int]:
     good = sorted(
         others.tolist(), key=lambda i: (not diagnosis.traces[i].clip, bool(diagnosis.departures[i]))
     )
-    return [*failures[:MOST_CLIPS].tolist(), *(good[:1] if diagnosis.has_flag else others[-1:].tolist())]
+    return [*failures[:most].tolist(), *(good[:1] if diagnosis.has_flag else others[-1:].tolist())]
 
 
 def _template() -> jinja2.Template:

@@ -17,7 +17,7 @@ from tianshou_ext.runs.report.clips import Clip, Reel, camera_reel
 from tianshou_ext.runs.report.columns import numbers_of
 from tianshou_ext.runs.video import frame_rate, render
 
-MOST_CLIPS = 6  # of failures
+MOST_CLIPS, LEAST_CLIPS = 6, 2  # of failures: several tasks share the most, but each has the least
 BLOCK = 128  # observations that the critics read at once
 
 
@@ -43,7 +43,8 @@ class Tracer(Evaluator):
     It films an environment that was made to render, or else what the policy's cameras see.
 
     Attributes:
-        traces: of the policy's own episodes in the plain task.
+        traces: of the policy's own episodes, without those of its `extra_evaluations`.
+        most_clips: of the failures in one task.
         trouble: why it has stopped filming, if it has.
     """
 
@@ -51,6 +52,7 @@ class Tracer(Evaluator):
         super().__init__(policy, make_env, 1, _Watched)
         self._env: Any = self._envs[0]
         self.traces: list[Trace] = []
+        self.most_clips = max(MOST_CLIPS // max(len(policy.tasks), 1), LEAST_CLIPS)
 
     trouble = property(lambda self: self._env.trouble)
     renders = property(lambda self: self._env.render_mode == "rgb_array")
@@ -58,25 +60,29 @@ class Tracer(Evaluator):
     def play(self, episodes: int, seed: int, **options: Any) -> list[Outcome]:
         if options.get("policy") or options.get("wrap"):
             return super().play(episodes, seed, **options)
+        tasks = range(n) if (n := self.policy.frame_preprocessor.n_tasks) else [None]
+        possible = [Outcome(success_last=flag, task=task) for flag in (False, True) for task in tasks]
         outcomes = []
         for one in range(seed, seed + episodes):
-            self._env.films = self.renders and any(map(self._wants_clip, (False, True)))
+            self._env.films = self.renders and any(map(self._wants_clip, possible))
             outcomes += super().play(1, one, **options)
             self._env.films = False
             self.traces.append(self._trace(one, outcomes[-1]))
         return outcomes
 
-    def _wants_clip(self, succeeded: bool | None) -> bool:
+    def _wants_clip(self, outcome: Outcome) -> bool:
         """Without a success flag, only the last episode shows which were the worst."""
-        alike = sum(one.outcome.success_last is succeeded for one in self.traces)
-        return succeeded is None or alike < (1 if succeeded else MOST_CLIPS)
+        filmed = [one.outcome for one in self.traces if one.clip]
+        kinds = [(one.task, one.success_last and not one.helped) for one in (*filmed, outcome)]
+        succeeded = kinds[-1][1]
+        return succeeded is None or kinds.count(kinds[-1]) <= (1 if succeeded else self.most_clips)
 
     def _trace(self, seed: int, outcome: Outcome) -> Trace:
         (observations, reel), reader = self._env.finished, self.policy.frame_preprocessor
         rows = list(map(reader.select, observations))
         parts = {path: np.stack([row[path] for row in rows]) for path in reader.spaces}
         pixels, clip = sum(zlib.crc32(parts[path].data) for path in reader.images), None
-        if (reel or reader.images) and self._wants_clip(outcome.success_last and not outcome.helped):
+        if (reel or reader.images) and self._wants_clip(outcome):
             try:
                 clip = (reel or camera_reel(reader, parts)).clip(frame_rate(self._env))
             except InputError as error:
