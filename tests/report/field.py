@@ -17,8 +17,8 @@ class Field(gym.Env):
     metadata = {"observation_names": NAMES, "render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
     steps = 0  # of all instances
 
-    def __init__(self, shore=SHORE, chance="own", note=None, render_mode=None):
-        self.shore, self.chance, self.render_mode = shore, chance, render_mode
+    def __init__(self, shore=SHORE, chance="own", note=None, nudge=0, render_mode=None):
+        self.shore, self.chance, self.nudge, self.render_mode = shore, chance, nudge, render_mode
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -32,6 +32,7 @@ class Field(gym.Env):
         return self.state.copy(), float(action[0]), False, self.t == STEPS, {"success": not self.state[2]}
 
     def render(self):
+        self.state[1] += self.nudge
         return np.full((10, 15, 3), 60 * self.state[2], np.uint8)
 
 

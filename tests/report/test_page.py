@@ -169,6 +169,18 @@ def test_an_episode_that_does_not_repeat_is_not_shown_as_another(clone):
 
 
 @pytest.mark.usefixtures("_unencoded")
+@pytest.mark.parametrize(("nudge", "videos"), [(0.001, 7), (-1, 1)])
+def test_where_rendering_nudges_the_simulator_a_second_take_with_the_same_outcome_is_shown(
+    clone, nudge, videos
+):
+    result = ext.evaluate(clone, env=FIELD, env_kwargs={"nudge": nudge}, episodes=20, report="report")
+    page = Page("report")
+    assert len(page.videos()) == sum("A second take" in text for text in page.texts) == videos
+    assert not says(result, "went otherwise")
+    assert says(result, "Some videos are left out") == (videos < 7)
+
+
+@pytest.mark.usefixtures("_unencoded")
 @pytest.mark.parametrize("render_mode", [None, "rgb_array"])
 def test_a_robot_takes_no_extra_step(clone, render_mode):
     before = Field.steps

@@ -128,33 +128,34 @@ class Report:
             )
             trouble = trouble or f"if the robot renders, {LIVE}"
         else:
-            again, trouble = self._play_again(traces, make_env)
-            pairs = [(one, other) for one, other in zip(traces, again, strict=True) if one.repeats(other)]
-            for one, other in pairs:
-                one.clip = other.clip or one.clip
-            if len(pairs) < len(traces):
-                self.notes.append(
-                    f"{len(traces) - len(pairs)} of {len(traces)} episodes went otherwise when played again. "
-                    "This environment does not follow from its seed alone, so a command may play another one."
-                )
-                trouble = trouble or LIVE
+            trouble = self._film_again(traces, make_env)
         if not all(one.clip for one in traces):
-            self.notes.append(f"Videos are left out: {trouble}.")
+            which = "Some videos" if any(one.clip for one in traces) else "Videos"
+            self.notes.append(f"{which} are left out: {trouble}.")
 
-    def _play_again(self, traces: list[Trace], make_env: Callable[..., gym.Env]) -> tuple[list[Trace], str]:
-        """The new traces, and what kept them from being filmed."""
+    def _film_again(self, traces: list[Trace], make_env: Callable[..., gym.Env]) -> str:
+        """Give them the videos of their replays, and return what kept any from getting one."""
         try:
             require_encoder(".mp4")
-            tracer, trouble = Tracer(self.policy, partial(rendering, make_env)), ""
+            tracer = Tracer(self.policy, partial(rendering, make_env))
+            filmed = tracer.again(traces)
+            trouble = tracer.trouble or (LIVE if tracer.renders else "the environment does not render")
         except InputError as error:
-            tracer, trouble = Tracer(self.policy, make_env), str(error)
-        with closing(tracer):
-            tracer.check_start()
-            for one in traces:
-                tracer.play(1, one.seed)
-        return tracer.traces, trouble or tracer.trouble or (
-            "" if tracer.renders else "the environment does not render"
-        )
+            filmed, trouble = [], str(error)
+        takes = dict(zip(traces, filmed, strict=False))
+        # Rendering nudges some simulators, such as Fetch. Then only a replay without it tests the commands.
+        unsure = [one for one in traces if one not in takes or not one.repeats(takes[one])]
+        plain = Tracer(self.policy, make_env).again(unsure) if unsure else []
+        strays = [one for one, other in zip(unsure, plain, strict=True) if not one.repeats(other)]
+        for one, take in takes.items():
+            if take.clip and one not in strays and take.outcome.success_last == one.outcome.success_last:
+                one.clip, one.is_retaken = take.clip, one in unsure
+        if strays:
+            self.notes.append(
+                f"{len(strays)} of {len(traces)} episodes went otherwise when played again. "
+                "This environment does not follow from its seed alone, so a command may play another one."
+            )
+        return trouble
 
 
 def _worth_watching(diagnosis: Diagnosis, most: int) -> list[int]:

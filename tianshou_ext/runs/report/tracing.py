@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ MOST_CLIPS, LEAST_CLIPS = 6, 2  # of failures: several tasks share the most, but
 BLOCK = 128  # observations that the critics read at once
 
 
-@dataclass
+@dataclass(eq=False)
 class Trace:
     """An episode of T steps."""
 
@@ -31,6 +32,9 @@ class Trace:
     pixels: int  # a checksum of what the cameras saw
     values: np.ndarray | None  # [T + 1]
     clip: Clip | None
+    is_retaken: bool = (
+        False  # whether the clip is of a replay that differs, but has the same start and success
+    )
 
     def repeats(self, other: "Trace") -> bool:
         is_alike = self.pixels == other.pixels and self.outcome[1:] == other.outcome[1:]
@@ -52,6 +56,7 @@ class Tracer(Evaluator):
         super().__init__(policy, make_env, 1, _Watched)
         self._env: Any = self._envs[0]
         self.traces: list[Trace] = []
+        self._films_all = False
         self.most_clips = max(MOST_CLIPS // max(len(policy.tasks), 1), LEAST_CLIPS)
 
     trouble = property(lambda self: self._env.trouble)
@@ -70,12 +75,21 @@ class Tracer(Evaluator):
             self.traces.append(self._trace(one, outcomes[-1]))
         return outcomes
 
+    def again(self, traces: list[Trace]) -> list[Trace]:
+        """Play from their seeds, film all that it can, and close."""
+        self._films_all = True
+        with closing(self):
+            self.check_start()
+            for one in traces:
+                self.play(1, one.seed)
+        return self.traces
+
     def _wants_clip(self, outcome: Outcome) -> bool:
         """Without a success flag, only the last episode shows which were the worst."""
         filmed = [one.outcome for one in self.traces if one.clip]
         kinds = [(one.task, one.success_last and not one.helped) for one in (*filmed, outcome)]
-        succeeded = kinds[-1][1]
-        return succeeded is None or kinds.count(kinds[-1]) <= (1 if succeeded else self.most_clips)
+        most = 1 if (succeeded := kinds[-1][1]) else self.most_clips
+        return self._films_all or succeeded is None or kinds.count(kinds[-1]) <= most
 
     def _trace(self, seed: int, outcome: Outcome) -> Trace:
         (observations, reel), reader = self._env.finished, self.policy.frame_preprocessor
