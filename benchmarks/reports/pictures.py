@@ -1,6 +1,10 @@
 """The docs' pictures of what trained policies see and do, from the first seed's runs."""
 
+import os
 import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +14,7 @@ from PIL import Image, ImageDraw
 
 from benchmarks.learning_runs import ROOT
 from examples import pusht
-from tianshou_ext import Agent, SubtaskEnv, load
+from tianshou_ext import Agent, SubtaskEnv, evaluate, load
 from tianshou_ext.runs.config import RunConfig
 
 
@@ -69,12 +73,28 @@ def film_pusht(out: str, episodes: int = 3, stride: int = 3) -> None:
     frames[0].save(out, save_all=True, append_images=frames[1:], duration=80, loop=0, optimize=True)
 
 
+def photograph_report(out: str, folder: Path) -> None:
+    """The top of a new report in `folder`. It needs Chromium, and for the videos a way to render MuJoCo."""
+    page = evaluate(ROOT / "report/left-out-0/before", report=folder, seed=RunConfig().eval_seed)["report"]
+    flags = (
+        "--headless --disable-gpu --disable-background-networking --disable-component-update --no-first-run"
+    )
+    flags += " --hide-scrollbars --timeout=5000 --window-size=1200,1840"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)  # or it will not start
+    places = f"--user-data-dir={folder / 'profile'}", f"--screenshot={out}", Path(page["page"]).as_uri()
+    subprocess.run(["chromium", *flags.split(), *places], check=True, capture_output=True)
+    Image.open(out).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(out, optimize=True)
+
+
 def main() -> None:
     shutil.copy(ROOT / "maze/demo-5/demo.png", "docs/demo.png")
     draw_discoveries("docs/objects.png")
     if (ROOT / "cloning/pusht-refine-0").exists():
         film_pusht("docs/pusht.gif")
     draw_paths("docs/compositional.png")
+    if shutil.which("chromium"):
+        with tempfile.TemporaryDirectory() as folder:
+            photograph_report("docs/report.png", Path(folder))
 
 
 if __name__ == "__main__":
