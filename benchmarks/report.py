@@ -12,6 +12,7 @@ from benchmarks.reports.cloning import cloning_tables, draw_cloning_curves
 from benchmarks.reports.kitchen import draw_kitchen_tasks, kitchen_table
 from benchmarks.reports.left_out import left_out_tables
 from benchmarks.reports.objects import PPO_METHODS, object_tables
+from benchmarks.reports.offline import offline_tables
 from benchmarks.reports.results import (
     Table,
     by_seed,
@@ -200,6 +201,7 @@ def main() -> None:
     made |= cloning_tables() | data_tables() | robot_tables()
     made |= {"speed": speed_table(), "recipes": recipes_table()}
 
+    made |= offline_tables()
     made |= task_tables()
 
     def rewritten(block: re.Match) -> str:

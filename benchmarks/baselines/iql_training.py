@@ -1,6 +1,7 @@
 """For `iql.py`, in d3rlpy's environment: from FOLDER/logs.npz to FOLDER/actor.pt. Prints its updates.
 
-The settings are d3rlpy's reproduction of IQL on D4RL, and for a single reward at a goal, IQL's for mazes.
+It has d3rlpy's defaults, scaled rewards and a falling rate. For a single reward at a goal it has a cost for
+each step, and a higher expectile and weight.
 """
 
 import sys
@@ -35,10 +36,7 @@ iql = d3rlpy.algos.IQLConfig(
     else scalers.ReturnBasedRewardScaler(multiplier=1000.0),
 ).create()
 for scaler in (iql.observation_scaler, iql.reward_scaler):
-    if isinstance(scaler, scalers.ReturnBasedRewardScaler):
-        scaler.fit_with_trajectory_slicer(episodes, buffer.trajectory_slicer)
-    else:
-        scaler.fit_with_transition_picker(episodes, buffer.transition_picker)
+    scaler.fit_with_transition_picker(episodes, buffer.transition_picker)
 iql.build_with_dataset(buffer)
 
 began = time.process_time()
