@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 # What depends on the version of Tianshou, or on the Gymnasium and NumPy that come with it.
 HOST_TESTS := tests/core tests/data tests/envs tests/record tests/tape tests/promises/test_saved_runs.py \
-	tests/runs/test_resume.py tests/runs/test_resumable.py tests/refine/test_gate.py tests/refine/test_robot.py \
+	tests/runs/test_resume.py tests/runs/test_resumable.py tests/refine/test_gate.py tests/refine/test_offline.py tests/refine/test_robot.py \
 	tests/ppo/test_chain.py tests/ppo/test_encoders.py tests/test_examples.py \
 	tests/icvf/test_icvf.py
 # Some machines hold OpenBLAS to an older processor's instructions.

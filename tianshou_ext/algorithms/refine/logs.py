@@ -24,6 +24,9 @@ class Logs(ReplayBuffer):
     def __init__(self) -> None:
         super().__init__(size=1)
 
+    def __bool__(self) -> bool:
+        return True  # Tianshou 1.2 refuses an empty buffer
+
     def sample(self, batch_size: int | None) -> tuple[Batch, np.ndarray]:
         return Batch(), np.zeros(batch_size or 1, int)
 
