@@ -56,6 +56,17 @@ def test_the_gate_admits_only_a_real_gain(clone, incumbent, candidate, admitted)
 
 
 @pytest.mark.parametrize(
+    ("successes", "edit_size", "admitted"), [(34, 0, True), (34, 1, False), (37, 1, True)]
+)
+def test_edits_may_not_trade_any_success_for_speed(successes, edit_size, admitted):
+    policy, clone = ext.RefinePolicy(clone=new_bc(), edit_size=edit_size), list(map(Played, outcomes(37)))
+    quicker = list(map(Played, outcomes(successes, length=50)))
+    policy.trials = Trials(clone=clone, incumbent=clone, candidate=quicker)
+    policy.close_trial()
+    assert policy.trials.incumbent == (quicker if admitted else clone)
+
+
+@pytest.mark.parametrize(
     ("played", "successes", "stops"), [(4, 0, False), (5, 0, True), (10, 7, False), (20, 9, True)]
 )
 def test_a_candidate_that_is_clearly_behind_stops_early(played, successes, stops):

@@ -40,13 +40,16 @@ def leads(candidate: Outcomes, other: Outcomes, gamma: float) -> np.ndarray:
     return ndtri(stdtr(freedom, np.where(abs(gain) > rounding, t, 0))).clip(-8, 8)
 
 
-def admits(candidate: Outcomes, clone: Outcomes, incumbent: Outcomes, gamma: float) -> bool:
+def admits(
+    candidate: Outcomes, clone: Outcomes, incumbent: Outcomes, gamma: float, edited: bool = False
+) -> bool:
     """Whether `candidate` beats the clone by more than chance would give, and is ahead of the incumbent.
 
-    Against either, what counts first must not have fallen by more than a standard error.
+    Against either, what counts first must not have fallen by more than a standard error. Edits readily trade
+    success for speed, so that of an `edited` candidate must not be below the clone's at all.
     """
     on_clone, on_incumbent = leads(candidate, clone, gamma), leads(candidate, incumbent, gamma)
-    holds_up = min(on_clone[0], on_incumbent[0]) >= -DOUBT
+    holds_up = on_clone[0] >= (0 if edited else -DOUBT) and on_incumbent[0] >= -DOUBT
     return bool(holds_up and on_clone.max() > EVIDENCE and on_incumbent.sum() > 0)
 
 

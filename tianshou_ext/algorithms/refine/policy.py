@@ -459,7 +459,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
         if not incumbent:
             trials.clone_is_weak = is_weak(candidate)
             trials.clone, trials.incumbent, trials.candidate = list(trials.candidate), trials.candidate, []
-        elif admits(candidate, clone or incumbent, incumbent, self.gamma):
+        elif admits(candidate, clone or incumbent, incumbent, self.gamma, edited=self._explores):
             self.incumbent.take_over(self.candidate)
             if self.first_sampling.head == "flow":  # a regression gains more by edits than a better flow does
                 ways = [self.candidate.conduct.sampling, self.learner.conduct.sampling]
