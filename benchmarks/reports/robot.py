@@ -25,7 +25,10 @@ def robot_tables() -> dict[str, Table]:
         return [[heading, "Steps", "True success at the last step, in 100 episodes"], *rows]
 
     probes = [[name, *cells(run, "position_error angle_error", 1)] for name, run in PROBES.items()]
+    loop = ["Success of the first clone", "Episodes rescued, of 10", "Steps in all", "Success at the end"]
+    digits = {"clone_success": 2, "rescued": 0, "env_steps": 0, "success": 2}
     return {
+        "loop": [loop, [by_seed("loop/pick-cube", *pair) for pair in digits.items()]],
         "robot": table("Trained with", CONDITIONS),
         "cameras": table("Policy", CAMERAS),
         "probe": [["Features", "Median error in position", "in angle (degrees)"], *probes],
