@@ -12,6 +12,7 @@ import tianshou_ext as ext
 from tests.commands import run
 from tests.record.stand_ins import go_right
 from tests.tasks import Line
+from tianshou_ext.algorithms.refine.report import describe_demonstrations
 from tianshou_ext.data.sampling.corrections import shown_steps, stretches
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
 
@@ -79,6 +80,7 @@ def test_the_refiner_takes_the_takeovers_as_demonstrations(folder, assume_succes
     offsets = np.cumsum([0] + [len(one.act) for one in policy.demonstrations])[-7:]
     steered = [row for first, end in pairwise(offsets) for row in range(first + 3, end)]
     assert experience.human_rows.tolist() == steered
+    assert describe_demonstrations(data, assume_success)["success"] == 0.5
 
 
 def test_an_environments_own_takeover_is_marked_too(folder, tmp_path):

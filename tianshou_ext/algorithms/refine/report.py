@@ -8,6 +8,7 @@ import numpy as np
 from tianshou_ext.algorithms.refine.trajectories import Trajectory
 from tianshou_ext.core.summary import describe_rate
 from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.envs.monitor import rate
 from tianshou_ext.errors import InputError, require
 
 COLUMNS = {
@@ -64,11 +65,13 @@ def _distances(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
 
 
 def describe_demonstrations(data: Episodes, assume_success: bool) -> dict[str, float]:
-    """Recordings carry no success flag, so success is known only where it was declared."""
+    """Success is known only where each episode has a verdict, or it was declared."""
     measures = {"episodes": len(data), "length": float(np.mean([one.n_steps for one in data]))}
-    if assume_success:
-        return measures | {"success": 1.0, "success_last": 1.0}
-    if data[0].rew is None:
+    if all(one.success is not None for one in data):
+        measures |= rate("success", [one.success for one in data])
+    elif assume_success:
+        measures |= {"success": 1.0, "success_last": 1.0}
+    if assume_success or data[0].rew is None:
         return measures
     returns = [np.sum(np.asarray(one.rew), dtype=float) for one in data]
     return measures | {"return": float(np.mean(returns)), "return_std": float(np.std(returns))}
