@@ -1,23 +1,20 @@
 """Refining a clone: critics choose among its samples, an editor moves them, and what works is cloned back."""
 
 import math
-from collections.abc import Callable
-from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-import gymnasium as gym
 import numpy as np
 import torch
 from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer
-from tianshou.utils.torch_utils import policy_within_training_step
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tianshou_ext.algorithms.refine import logs, losses
 from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineConfig
 from tianshou_ext.algorithms.refine.experience import ELITE, Experience, Returns, Transitions
+from tianshou_ext.algorithms.refine.gated import GatedLearner
 from tianshou_ext.algorithms.refine.networks import (
     Actor,
     Conduct,
@@ -34,13 +31,11 @@ from tianshou_ext.algorithms.refine.networks import (
 from tianshou_ext.algorithms.refine.rewards import kind_of_rewards
 from tianshou_ext.algorithms.refine.success import SURE
 from tianshou_ext.algorithms.refine.trajectories import Trajectory, read_demonstrations, read_rows
-from tianshou_ext.algorithms.refine.trials import Played, Trials
+from tianshou_ext.algorithms.refine.trials import Trials
 from tianshou_ext.core.backend import Backend
-from tianshou_ext.core.chunks import ChunkedLearner, Clone
-from tianshou_ext.core.gate import LEAST_EPISODES, admits, is_weak, rules_out
+from tianshou_ext.core.chunks import Clone
 from tianshou_ext.core.policy import configure
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.envs.monitor import summarize
 from tianshou_ext.errors import require
 from tianshou_ext.host import OffPolicyOrOfflineBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
@@ -48,7 +43,6 @@ from tianshou_ext.nn.frozen import shared_copy
 from tianshou_ext.nn.heads import Sampling
 from tianshou_ext.nn.inputs import previous_rows
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, restart
-from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.storage.checkpoint import shapes_of
 
 # Cloning back: the updates between two rounds, and in one; its batch and its learning rate.
@@ -65,7 +59,7 @@ class RefineStats(TrainingStats):
     clone_loss: float | None = None
 
 
-class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
+class RefinePolicy(GatedLearner, OffPolicyOrOfflineBase):
     """Improves a clone. It plays the first of its sampled chunks, unless all critics prefer another.
 
     The critics learn the return, scaled to [0, 1], by cross-entropy towards
@@ -91,7 +85,6 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
 
     always_eval = ("clone",)
     updates_on_tape = True
-    config: RefineConfig
 
     def __init__(
         self,
@@ -127,7 +120,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
         self.learner = Actor(self.clone.heads, *averages, conduct)
         self.candidate, self.incumbent = frozen_copy(self.learner), frozen_copy(self.learner)
         self.learner.conduct = replace(conduct, sampling=self.first_sampling)
-        self.deterministic_incumbent: Actor | None = None  # a saved policy may have one apart
+        self.deterministic_incumbent = None  # a saved policy may have one apart
         for network in self.to(usable_device(device)).children():
             network.eval()
         self.critic_optim = adam([*self.critics.parameters(), *self.value.parameters()], config.critic_lr)
@@ -140,7 +133,7 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
         if demonstrations is not None:
             self.set_demonstrations(demonstrations)
             self.rewards.fit(self.demonstrations)
-        self.trials: Trials | None = None  # until there is a gate
+        self.trials = None  # until there is a gate
         self._experience: Experience | None = None
         self._cloning_optims: dict[str, torch.optim.Adam] = {}  # by head. They start anew in each round
 
@@ -361,25 +354,6 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
 
     # Acting
 
-    @property
-    def is_on_trial(self) -> bool:
-        return bool(self.is_within_training_step and self.trials and self.trials.is_open)
-
-    @property
-    def actor(self) -> Actor:
-        if self.is_on_trial:
-            return self.candidate
-        return self.learner if self.is_within_training_step or not self.trials else self.incumbent
-
-    @property
-    def sampling(self) -> Sampling:
-        return self.actor.conduct.sampling
-
-    def acts_deterministically(self, requested: bool | None) -> bool:
-        """A candidate plays just as it would if it were handed back."""
-        on_trial = requested is None and self.is_on_trial
-        return self.config.deterministic_eval if on_trial else super().acts_deterministically(requested)
-
     def plan(self, obs: Tensor, previous: Tensor, last: Tensor, deterministic: bool) -> Tensor:
         actor = self.actor
         if deterministic and actor is self.incumbent:
@@ -413,66 +387,6 @@ class RefinePolicy(ChunkedLearner, OffPolicyOrOfflineBase):
         flat = self.observations.flatten(obs)
         inputs = self.clone.read(flat, previous_rows(flat[:, self.observations.n_pixels :]))
         return self.returns.values().unscale(self.value(inputs)[0, :, 0].sigmoid()).numpy(force=True)
-
-    # The gate
-
-    def gate(self, make_env: Callable[[], gym.Env], episodes: int = 100, seed: int = 0) -> dict[str, float]:
-        """Play the learner, and let it replace the incumbent if it does better than chance would give.
-
-        Call it between epochs. Every call plays new starts from `seed` on, and the first plays the clone too.
-        It returns the incumbent's `return`, `length` and `success`, and the learner's as `candidate_return`
-        and so on.
-        """
-        trials = self.trials = self.trials or Trials()
-        judged = partial(self.rewards.judged, clone=self.clone)
-        with (
-            closing(Evaluator(self, make_env, episodes, judged)) as evaluator,
-            policy_within_training_step(self),
-        ):
-            for actor in [self.learner] if trials.incumbent else [self.incumbent, self.learner]:
-                first = seed + trials.count * episodes
-                self.open_trial(actor)
-                while (played := len(trials.candidate)) < episodes and not self.trial_is_lost():
-                    outcomes = evaluator.play(min(2 * LEAST_EPISODES, episodes - played), first + played)
-                    trials.candidate += map(Played, outcomes)
-                self.close_trial()
-        return self.standing()
-
-    def open_trial(self, actor: Actor, sampling: Sampling | None = None) -> None:
-        """Until `close_trial`, a frozen copy of `actor` plays in training, by `sampling` if that is given."""
-        assert self.trials
-        self.candidate.take_over(actor)
-        self.candidate.conduct = replace(actor.conduct, sampling=sampling or actor.conduct.sampling)
-        self.trials.candidate, self.trials.is_open = [], True
-        self.trials.count += 1
-
-    def trial_is_lost(self) -> bool:
-        assert self.trials
-        _, incumbent, candidate = self.trials.outcomes(self.rewards)
-        return rules_out(candidate, incumbent, self.gamma)
-
-    def close_trial(self) -> None:
-        """The first trial is the incumbent's own, and only sets the mark."""
-        trials = self.trials
-        assert trials
-        clone, incumbent, candidate = trials.outcomes(self.rewards)
-        if not incumbent:
-            trials.clone_is_weak = is_weak(candidate)
-            trials.clone, trials.incumbent, trials.candidate = list(trials.candidate), trials.candidate, []
-        elif admits(candidate, clone or incumbent, incumbent, self.gamma, edited=self._explores):
-            self.incumbent.take_over(self.candidate)
-            if self.first_sampling.head == "flow":  # a regression gains more by edits than a better flow does
-                ways = [self.candidate.conduct.sampling, self.learner.conduct.sampling]
-                sampling = sampling_to_refine(ways, self.actions.width)
-                self.learner.conduct = replace(self.learner.conduct, sampling=sampling)
-            trials.incumbent, self.deterministic_incumbent = list(trials.candidate), None
-        trials.is_open = False
-
-    def standing(self) -> dict[str, float]:
-        """The summary of the incumbent's episodes, and of the latest candidate's."""
-        assert self.trials
-        _, incumbent, candidate = map(summarize, self.trials.outcomes(self.rewards))
-        return (incumbent or candidate) | {f"candidate_{name}": value for name, value in candidate.items()}
 
     # Saving
 
