@@ -33,6 +33,8 @@ def run(out: Path, seed: int) -> dict[str, float]:
             if kept >= recorded:
                 continue
             words += ["--seed", str(first + kept), "--episodes", str(recorded - kept)]
+        elif Path(words[-1], "result.json").exists():  # its data may have grown since
+            continue
         else:
             words += ["--seed", str(seed), "--progress", "false"]
         if status := cli.main(words):
