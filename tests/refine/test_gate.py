@@ -180,7 +180,8 @@ def test_a_weak_clones_other_ways_of_acting_are_the_first_candidates(tmp_path, m
 
 
 @pytest.mark.parametrize("is_slow", [True, False])
-def test_only_a_weak_clone_is_edited_by_default(is_slow, tmp_path):
+def test_only_a_weak_clone_of_calm_data_is_edited_by_default(is_slow, tmp_path, monkeypatch):
+    monkeypatch.setattr("tianshou_ext.algorithms.bc.findings.MUCH_TREMOR", 9)
     data = slow_demonstrations(REWARDS["sparse"])
     result = refine(tmp_path, partial(Line, limit=12 if is_slow else 30), data, 400, {"edit_size": None})
     assert (result["clone"]["success"] < 0.5) == is_slow == bool(result.agent.policy.editor[-1].weight.any())
