@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 from scipy.special import xlogy
 
 LEVEL, SHUFFLES = 0.05, 999  # of the permutation test
@@ -90,7 +90,7 @@ def alike_columns(starts: np.ndarray, columns: list[int]) -> dict[int, list[int]
 
 def farthest_first(starts: np.ndarray, recorded: np.ndarray) -> list[int]:
     """An order of `starts` [N, C] in which each is the farthest from the `recorded` and from those before."""
-    gaps, order = cdist(starts, recorded).min(1, initial=np.inf), []
+    gaps, order = scipy.spatial.distance.cdist(starts, recorded).min(1, initial=np.inf), []
     for _ in starts:
         order.append(chosen := int(gaps.argmax()))
         gaps = np.minimum(gaps, np.linalg.norm(starts - starts[chosen], axis=1))
