@@ -141,6 +141,32 @@ def test_a_large_product_goes_to_blas(height, width, threads, monkeypatch):
     assert [step.function for step in steps_of(tape) if isinstance(step, Call)] == [passes._blas_product]
 
 
+@pytest.mark.skipif(not loops.has_bfloat16(), reason="this processor does not multiply bfloat16")
+@settings(max_examples=6, report_multiple_bugs=False)
+@example(2, 70, 64, 70, True, True)
+@example(1, 9, 5, 33, False, False)
+@given(st.integers(1, 2), *[st.integers(4, 70)] * 3, st.booleans(), st.booleans())
+def test_bfloat16_rounds_the_factors_alone(members, height, half, width, flip_left, flip_right):
+    def layer(left, right, bias):
+        return torch.baddbmm(bias, left.mT if flip_left else left, right.mT if flip_right else right).relu_()
+
+    left = torch.randn((members, 2 * half, height) if flip_left else (members, height, 2 * half))
+    right = torch.randn((members, width, 2 * half) if flip_right else (members, 2 * half, width))
+    for factor in (left, right):
+        factor.view(torch.int32).bitwise_or_(1)  # torch breaks a tie in another way
+    bias, tape = torch.randn(width), Tape(bfloat16_from=4)
+    expected = layer(left.bfloat16().float(), right.bfloat16().float(), bias)
+    torch.testing.assert_close(tape(layer, left, right, bias), expected, rtol=1e-5, atol=1e-4)
+    assert tape(layer, left * math.nan, right, bias).isnan().all()
+
+
+@pytest.mark.parametrize(("depth", "least", "is_native"), [(8, 9, True), (9, 8, True), (8, 8, False)])
+def test_any_other_product_stays_in_float32(depth, least, is_native, monkeypatch):
+    monkeypatch.setattr(passes, "has_bfloat16", lambda: is_native)
+    factors = torch.randn(20, depth), torch.randn(depth, 20)
+    assert torch.equal(Tape(bfloat16_from=least)(torch.mm, *factors), Tape()(torch.mm, *factors))
+
+
 def test_loops_are_fused_and_dead_ones_dropped():
     def layer(x, weight):
         x.exp()

@@ -1,14 +1,19 @@
 """Whole policies under both back ends, for any sizes and options."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from tianshou.data import Batch
 
 import tianshou_ext as ext
 from tests import oracles
+from tests.cases import same, weights
 from tests.tape import pairs
+from tianshou_ext.tape.loops import has_bfloat16
 
 few = settings(max_examples=3, report_multiple_bugs=False)
 batch_sizes = st.integers(1, 24)
@@ -143,3 +148,36 @@ def test_planning(over_skills):
         policy = ext.TDMPCPolicy(**pairs.spaces(3, 2), width=16, schedule=0)
     oracles.set_state(oracles.scrambled(policy), n_updates=1, seen_ending=True)
     assert pairs.assert_same_actions(policy, 3, training=False, deterministic=True).acting_tape.obstacle == ""
+
+
+def wide_sac():
+    return ext.SACPolicy(**pairs.spaces(3, 2), width=256), 256
+
+
+def mixed_tdmpc():
+    return ext.TDMPCPolicy(**pairs.spaces(3, 2), width=32, mixed_precision=True, head_gain=1.0), 32
+
+
+@pytest.mark.parametrize("new", [wide_sac, mixed_tdmpc])
+def test_updates_in_bfloat16_are_close_and_a_copy_goes_on_identically(new):
+    (policy, batch_size), buffer = new(), pairs.replay(3, 2)
+    pairs.update(policy, buffer, batch_size)  # the optimisers' first steps are torch's
+    pairs.update(policy, buffer, batch_size)
+    ours, copied, exact = (policy, buffer), *(copy.deepcopy((policy, buffer)) for _ in range(2))
+    exact[0].tape.bfloat16_from, stats = None, []
+    for twin in (ours, copied, exact):
+        torch.manual_seed(0)
+        stats.append([pairs.update(*twin, batch_size) for _ in range(2)][-1])
+        assert twin[0].tape.obstacle == ""
+    assert same(weights(policy), weights(copied[0]))
+    assert same(weights(policy), weights(exact[0])) != has_bfloat16()
+    assert stats[0] == pytest.approx(stats[2], rel=0.01, abs=1e-3)
+
+
+def test_mixed_precision_plans_in_the_kernel():
+    policy, obs = oracles.scrambled(mixed_tdmpc()[0]), Batch(obs=np.float32([[1, 2, 3]]))
+    oracles.set_state(policy, n_updates=1)
+    rounded = policy(obs, deterministic=True).act
+    assert policy.acting_tape.obstacle == ""
+    policy.acting_tape.bfloat16_from = None
+    assert np.array_equal(rounded, policy(obs, deterministic=True).act) != has_bfloat16()

@@ -123,6 +123,7 @@ def test_an_outlier_is_bounded(new):
 @pytest.mark.parametrize("new", [alone, over_skills])
 def test_mixed_precision_gives_the_same_losses_to_its_own_rounding(new):
     policy, oracle = new(SMALL | {"mixed_precision": True}, SMALL)
+    policy.backend = "torch"
     steps = oracles.random_transitions(partial(oracles.random_observations, OBSERVATIONS))
     buffer, rows = oracles.buffer_of(steps), np.arange(len(steps))
     stats, expected = oracles.same_noise(

@@ -10,6 +10,8 @@ from tianshou_ext.tape import Backend, Tape
 
 __all__ = ["Backend", "Taped", "floats"]
 
+WIDE = 256  # from here on, products are most of an update, and they are as a rule between hidden layers
+
 
 def floats(measures: dict[str, Tensor]) -> dict[str, Any]:
     return {name: measure.item() for name, measure in measures.items()}
@@ -29,7 +31,7 @@ class Taped(nn.Module):
 
     def __init__(self, backend: Backend = "auto", **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.tape, self.acting_tape = Tape(), Tape()
+        self.tape, self.acting_tape = Tape(bfloat16_from=WIDE), Tape()
         self.backend = backend
 
     @property

@@ -19,6 +19,11 @@ LOG_2_HIGH, LOG_2_LOW = 0.693359375, math.log(2) - 0.693359375  # an integer tim
 ROUNDER = 1.5 * 2**23  # to add it and take it away again rounds a float32 to an integer
 
 
+class _Bfloat16(ir.HalfType):
+    def __str__(self) -> str:
+        return "bfloat"
+
+
 class Code(ir.IRBuilder):
     """A function that is being written. It is given a row of integers, and returns where the next begins."""
 
@@ -104,15 +109,26 @@ class Code(ir.IRBuilder):
                 wins = self.fcmp_ordered(">" if operation == "maximum" else "<", x, *others)
                 return self.select(self.or_(wins, self.fcmp_unordered("uno", x, x)), x, *others)
             case "abs" | "sqrt" | "fmuladd":
-                name = f"llvm.{'fabs' if operation == 'abs' else operation}.v{x.type.count}f32"
-                kind = ir.FunctionType(x.type, [x.type] * len(operands))
-                function = self.module.globals.get(name) or ir.Function(self.module, kind, name)
-                return self.call(function, [x, *others])
+                name = f"{'fabs' if operation == 'abs' else operation}.v{x.type.count}f32"
+                return self._intrinsic(name, x, *others)
+            case "pair":  # both as bfloat16, in the bits of one float32
+                half, shift = _filled(x, 2**15, INT), _filled(x, 16, INT)
+                low, high = (
+                    self.lshr(self.add(self.bitcast(y, half.type), half), shift) for y in (x, *others)
+                )
+                return self.bitcast(self.or_(low, self.shl(high, shift)), x.type)
+            case "fmuladd pairs":
+                pairs = (self.bitcast(y, ir.VectorType(_Bfloat16(), 32)) for y in (x, others[0]))
+                return self._intrinsic("x86.avx512bf16.dpbf16ps.512", others[1], *pairs)
             case "exp" | "expm1":
                 return self._exp(x, minus_one=operation == "expm1")
             case "log":
                 return self._log(x)
         raise ValueError(operation)
+
+    def _intrinsic(self, name: str, *operands: Value) -> Value:
+        name, kind = f"llvm.{name}", ir.FunctionType(operands[0].type, [x.type for x in operands])
+        return self.call(self.module.globals.get(name) or ir.Function(self.module, kind, name), operands)
 
     def _truth(self, x: Value) -> Value:
         return x if x.type.element == BIT else self.fcmp_unordered("!=", x, _filled(x, 0.0))

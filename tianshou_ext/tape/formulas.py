@@ -22,7 +22,7 @@ def _operator(operation: str, swapped: bool = False) -> Callable[["Formula", Any
 class Formula:
     """An operation on formulas and numbers, which broadcast as in torch. A comparison gives 1 or 0.
 
-    The operations are those of `Code.apply`, "product", and the `REDUCTIONS`.
+    The operations are those of `Code.apply`, the products, and the `REDUCTIONS`.
     """
 
     def __init__(self, operation: str, *operands: Any, shape: Shape | None = None) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from tianshou_ext.tape.codegen import BYTE, FLOAT, INT, LONG, LOOP, ROW, Code, Value
 from tianshou_ext.tape.compiler import compiled, processor_features
@@ -20,6 +20,7 @@ from tianshou_ext.tape.formulas import REDUCTIONS, Formula, View
 
 LANES = 16
 SAME, ADJACENT, APART = range(3)  # where an operand's lanes are
+PRODUCTS = {"product": "fmuladd", "product of pairs": "fmuladd pairs"}  # and how each takes in a term
 
 Layout = tuple[tuple[torch.dtype, int], ...]  # of each view, with the result's first
 Axis = tuple[int, tuple[int, ...]]  # a length, and each view's stride
@@ -27,6 +28,10 @@ Axis = tuple[int, tuple[int, ...]]  # a length, and each view's stride
 
 def has_avx512() -> bool:
     return bool(processor_features().get("avx512f"))
+
+
+def has_bfloat16() -> bool:
+    return bool(processor_features().get("avx512bf16")) and binding.llvm_version_info >= (16,)
 
 
 class Loop(NamedTuple):
@@ -74,7 +79,7 @@ class _Terms:
             elif not isinstance(node, Formula):
                 self.numbers.append(node)
                 self._known[key] = "number", len(self.numbers) - 1
-            elif node.operation == "product":
+            elif node.operation in PRODUCTS:
                 self.product, self._known[key] = node, ("product",)
             else:
                 self._known[key] = node.operation, *map(self._add, node.operands)
@@ -153,10 +158,11 @@ def _tiles(terms: _Terms, views: list[View]) -> Iterator[list[int]]:
     views = [view.with_ones((1, *view.shape)[-3:]) for view in views]
     left, right = (view.with_ones((1, *view.shape)[-3:]) for view in terms.product.operands)
     members, height, width = views[0].shape
+    multiply = PRODUCTS[terms.product.operation]
     layout = _layout(views, [view.strides[2] for view in views])
     for column, n_across, lanes in _pieces(width, 4 * LANES if has_avx512() else LANES):
         for top, n_down, rows in _pieces(height, 8 if has_avx512() and lanes <= 3 * LANES else 6):
-            row = [_product(terms.tree, layout, len(terms.numbers), lanes, rows)]
+            row = [_product(terms.tree, layout, len(terms.numbers), lanes, rows, multiply)]
             row += members, n_across, n_down, left.shape[2]
             row += _described(left, top * left.strides[1], left.strides)
             row += _described(right, column * right.strides[2], right.strides)
@@ -236,7 +242,9 @@ def _elementwise(
 
 
 @compiled
-def _product(code: Code, tree: Any, layout: Layout, n_numbers: int, lanes: int, rows: int) -> None:
+def _product(
+    code: Code, tree: Any, layout: Layout, n_numbers: int, lanes: int, rows: int, multiply: str
+) -> None:
     """The sums of a tile stay in registers. Then they go through the formula, a row at a time."""
     tile = code.alloca(ir.VectorType(FLOAT, LANES), rows * (n_vectors := -(-lanes // LANES)))
     n_members, n_across, n_down, depth = code.read(4)
@@ -259,7 +267,7 @@ def _product(code: Code, tree: Any, layout: Layout, n_numbers: int, lanes: int, 
                     for row, line in enumerate(lines):
                         factor = code.pick(left.get(1, member, line, k), [0] * LANES)
                         for i, vector in enumerate(vectors, row * n_vectors):
-                            sums[i] = code.apply("fmuladd", factor, vector, sums[i])
+                            sums[i] = code.apply(multiply, factor, vector, sums[i])
                 for i, total in enumerate(sums):
                     code.store(total, code.gep(tile, [LONG(i)]))
                 for row in code.repeat(LONG(rows)):

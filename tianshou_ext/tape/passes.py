@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tianshou_ext.tape.formulas import Block, Formula, View, rewritten, views_in
-from tianshou_ext.tape.loops import LANES, Loop
+from tianshou_ext.tape.loops import LANES, Loop, has_bfloat16
 from tianshou_ext.tape.steps import Call, Step, blocks_of
 
 LEAST_FUSED = 2048  # elements. For fewer, to compile a loop of their own would cost more than it saves
@@ -83,18 +83,26 @@ def _joined(first: Any, second: Loop) -> Loop:
     return second._replace(formula=rewritten(second.formula, inlined))
 
 
-def with_factors_prepared(steps: list[Step]) -> list[Step]:
+def with_factors_prepared(steps: list[Step], bfloat16_from: int | None) -> list[Step]:
     """Products go to BLAS, or get factors as their loop reads them. A copy serves while it is true."""
     prepared: list[Step] = []
     copies: dict[tuple[Any, ...], View] = {}
 
-    def in_rows(x: View) -> View:
+    def in_rows(x: Formula, key: tuple[Any, ...]) -> View:
         """With an odd number of cache lines from row to row."""
-        if x.place not in copies:
+        if key not in copies:
             padded = View.temporary((*x.shape[:-1], (math.ceil(x.shape[-1] / LANES) | 1) * LANES))
-            copies[x.place] = padded.sliced(-1, slice(x.shape[-1]))
-            prepared.append(Loop(copies[x.place], x))
-        return copies[x.place]
+            copies[key] = padded.sliced(-1, slice(x.shape[-1]))
+            prepared.append(Loop(copies[key], x))
+        return copies[key]
+
+    def in_pairs(x: View, axis: int) -> View:
+        """The two halves of the axis that is summed over, side by side. The order of the terms is free."""
+        if x.strides[-2] == 1 != x.strides[-1]:
+            return in_pairs(x.transposed(), -3 - axis).transposed()
+        half = x.shape[axis] // 2
+        pairs = Formula("pair", x.sliced(axis, slice(half)), x.sliced(axis, slice(half, None)))
+        return in_rows(pairs, (*x.place, axis))
 
     def prepare(node: Formula) -> Formula | None:
         if node.operation != "product":
@@ -102,15 +110,18 @@ def with_factors_prepared(steps: list[Step]) -> list[Step]:
         left, right = node.operands
         (height, depth), width = left.shape[-2:], right.shape[-1]
         has_threads = torch.get_num_threads() > 1 and height * depth * width >= LEAST_FOR_THREADS
-        if has_threads or depth * width >= LEAST_FOR_BLAS:
+        operation = "product"
+        if suits_bfloat16(node, bfloat16_from) and not has_threads:
+            operation, left, right = "product of pairs", in_pairs(left, -1), in_pairs(right, -2)
+        elif has_threads or depth * width >= LEAST_FOR_BLAS:
             out = View.temporary(node.shape)
             prepared.append(Call(_blas_product, (left, right, out), {}, takes_arrays=True))
             return out
         if width >= LEAST_REREAD and _crowds_the_cache(depth, left.strides[-1]):
-            left = in_rows(left)
+            left = in_rows(left, left.place)
         if right.strides[-1] != 1 or (height >= LEAST_REREAD and _crowds_the_cache(depth, right.strides[-2])):
-            right = in_rows(right)
-        return Formula("product", left, right, shape=node.shape)
+            right = in_rows(right, right.place)
+        return Formula(operation, left, right, shape=node.shape)
 
     for step in steps:
         if isinstance(step, Loop) and step.product():
@@ -119,6 +130,13 @@ def with_factors_prepared(steps: list[Step]) -> list[Step]:
         written = _written(step)
         copies = {key: view for key, view in copies.items() if key[0] not in written}
     return prepared
+
+
+def suits_bfloat16(product: Formula | None, least_size: int | None) -> bool:
+    if product is None or least_size is None or not has_bfloat16():
+        return False
+    depth = product.operands[0].shape[-1]
+    return min(depth, *product.shape[-2:]) >= least_size and depth % 2 == 0
 
 
 def _crowds_the_cache(count: int, stride: int) -> bool:

@@ -16,8 +16,10 @@ from tianshou_ext.tape.steps import Call, Step, blocks_of, leaves
 NUMBERS = np.ndarray, float, np.floating
 CACHE_LINE = 64
 
+Arena = Callable[[int], torch.UntypedStorage]
 
-def _place(uses: list[list[Block]], arena: Callable[[int], torch.UntypedStorage]) -> None:
+
+def _place(uses: list[list[Block]], arena: Arena) -> None:
     """Give each temporary block a place, which after its last use goes to the next block of its size."""
     last_use = {block: time for time, blocks in enumerate(uses) for block in blocks if block.is_temporary}
     free, placed, end = defaultdict[int, list[int]](list), set(), 0
@@ -41,11 +43,11 @@ class Program:
     """Replays `steps`, from values for the `inputs` to a copy of `result`, which is a tree with views."""
 
     def __init__(
-        self, steps: list[Step], inputs: list[View], result: Any, arena: Callable[[int], torch.UntypedStorage]
+        self, steps: list[Step], inputs: list[View], result: Any, arena: Arena, bfloat16_from: int | None
     ) -> None:
         first, last = ({view.block: None for view in leaves(tree, View)} for tree in (inputs, result))
         steps = passes.fused(passes.without_dead(steps, set(last)), set(last))
-        self.steps = steps = passes.with_factors_prepared(steps)  # they keep the memory alive
+        self.steps = steps = passes.with_factors_prepared(steps, bfloat16_from)  # they keep the memory alive
         _place([list(first), *map(blocks_of, steps), list(last)], arena)
         self._calls: list[Callable[[], Any]] = []
         self._bind(inputs, result)

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from tianshou_ext.errors import InputError
 from tianshou_ext.tape.formulas import Unrecordable
 from tianshou_ext.tape.graphs import GraphProgram
+from tianshou_ext.tape.loops import Loop
+from tianshou_ext.tape.passes import suits_bfloat16
 from tianshou_ext.tape.program import NUMBERS, Program
 from tianshou_ext.tape.recorder import ONE_AT_A_TIME, Recorder
 from tianshou_ext.tape.steps import leaves, mapped
@@ -53,18 +55,20 @@ class Tape(Unwatched):
     Attributes:
         backend: "auto" leaves to torch what cannot be recorded, "kernel" raises, and "torch" records nothing.
             "cuda-graph" is as "auto", for networks on a GPU.
+        bfloat16_from: a matrix product whose three sizes are all at least this has its factors rounded to
+            bfloat16, on a processor that multiplies those twice as fast. Sums and all else stay float32.
         obstacle: why the latest function could not be recorded, or "" if it could. None before any call.
     """
 
-    def __init__(self, backend: Backend = "auto") -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend = "auto", bfloat16_from: int | None = None) -> None:
+        self.backend, self.bfloat16_from = backend, bfloat16_from
         self.obstacle: str | None = None
         self._histories: dict[Any, History] = {}
         self._memory, self._lock = torch.UntypedStorage(0), threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has no recordings, as they are of the original's memory."""
-        return Tape, (self.backend,)
+        return Tape, (self.backend, self.bfloat16_from)
 
     def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
         if _is_intercepted():
@@ -95,7 +99,8 @@ class Tape(Unwatched):
         if self.backend == "torch":
             return _in_torch(function, arguments), None, values
         identity = getattr(function, "__code__", function), getattr(function, "__self__", None)
-        key = identity, torch.is_grad_enabled(), self.backend == "cuda-graph", _signature(arguments, values)
+        mode = self.backend == "cuda-graph", self.bfloat16_from
+        key = identity, torch.is_grad_enabled(), mode, _signature(arguments, values)
         history = self._histories.get(key) or self._new_history(key)
         history.n_calls += 1
         for recorded, watch, changing, program, obstacle in history.recordings:
@@ -165,7 +170,8 @@ class Tape(Unwatched):
             if not all(isinstance(x, Tensor | str | float | None) for x in leaves(result)):
                 raise Unrecordable("the code returns something other than tensors")
             parts = recorder.steps, recorder.inputs, mapped(recorder.view, result, Tensor)
-            program = (GraphProgram if as_graph else Program)(*parts, partial(self._arena, device))
+            new_program = partial(GraphProgram if as_graph else Program, *parts, partial(self._arena, device))
+            program = new_program(None)
         if recorder.obstacle:
             return recording._replace(obstacle=recorder.obstacle), result
         # Rounding can tip a comparison, and so a whole result. It will not do so for slightly other inputs.
@@ -173,6 +179,10 @@ class Tape(Unwatched):
             expected = outcome(_in_torch(function, moved := _scaled(tensors, trial)) if trial else result)
             actual = outcome(replay(moved if trial else tensors))
             if all(map(_is_close, actual, expected)):
+                products = (step.product() for step in recorder.steps if isinstance(step, Loop))
+                if any(suits_bfloat16(product, self.bfloat16_from) for product in products):
+                    with ONE_AT_A_TIME:  # only now, as this rounding would blunt the check
+                        program = new_program(self.bfloat16_from)
                 return recording._replace(program=program), replay(tensors)
         return recording._replace(obstacle="the replay differed from torch"), _in_torch(function, arguments)
 

@@ -54,7 +54,7 @@ class LatentPlannerConfig:
     target_interval: int = 1
     """Updates between soft updates of the target networks."""
     mixed_precision: bool = False
-    """Run the networks in bfloat16. It is faster only on hardware that supports it."""
+    """Multiply in bfloat16, in the updates and the planner, where the hardware supports it."""
 
     act_with: Literal["planner", "actor"] = "planner"
     """What chooses the actions."""

@@ -12,9 +12,9 @@ from tianshou_ext.nn.mlp import ACTIVATIONS, initialize, layer_norm, linear, mlp
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
 
-def precision(config: LatentPlannerConfig, device: torch.device) -> torch.autocast:
+def precision(autocasts: bool, device: torch.device) -> torch.autocast:
     """The context for calls of the networks. Losses and the search are computed outside it, in float32."""
-    return torch.autocast(device.type, torch.bfloat16, config.mixed_precision)
+    return torch.autocast(device.type, torch.bfloat16, autocasts)
 
 
 def _head(n_in: int, hidden: list[int], n_out: int, config: LatentPlannerConfig) -> nn.Module:

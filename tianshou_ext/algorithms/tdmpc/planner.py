@@ -21,6 +21,7 @@ class Planner:
     gamma: float
     min_std: Tensor | float
     predict_terminations: bool
+    autocasts: bool = False
 
     @torch.no_grad()
     def search(self, z: Tensor, mean: Tensor, prior_actions: Tensor | None = None) -> tuple[Refit, Tensor]:
@@ -76,7 +77,7 @@ class Planner:
         """Roll `count` sequences out from each latent: their actions [H, E, N, A] and values [E, N]."""
         n_envs, z = len(z), z.repeat_interleave(count, 0)
         actions, rewards, terminations = [], [], []
-        with precision(self.config, z.device):
+        with precision(self.autocasts, z.device):
             for t in range(horizon):
                 actions.append(act_at(t, z))
                 inputs = torch.cat([z, actions[-1]], -1)

@@ -31,6 +31,7 @@ from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, linear_schedule
 from tianshou_ext.nn.seeding import seeded
 
+LEAST_MIXED_SIZE = 32  # of a product that `mixed_precision` rounds
 MAX_GRAD_NORM = 10.0
 
 
@@ -102,6 +103,14 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         ]
         self.model_optim = adam(self.model.parameters(), config.lr, eps=config.adam_eps)
         self.actor_optim = adam(self.actor.parameters(), config.lr, eps=config.adam_eps)
+        if config.mixed_precision:
+            self.tape.bfloat16_from = self.acting_tape.bfloat16_from = LEAST_MIXED_SIZE
+
+    @property
+    def _autocasts(self) -> bool:
+        """Where the kernel does not run, `mixed_precision` is torch's."""
+        in_kernel = self.backend != "torch" and self.n_updates.is_cpu and not self.observations.images
+        return self.config.mixed_precision and not in_kernel
 
     # Acting
 
@@ -158,7 +167,9 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     def _search(
         self, flat: Tensor, mean: Tensor, min_std: Tensor, terminates: bool
     ) -> tuple[losses.Refit, Tensor]:
-        planner = Planner(self.model, self.actor, self.config, self.gamma, min_std, terminates)
+        planner = Planner(
+            self.model, self.actor, self.config, self.gamma, min_std, terminates, self._autocasts
+        )
         z = self.model.encoder(self.observations.standardize(flat))
         return planner.search(z, mean.transpose(0, 1), self._prior_actions(flat))
 
@@ -235,7 +246,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
 
         # The actor is trained at the first state and at each later one where the episode went on.
         ongoing = torch.cat([valid[:1], valid * (1 - terminated)])
-        with precision(self.config, obs.device):
+        with precision(self._autocasts, obs.device):
             q_actor = self.model.values(imagined, self.actor(imagined)).float().view(2, *ongoing.shape)
             penalty, extra = self._actor_penalty(flat, obs, encoded, ongoing)
         actor_loss = losses.actor_loss(q_actor, losses.step_weights(ongoing)) + penalty
@@ -259,14 +270,14 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     ) -> tuple[losses.ModelLoss, Tensor, Tensor, Tensor]:
         """The loss and the values, then the imagined and the encoded latents [(H + 1)·B, L], detached."""
         act, rew, discount, terminated, valid = window
-        config, model, (horizon, size) = self.config, self.model, valid.shape
+        model, (horizon, size) = self.model, valid.shape
         act = act.view(horizon, size, -1)
-        with precision(config, obs.device), torch.no_grad():
+        with precision(self._autocasts, obs.device), torch.no_grad():
             z_next, z_target = model.encoder(obs[size:]), self.encoder_target(obs[size:])
             q_next = self.critics_target(torch.cat([z_next, self.actor(z_next)], -1)).view(2, horizon, size)
 
         # Only the dynamics must go step by step. The other heads see all steps in one batch.
-        with precision(config, obs.device):
+        with precision(self._autocasts, obs.device):
             latents, inputs = [model.encoder(obs[:size])], []
             for t in range(horizon):
                 inputs.append(torch.cat([latents[-1], act[t]], -1))
