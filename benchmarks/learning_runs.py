@@ -105,6 +105,12 @@ LOGS = {
         for task in ("pusht", "square", "door", "relocate", "kitchen", "car")
     },
 }
+# What is trained both with and without bfloat16.
+WIDE = {
+    **{task: f"bc {DEMONSTRATED[task][0]} --final-episodes 100" for task in ("pusht", "square", "door")},
+    "cheetah": "sac --env HalfCheetah-v5 --steps 30000 --eval-every 30000 --eval-episodes 1 "
+    "--final-episodes 10 --policy.width 256 --batch-size 256",
+}
 PUSHT_CLONE = f"--env examples.pusht:make --bc {ROOT}/cloning/pusht-refine-{{seed}}/bc"
 PROBE = "benchmarks.scores.encoder_probe --data {recordings}/pusht_human_sparse80.npz"
 CAMERA = "--env benchmarks.tasks.pusht_camera:make --data {dir}/videos-0"
@@ -267,6 +273,12 @@ STAGES = [
         "g1/default": (range(3), G1),
         "g1/precise": (range(3), f"{G1} {PRECISE}"),
         "cheetah/sac": (range(3), f"{TRAIN} sac {CHEETAH} --eval-episodes 3 --final-episodes 10"),
+        **{
+            f"precision/{task}-{name}": (range(3), f"{module} train {command}")
+            for task, command in WIDE.items()
+            for name, module in (("bfloat16", "tianshou_ext"), ("float32", "benchmarks.float32"))
+        },
+        "precision/refine-bfloat16": (range(3), refine("pusht")),
         "cheetah/sb3": (range(3), "benchmarks.baselines.sb3_cheetah"),
         "hunter/yardsticks": (range(1), "benchmarks.baselines.hunter_yardsticks"),
         **{f"free-errand/{name}": (range(3), f"{TRAIN} {name} {FREE_ERRAND}") for name in ("smorl", "ppo")},
