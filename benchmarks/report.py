@@ -20,6 +20,7 @@ from benchmarks.reports.results import (
     curves,
     finals,
     markdown,
+    precision_table,
     recipes_table,
     speed_table,
     steps_to_solve,
@@ -199,7 +200,7 @@ def main() -> None:
     made = skill_tables() | object_tables() | compositional_tables() | gps_tables() | left_out_tables()
 
     made |= cloning_tables() | data_tables() | robot_tables()
-    made |= {"speed": speed_table(), "recipes": recipes_table()}
+    made |= {"speed": speed_table(), "recipes": recipes_table(), "precision": precision_table()}
 
     made |= offline_tables()
     made |= task_tables()

@@ -49,6 +49,22 @@ def speed_table() -> Table:
     return rows
 
 
+def precision_table() -> Table:
+    runs = {
+        "`bc` on Push-T (success)": ("pusht", "success_last", 2),
+        "`bc` on Square (success)": ("square", "success_last", 2),
+        "`bc` on the Adroit door (success)": ("door", "success_last", 2),
+        "SAC, 2 x 256, 30,000 steps of HalfCheetah (return)": ("cheetah", "return", 0),
+    }
+    rows = [["Run", "float32", "bfloat16"]]
+    for job, (task, *measure) in runs.items():
+        rows.append([job, *(by_seed(f"precision/{task}-{name}", *measure) for name in rows[0][1:])])
+    refined = (
+        by_seed(run, "success_last", 2) for run in ("cloning/pusht-refine", "precision/refine-bfloat16")
+    )
+    return [*rows, ["`refine` on Push-T (success)", *refined]]
+
+
 def recipes_table() -> Table:
     measured = pd.read_csv(RECIPES)
     sizes = measured["size"].unique()

@@ -1,5 +1,6 @@
 """Loading a million transitions, and ten million, beside a bare read of them; and a report on them."""
 
+import resource
 import tempfile
 import tracemalloc
 from collections.abc import Iterator
@@ -55,6 +56,10 @@ def cheetah() -> gym.Env:
     return gym.make("HalfCheetah-v5", max_episode_steps=100)
 
 
+def user_seconds() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_utime
+
+
 def measure() -> Iterator[Row]:
     """In CPU time, which includes the system's for fresh memory."""
     for suffix in (".npz", ".hdf5"):
@@ -68,6 +73,7 @@ def measure() -> Iterator[Row]:
             rivals = {name: partial(job, small) for name, job in jobs.items()}
             rivals |= {f"ten {name}": partial(job, large) for name, job in jobs.items()}
             seconds = in_turns(rivals, turns=5, calls=1)
+            own = in_turns({name: rivals[name] for name in ("ours", "ten ours")}, 5, 1, user_seconds)
             tracemalloc.start()
             load_episodes(small)
             peak = tracemalloc.get_traced_memory()[1] / small.stat().st_size
@@ -76,7 +82,8 @@ def measure() -> Iterator[Row]:
         ratios = (
             f"{seconds['ours'] / seconds['bare']:.1f} x as long as a bare read, "
             f"with a peak memory of {peak:.1f} x their size; "
-            f"ten million take {growth['ours']} as long, and their bare read {growth['bare']}"
+            f"ten million take {growth['ours']} as long, and their bare read {growth['bare']}; "
+            f"without the system's time, {own['ten ours'] / own['ours']:.1f} x"
         )
         yield Row(f"Loading a million transitions from {suffix}", seconds["ours"], ratios)
         if "report" in jobs:

@@ -22,15 +22,17 @@ class Row(NamedTuple):
     share: float | None = None
 
 
-def in_turns(rivals: dict[str, Call], turns: int = 40, calls: int = 3) -> dict[str, float]:
+def in_turns(
+    rivals: dict[str, Call], turns: int = 40, calls: int = 3, clock: Callable[[], float] = time.process_time
+) -> dict[str, float]:
     """The median CPU seconds of one call of each, after a turn to warm up. Other processes add none."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(turns + 1):
         for name, call in rivals.items():
-            began = time.process_time()
+            began = clock()
             for _ in range(calls):
                 call()
-            seconds[name].append((time.process_time() - began) / calls)
+            seconds[name].append((clock() - began) / calls)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 

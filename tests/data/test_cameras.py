@@ -451,7 +451,7 @@ def test_frames_that_fit_on_no_disk_are_refused(monkeypatch):
 def test_joined_images_are_indexed_as_their_concatenation(lengths, data):
     whole = noise(sum(lengths))
     rows = np.reshape(data.draw(st.lists(st.integers(0, len(whole) - 1), min_size=6, max_size=6)), (2, 3))
-    assert np.array_equal(JoinedImages(np.split(whole, np.cumsum(lengths)[:-1]))[rows], whole[rows])
+    assert np.array_equal(JoinedImages(np.split(whole, np.cumsum(lengths)[:-1])).take(rows, 0), whole[rows])
 
 
 # With an environment

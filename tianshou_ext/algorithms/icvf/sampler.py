@@ -9,6 +9,7 @@ from tianshou.data import Batch
 from tianshou_ext.algorithms.icvf.config import ICVFConfig
 from tianshou_ext.data.episodes.episode import Episode
 from tianshou_ext.data.sampling.windows import EpisodeBuffer
+from tianshou_ext.host.batches import batch_of
 
 SameState = Callable[[Any, Any], np.ndarray]
 
@@ -52,7 +53,7 @@ class GoalBuffer(EpisodeBuffer):
             batch[name] = goals
             batch[f"{name}_rew"] = config.goal_reward * reached + config.reward_shift
             batch[f"{name}_mask"] = ~(reached & config.terminal)
-        return Batch(batch)
+        return batch_of(**batch)
 
     def _any_states(self, count: int) -> np.ndarray:
         return self.states[self.rng.integers(len(self.states), size=count)]

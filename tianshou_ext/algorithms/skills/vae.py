@@ -249,7 +249,9 @@ class SkillVAEPolicy(Learner, OfflineBase):
         return batch
 
     def learn(self, batch: Batch, *args: Any, **kwargs: Any) -> SkillVAEStats:
-        require(len(batch) > 1 or self.config.norm != "batch", "batch norm needs a batch_size of 2 or more")
+        require(
+            len(batch.act) > 1 or self.config.norm != "batch", "batch norm needs a batch_size of 2 or more"
+        )
         is_noisy, is_clipped = bool(self.input_noise.any()), int(self.n_updates) < self.config.clipped_updates
         measures = self.tape(
             self._update, self.observations.flatten(batch.obs), batch.act, is_noisy, is_clipped

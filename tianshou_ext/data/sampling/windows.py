@@ -1,7 +1,7 @@
 """Buffers over recorded episodes, for Tianshou's offline trainer."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from tianshou.data import Batch, ReplayBuffer
 from torch import Tensor
 
 from tianshou_ext.data.episodes.episode import Episode
+from tianshou_ext.host.batches import batch_of
 from tianshou_ext.nn.observations import ObservationPreprocessor, leaves
 
 
@@ -19,7 +20,7 @@ class JoinedImages:
         self.parts = [np.asarray(part) for part in parts]
         self.first_rows = np.cumsum([0, *map(len, parts)])
 
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+    def take(self, rows: np.ndarray, axis: Literal[0]) -> np.ndarray:
         flat, first = np.ravel(rows), self.parts[0]
         owners = np.searchsorted(self.first_rows, flat, "right") - 1
         images = np.empty((len(flat), *first.shape[1:]), first.dtype)
@@ -40,9 +41,8 @@ class JoinedObservations:
             self.parts[path] = JoinedImages(parts) if is_image else np.concatenate(parts)
 
     def __getitem__(self, rows: np.ndarray) -> Any:
-        if "" in self.parts:
-            return self.parts[""][rows]
-        return Batch({path: part[rows] for path, part in self.parts.items()})
+        taken = {path: part.take(rows, 0) for path, part in self.parts.items()}  # sooner than indexing
+        return taken[""] if "" in taken else Batch(taken)
 
 
 class EpisodeBuffer(ReplayBuffer):
@@ -102,7 +102,7 @@ class WindowBuffer(EpisodeBuffer):
         episode = self.rng.integers(len(self.lengths), size=batch_size or len(self))
         starts = self.first_rows[episode] + self.rng.integers(self.n_starts[episode])
         rows = starts[:, None] + np.arange(self.length)
-        return Batch(obs=self.view(rows), act=self.actions[rows]), starts
+        return batch_of(obs=self.view(rows), act=self.actions.take(rows, 0)), starts
 
     def view(self, rows: np.ndarray) -> Any:
         if self.frames == 1:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from scipy.special import xlogy
 
 LEVEL, SHUFFLES = 0.05, 999  # of the permutation test
 MOST_CUTS = 50  # along a column
@@ -100,7 +99,7 @@ def farthest_first(starts: np.ndarray, recorded: np.ndarray) -> list[int]:
 
 def _scores(size: np.ndarray, failures: np.ndarray, count: int, total: int) -> np.ndarray:
     """The log-likelihood that a higher rate of failure within a range gains over one rate for all."""
-    xlogx = xlogy(counts := np.arange(count + 1), counts)
+    xlogx = scipy.special.xlogy(counts := np.arange(count + 1), counts)
 
     def likelihood(episodes: np.ndarray | int, failed: np.ndarray | int) -> np.ndarray:
         return xlogx[failed] + xlogx[episodes - failed] - xlogx[episodes]
