@@ -246,7 +246,8 @@ import sys, threadpoolctl, tianshou_ext
 short = {"steps": 32, "eval_every": 32, "eval_episodes": 1, "final_episodes": 1}
 tianshou_ext.train("sac", env="Pendulum-v1", out="run", threads=2, **short)
 assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"} == {2}
-assert not {"torch._dynamo", "scipy.spatial", "scipy.signal", "sklearn"} & sys.modules.keys()
+slow = {"torch._dynamo", "scipy.spatial", "scipy.signal", "scipy.special", "sklearn", "jinja2"}
+assert not slow & sys.modules.keys()
 """
 
 

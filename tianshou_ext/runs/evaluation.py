@@ -6,7 +6,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from tianshou.data import Batch, Collector
-from tianshou.env import DummyVectorEnv
 from tianshou.utils.torch_utils import torch_train_mode
 
 from tianshou_ext.core.policy import Learner
@@ -18,7 +17,7 @@ from tianshou_ext.envs.robot import Robot
 from tianshou_ext.envs.watch import ROBOT, WatchedRobot, require_match
 from tianshou_ext.errors import InputError
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
-from tianshou_ext.host.collector import play_one_episode_each
+from tianshou_ext.host.collector import LeanVectorEnv, play_one_episode_each
 from tianshou_ext.host.spaces import env_ids
 from tianshou_ext.nn.seeding import all_seeded, seeded
 
@@ -122,7 +121,7 @@ class _OneEpisodeEach(Monitor):
     """Environment i starts from `first_seed` + i."""
 
     def __init__(self, envs: list[gym.Env], first_seed: int) -> None:
-        super().__init__(DummyVectorEnv([lambda env=env: env for env in envs]), step_limit(envs[0]))
+        super().__init__(LeanVectorEnv([lambda env=env: env for env in envs]), step_limit(envs[0]))
         self._first_seed, self._finished = first_seed, list[int]()
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:

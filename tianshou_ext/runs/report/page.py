@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import jinja2
 import numpy as np
 
 from tianshou_ext.core.policy import Learner
@@ -173,7 +172,9 @@ def _worth_watching(diagnosis: Diagnosis, most: int) -> list[int]:
     return [*failures[:most].tolist(), *(good[:1] if diagnosis.has_flag else others[-1:].tolist())]
 
 
-def _template() -> jinja2.Template:
+def _template() -> Any:
+    import jinja2  # only a report pays for it
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
