@@ -96,12 +96,13 @@ CLONED = {
     "cartpole": "--env CartPole-v1 --data {recordings}/imitation_cartpole.npz",
 }
 # What is refined with no environment. The first three are of mixed quality, and IQL learns from them too.
+# By default the others would give their clone, so their critics are made to choose.
 LOGS = {
     "pendulum": "{dir}/pendulum-logs-0/data.npz",
     "maze": "{dir}/maze-logs-0/data.npz",
     "mixed": PLAY.removeprefix("--data "),
     **{
-        task: DEMONSTRATED[task][0].split()[-1]
+        task: f"{DEMONSTRATED[task][0].split()[-1]} --samples 12"
         for task in ("pusht", "square", "door", "relocate", "kitchen", "car")
     },
 }

@@ -34,5 +34,8 @@ def offline_tables() -> dict[str, Table]:
     human = [[name, *beside_clone(task, *shown)] for task, (name, *shown) in HUMAN.items()]
     return {
         "offline": [["Logs", "`bc`", "`refine`, offline", "d3rlpy's IQL", "CPU seconds"], *mixed],
-        "offline_human": [["Demonstrations by people", "`bc`", "`refine`, offline"], *human],
+        "offline_human": [
+            ["Demonstrations by people", "`bc`, and the default", "`--policy.samples 12`"],
+            *human,
+        ],
     }

@@ -45,13 +45,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--data", required=True)
+    parser.add_argument("--samples", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
     run, began = args.out / "run", time.process_time()
     if (run / "result.json").exists() or (run / "bc").exists():
         raise SystemExit(f"{run} has begun before, so its CPU time is unknown: remove it")
-    train("refine", data=args.data, out=run, seed=args.seed, progress=False)
+    train("refine", data=args.data, out=run, seed=args.seed, progress=False, policy={"samples": args.samples})
     result = {"cpu_seconds": time.process_time() - began}
     env, episodes = TASKS[args.task]
     for prefix, path in {"": run, "clone_": run / "bc"}.items():

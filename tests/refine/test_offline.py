@@ -136,14 +136,17 @@ def test_a_reward_is_learned_from_the_marked_episodes_alone():
     assert result["detector"]["recall"] > 0.8
 
 
-def test_a_clone_of_episodes_that_all_succeed_is_left_as_it_is():
+@pytest.mark.parametrize("head", ["regression", "flow"])
+def test_episodes_that_all_succeed_give_their_clone_unless_samples_are_asked_for(head):
     data = trips().filter(lambda one: one.terminated)
-    result = refine(
-        "run", data.with_episodes(replace(one, rew=None) for one in data), {"assume_success": True}
-    )
-    obs = np.float32([0.6, 1])
-    assert not result["mixed_logs"]
-    assert result.agent.act(obs) == pytest.approx(ext.Agent.load("run/bc").act(obs))
+    data = data.with_episodes(replace(one, rew=None) for one in data)
+    options = {"assume_success": True, "critic_warmup": 10}
+    clone = {"steps": 40, "batch_size": 64, "policy": CLONE | {"head": head}}
+    result = refine("run", data, options | {"samples": None}, steps=20, pretrain=clone)
+    played, cloned = (ext.evaluate(path, env=Line, episodes=5) for path in ("run", "run/bc"))
+    assert (result["mixed_logs"], result["samples"]) == (False, 1)
+    assert (played["return"], played["length"]) == (cloned["return"], cloned["length"])
+    assert refine("asked", data, options, steps=20, bc="run/bc", pretrain={})["samples"] == QUICK["samples"]
 
 
 def test_dropout_is_kept_for_steps_that_tremble_as_the_others_do(offline):
@@ -173,7 +176,7 @@ def test_logs_are_mixed_by_what_episodes_achieve_at_any_scale_and_speed(scale, s
         varied = [
             (n, np.repeat(rew, slower if i else 1) * scale, ends) for i, (n, rew, ends) in enumerate(groups)
         ]
-        return are_mixed(logged(*varied))
+        return are_mixed(logged(*varied), action_width=1)
 
     assert not mixed((5, [0, 1], True), (4, [0, 0, 1], True), (1, [0, 0], False))
     assert not mixed((5, [-1, 0, 0], False), (5, [-1, -1, 0], False))
@@ -183,6 +186,11 @@ def test_logs_are_mixed_by_what_episodes_achieve_at_any_scale_and_speed(scale, s
     assert mixed((1, [0, 1], True), (30, [0, 0], False))
     assert mixed((8, [0, 1, 0], False), (2, [0, 1, 0, 1], False))
     assert mixed((9, [0, 0], False), (1, [0, -1], True))
+
+
+def test_logs_are_not_thinned_out_to_fewer_episodes_than_an_action_has_numbers():
+    logs = logged((8, [0, 1], True), (17, [0, 0], False))
+    assert [are_mixed(logs, action_width) for action_width in (8, 9)] == [True, False]
 
 
 def test_a_longer_run_is_the_same_whether_or_not_it_stopped_on_the_way(offline):

@@ -148,6 +148,7 @@ def test_a_strong_clone_of_trembling_data_is_edited_and_keeps_its_dropout(monkey
 def test_offline_updates(head):
     options = SMALL | {"critic_warmup": 2}
     policy, oracle, buffer = new_pair(options, options, head, offline=True)
+    policy.has_mixed_logs = True  # though they are too few
     batches, samples = [], []
     for _ in range(4):
         batches.append(assert_same_update(policy, oracle, buffer, Refiner.update_offline))
@@ -194,7 +195,7 @@ def compare_actions(options, known, head):
     policy, oracle, _ = new_pair(options, known, head)
     observations, samples = random_episode(12).obs, oracle.options.samples
     for actor in (policy.learner, policy.candidate):
-        actor.conduct = replace(actor.conduct, samples=policy.config.samples)
+        actor.conduct = replace(actor.conduct, samples=samples)
 
     def assert_acts_as(*parts):
         agent = ext.Agent(policy)

@@ -12,6 +12,7 @@ from tianshou_ext.runs.config import EpisodicConfig, PretrainConfig, RobotConfig
 
 DEFAULT_GAMMA = 0.99
 ONLINE_STEPS, OFFLINE_UPDATES = 100_000, 4_000
+DEFAULT_SAMPLES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +28,8 @@ class RefineConfig:
     `marked`, only those that earn a sparse reward or are marked as successes count, as always offline."""
     gamma: float | None = None
     """Discount for each step. Default: 1 - 3 / the episode limit in a run, at least 0.98; otherwise 0.99."""
-    samples: int = 12
-    """Chunks of the clone among which the critics choose."""
+    samples: int | None = None
+    """Chunks among which the critics choose. Default: 12, but offline 1 unless the logs are mixed."""
     edit_size: float | None = None
     """Root mean square of the edits. Default: up to 1.5, and none for a strong clone of calm data."""
     max_edit: float = 3.0

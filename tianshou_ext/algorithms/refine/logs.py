@@ -31,13 +31,14 @@ class Logs(ReplayBuffer):
         return Batch(), np.zeros(batch_size or 1, int)
 
 
-def are_mixed(logs: Sequence[Trajectory]) -> bool:
+def are_mixed(logs: Sequence[Trajectory], action_width: int) -> bool:
     """Whether the episodes differ in what they achieve, and not only in how soon.
 
     A reward that lasts counts once. Where every step costs the same, to end the episode is the achievement.
+    The best episodes must be as many as an action's numbers, or a clone of them alone would overfit.
     """
     rewards = [one.rew.numpy() for one in logs if one.rew is not None]
-    if not rewards:
+    if math.ceil(ELITE * len(rewards)) < action_width:
         return False
     usual = np.median([rew[0] for rew in rewards])
     achieved = np.array([(rew - usual)[np.diff(rew, prepend=np.nan) != 0].sum() for rew in rewards])

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tianshou_ext.algorithms.refine import logs, losses
-from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, RefineConfig
+from tianshou_ext.algorithms.refine.config import DEFAULT_GAMMA, DEFAULT_SAMPLES, RefineConfig
 from tianshou_ext.algorithms.refine.experience import ELITE, Experience, Returns, Transitions
 from tianshou_ext.algorithms.refine.gated import GatedLearner
 from tianshou_ext.algorithms.refine.networks import (
@@ -71,8 +71,8 @@ class RefinePolicy(GatedLearner, OffPolicyOrOfflineBase):
     best episodes. The parts are from IQL (Kostrikov et al. 2022), Q-chunking (Li et al. 2025), EXPO (Dong et
     al. 2025) and RLPD (Ball et al. 2023).
 
-    On Tianshou's offline trainer it learns from logs alone, as IDQL does (Hansen-Estruch et al. 2023): the
-    critics choose, nothing is edited, and if the logs are mixed, their best steps are cloned back.
+    On Tianshou's offline trainer it learns from logs alone, as IDQL does (Hansen-Estruch et al. 2023).
+    Nothing is edited. If the logs are mixed, the critics choose, and the best steps are cloned back.
 
     It acts as the `learner`. Once `gate` has been called, it acts outside training as the `incumbent`: the
     clone, until a `candidate`, which is a frozen copy of the learner, has proved better.
@@ -162,7 +162,7 @@ class RefinePolicy(GatedLearner, OffPolicyOrOfflineBase):
             if not self.n_updates:
                 self.rewards.fit(self.demonstrations)
             buffer = logs.Logs()
-        self.has_mixed_logs = logs.are_mixed(self.demonstrations)
+        self.has_mixed_logs = logs.are_mixed(self.demonstrations, self.actions.width)
         self.learner.conduct = replace(self.learner.conduct, sampling=self.clone.samplings[0])
         return buffer
 
@@ -209,7 +209,7 @@ class RefinePolicy(GatedLearner, OffPolicyOrOfflineBase):
             stats.clone_loss = self._clone_back(experience, values).item()
         self.n_updates.add_(1)
         chooses = count >= config.critic_warmup and experience.episodes and self._gains_by_choosing
-        samples = config.samples if chooses else 1
+        samples = (config.samples or DEFAULT_SAMPLES) if chooses else 1
         self.learner.conduct = replace(self.learner.conduct, samples=samples, updates=count)
         return stats
 
@@ -229,10 +229,10 @@ class RefinePolicy(GatedLearner, OffPolicyOrOfflineBase):
             batches, drops = np.split(rows, warmup), logs.tremble_too(experience, rows)
             stats.clone_loss = self._train_head(experience, batches, logs.CLONE_LR, drops=drops).item()
         self.n_updates.add_(1)
-        # The noise around a regression is worth a choice only if it is that of worse and better episodes.
-        has_choices = sampling.head == "flow" or not self.actions.continuous
-        has_choices |= self.has_mixed_logs and not is_hand(sampling, self.actions.width)
-        samples = self.config.samples if has_choices and count >= warmup else 1
+        # Critics that saw no worse episodes can tell only what is quick, which is often what is careless.
+        is_noise = sampling.head == "regression" and is_hand(sampling, self.actions.width)
+        default = DEFAULT_SAMPLES if self.has_mixed_logs and not is_noise else 1
+        samples = (self.config.samples or default) if count >= warmup else 1
         self.learner.conduct = replace(self.learner.conduct, samples=samples, updates=count)
         return stats
 
@@ -429,7 +429,7 @@ class RefinePolicy(GatedLearner, OffPolicyOrOfflineBase):
         for actor in (self.learner, self.incumbent):
             actor.take_over(offline.learner)
         self.returns.load_state_dict(offline.returns.state_dict())
-        self.has_mixed_logs = logs.are_mixed(self.demonstrations)
+        self.has_mixed_logs = logs.are_mixed(self.demonstrations, self.actions.width)
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """The other run's policy is only the learner here: the incumbent is still this run's own clone."""

@@ -115,10 +115,10 @@ def offline_summary(result: dict[str, Any]) -> list[str]:
         "Only `eval --env` can tell whether it is better than its clone.",
         "The episodes differ in what they achieve, so the best of their steps were cloned back."
         if result["mixed_logs"]
-        else "Most episodes achieve the same, so the clone was not trained further.",
+        else "The episodes achieve much the same, or are too few to thin out, so the clone was kept.",
         f"The critics choose among {result['samples']} of its samples."
         if chooses
-        else "It plays its prediction, and the critics choose nothing.",
+        else "The critics choose nothing.",
     ]
     if detector := result.get("detector"):
         lines.append(
