@@ -17,6 +17,7 @@ from tests.oracles import ACTIONS, OBSERVATIONS, assert_close, check, each_case,
 from tests.refine.oracle import Refiner, steps_of
 from tianshou_ext.algorithms.refine import logs
 from tianshou_ext.algorithms.refine import policy as refining
+from tianshou_ext.algorithms.refine.config import DEFAULT_SAMPLES
 from tianshou_ext.algorithms.refine.losses import agreed_choice
 from tianshou_ext.algorithms.refine.networks import build_critics, default_edit_size, score
 from tianshou_ext.algorithms.refine.trials import Trials
@@ -195,7 +196,7 @@ def compare_actions(options, known, head):
     policy, oracle, _ = new_pair(options, known, head)
     observations, samples = random_episode(12).obs, oracle.options.samples
     for actor in (policy.learner, policy.candidate):
-        actor.conduct = replace(actor.conduct, samples=samples)
+        actor.conduct = replace(actor.conduct, samples=policy.config.samples or DEFAULT_SAMPLES)
 
     def assert_acts_as(*parts):
         agent = ext.Agent(policy)
