@@ -31,7 +31,9 @@ def has_avx512() -> bool:
 
 
 def has_bfloat16() -> bool:
-    return bool(processor_features().get("avx512bf16")) and binding.llvm_version_info >= (16,)
+    """Only AMD's processors are known to run the instruction as often as that for float32."""
+    is_usable = binding.get_host_cpu_name().startswith("znver") and binding.llvm_version_info >= (16,)
+    return is_usable and bool(processor_features().get("avx512bf16"))
 
 
 class Loop(NamedTuple):
