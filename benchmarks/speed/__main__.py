@@ -1,6 +1,6 @@
 """Every speed benchmark, on one core, as one table. The rows are kept in docs/results/speed.csv.
 
-python -m benchmarks.speed [NAME ...]      such as sac or loading; default: all, in about half an hour
+python -m benchmarks.speed [NAME ...]      such as sac or loading; default: all, in about a quarter of an hour
 """
 
 import os
@@ -38,7 +38,8 @@ def machine() -> str:
     """The processor, on Linux, and the kernel that OpenBLAS chose for it."""
     lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text("utf-8").splitlines())
     cpu = {name.strip(): value.strip() for name, _, value in lines}
-    kernels = {pool["architecture"] for pool in threadpool_info() if pool["internal_api"] == "openblas"}
+    pools = (pool for pool in threadpool_info() if "opencv" not in pool["filepath"])  # it brings an old one
+    kernels = {pool["architecture"] for pool in pools if pool["internal_api"] == "openblas"}
     family = f" (family {cpu['cpu family']})" if "cpu family" in cpu else ""
     return (
         f"{cpu.get('model name', 'a processor')}{family} with OpenBLAS's {', '.join(sorted(kernels))} kernel"

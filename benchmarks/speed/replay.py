@@ -59,7 +59,9 @@ def cycle(rows: int) -> Call:
 def checkpoint(folder: Path, rows: int) -> Call:
     """The policy has made no update, so its optimisers add nothing that would hide the replay's cost."""
     collector, steps = filled(rows), count()
-    state = TrainingState(RunFolder(folder), collector.policy, collector)
+    with (run := RunFolder(folder)).opened({}, lambda _: {"sha256": {}}, {}):
+        run.create({})
+    state = TrainingState(run, collector.policy, collector)
     state.save(next(steps), {})
 
     def save_new_rows() -> None:

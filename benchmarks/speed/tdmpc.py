@@ -15,7 +15,7 @@ SIZES = {"latent_size": 32, "width": 128, "encoder_width": 128, "unroll_steps": 
 SEARCH = {"iterations": 3, "samples": 128, "actor_samples": 6, "elites": 16, "schedule": 0}
 
 
-def build() -> tuple[TDMPCPolicy, PlainTDMPC, UniformVectorReplayBuffer]:
+def build(mixed_precision: bool = False) -> tuple[TDMPCPolicy, PlainTDMPC, UniformVectorReplayBuffer]:
     rng = np.random.default_rng(0)
     buffer = UniformVectorReplayBuffer(8_000, N_ENVS, random_seed=0)
     obs = rng.normal(size=(1001, N_ENVS, N_OBS))
@@ -28,6 +28,7 @@ def build() -> tuple[TDMPCPolicy, PlainTDMPC, UniformVectorReplayBuffer]:
         observation_space=gym.spaces.Box(-np.inf, np.inf, (N_OBS,)),
         action_space=gym.spaces.Box(-1, 1, (N_ACTIONS,)),
         normalize_obs=False,
+        mixed_precision=mixed_precision,
         **SIZES,
         **SEARCH,
     )
@@ -37,12 +38,16 @@ def build() -> tuple[TDMPCPolicy, PlainTDMPC, UniformVectorReplayBuffer]:
 
 def measure() -> list[Row]:
     policy, plain, buffer = build()
-    obs = buffer.obs[:N_ENVS]
-    update = {"TD-MPC update": lambda: policy.update(sample_size=BATCH, buffer=buffer)}
+    mixed, obs = build(mixed_precision=True)[0], buffer.obs[:N_ENVS]
+    update = {
+        "TD-MPC update": lambda: policy.update(sample_size=BATCH, buffer=buffer),
+        "the same with `mixed_precision`": lambda: mixed.update(sample_size=BATCH, buffer=buffer),
+    }
     policy.update(sample_size=BATCH, buffer=buffer)
     twin = copy.deepcopy(policy)
     twin.backend, in_torch = "torch", lambda: twin(Batch(obs=obs))
     plan = {f"TD-MPC plans for {N_ENVS} environments": lambda: policy(Batch(obs=obs))}
+    plan["the same with `mixed_precision`"] = lambda: mixed(Batch(obs=obs))
     planners = {"torch": in_torch, "a plain version": lambda: [plain.plan(one) for one in obs]}
     learners = {
         "torch": lambda: twin.update(sample_size=BATCH, buffer=buffer),
