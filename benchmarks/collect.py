@@ -64,8 +64,10 @@ def measures(run: str, seed: int, folder: Path) -> dict[str, float]:
     if run.startswith("cloning/car-"):  # every episode succeeds, so its speed tells
         found["length"] = result["length"]
     if run == "cloning/square-refine":  # the largest simulator, and a clone that takes the most updates
-        found |= json.loads((folder / "memory.json").read_text())
+        found["peak_gigabytes"] = json.loads((folder / "usage.json").read_text())["peak_gigabytes"]
         found["clone_seconds"] = json.loads((folder / "bc/result.json").read_text())["seconds"]
+    if group == "control":
+        found["cpu_minutes"] = json.loads((folder / "usage.json").read_text())["cpu_minutes"]
     if isinstance(result.get("detector"), dict):  # of successes; one of objects is only named
         found |= numbers(result["detector"])
     if group in TRANSFERS and (folder / "policy.pt").exists():

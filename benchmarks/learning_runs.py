@@ -25,6 +25,8 @@ G1_DATA = os.environ.get("G1_DATA")
 
 TRAIN = "tianshou_ext train"
 CONTROL = f"{TRAIN} tdmpc --steps 60000 --eval-episodes 2 --final-episodes 10 --env shimmy:dm_control"
+RUNNERS = ("walker-walk", "walker-run", "cheetah-run", "quadruped-walk")
+RUNNING = "--policy.action_repeat 2 --steps 100000 --eval-every 20000"
 
 MAZE_DATA = "--env TianshouExt/Maze-v0 --data {dir}/trips-{seed}/data.npz"
 # The other learners over skills begin with what the demo has made.
@@ -223,6 +225,7 @@ STAGES = [
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
         "control/cartpole": (range(3), f"{CONTROL}/cartpole-swingup-v0 --policy.action_repeat 8"),
         "control/cup": (range(3), f"{CONTROL}/ball_in_cup-catch-v0 --policy.action_repeat 4"),
+        **{f"control/{task}": (range(3), f"{CONTROL}/{task}-v0 {RUNNING}") for task in RUNNERS},
         "pixels/tdmpc": (range(1), f"{TRAIN} tdmpc {DOT} --steps 6000"),
         "pixels/skill-tdmpc": (
             range(1),
@@ -335,7 +338,11 @@ def run(name: str, seed: int, command: str, recordings: str | None) -> None:
     if status:
         raise RuntimeError(f"{out} failed:\n{output[-2000:]}")
     if (out / "result.json").exists():  # Linux counts in kilobytes
-        (out / "memory.json").write_text(json.dumps({"peak_gigabytes": usage.ru_maxrss / 1e6}))
+        used = {
+            "peak_gigabytes": usage.ru_maxrss / 1e6,
+            "cpu_minutes": (usage.ru_utime + usage.ru_stime) / 60,
+        }
+        (out / "usage.json").write_text(json.dumps(used))
     print(f"{out}: done", flush=True)
 
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.learning_runs import ARMS
 from benchmarks.reports.cloning import cloning_tables, draw_cloning_curves
+from benchmarks.reports.control import control_table
 from benchmarks.reports.kitchen import draw_kitchen_tasks, kitchen_table
 from benchmarks.reports.left_out import left_out_tables
 from benchmarks.reports.objects import PPO_METHODS, object_tables
@@ -89,12 +90,7 @@ def skill_tables() -> dict[str, Table]:
             ["the skill prior alone", by_seed("pendulum/skills", "return", 0)],
             ["random actions", by_seed("pendulum/skills", "random_return", 0)],
         ],
-        "control": [
-            ["Task", "Steps", "Action repeat", "Return: mean (seeds)", "Published"],
-            ["cartpole-swingup", "60,000", "8", by_seed("control/cartpole", "return", 0), "825"],
-            ["cup-catch", "60,000", "4", by_seed("control/cup", "return", 0), "955"],
-            ["Pendulum-v1", "10,000", "1", by_seed("control/pendulum", "return", 0), ""],
-        ],
+        "control": control_table(),
         "pixels": [
             ["Policy", "Success"],
             ["`tdmpc`", by_seed("pixels/tdmpc", "success", 2)],

@@ -12,6 +12,14 @@ from tianshou_ext import TDMPCPolicy, UniformVectorReplayBuffer
 
 N_ENVS, N_OBS, N_ACTIONS, BATCH = 8, 4, 10, 128
 SIZES = {"latent_size": 32, "width": 128, "encoder_width": 128, "unroll_steps": 3, "plan_horizon": 3}
+# The original's update, which is the one that the plain version makes.
+ORIGINAL = {
+    "latent_model": "plain",
+    "activation": "relu",
+    "td_lambda": 0,
+    "actor_steps": None,
+    "pre_tanh_penalty": 0,
+}
 SEARCH = {"iterations": 3, "samples": 128, "actor_samples": 6, "elites": 16, "schedule": 0}
 
 
@@ -30,6 +38,7 @@ def build(mixed_precision: bool = False) -> tuple[TDMPCPolicy, PlainTDMPC, Unifo
         normalize_obs=False,
         mixed_precision=mixed_precision,
         **SIZES,
+        **ORIGINAL,
         **SEARCH,
     )
     policy.is_within_training_step = True

@@ -27,6 +27,11 @@ def test_a_planner_that_ignored_endings_still_does(weight, load_with):
     assert policy.planner().predict_terminations == (weight > 0)
 
 
+def test_a_planner_keeps_its_model_and_the_discount_that_was_its_default(load_with):
+    policy = load_with("tdmpc", gamma=None)
+    assert (policy.gamma, policy.config.latent_model, policy.config.td_lambda) == (0.99, "plain", 0)
+
+
 def test_noise_that_is_too_smooth_to_renormalise_does_not_keep_a_policy_from_loading(load_with):
     policy = load_with("mdgps", renormalize_noise=False, noise_width=20.0)
     assert (policy.config.episode_length, policy.config.noise_width) == (30, 6)

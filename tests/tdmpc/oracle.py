@@ -10,14 +10,18 @@ DEFAULTS = {
     "action_repeat": 1,
     "normalize_obs": True,
     "image_shift": None,
-    "latent_size": 32,
+    "latent_model": "residual",
+    "latent_size": 64,
     "width": 128,
     "encoder_width": 128,
-    "activation": "relu",
+    "activation": "silu",
     "reward_head_norm": "none",
     "actor_std": 0.05,
     "unroll_steps": 3,
-    "gamma": 0.99,
+    "gamma": 0.98,
+    "td_lambda": 0.7,
+    "actor_steps": 1,
+    "pre_tanh_penalty": 1e-3,
     "reward_scale": None,
     "reward_peak": 4.0,
     "lr": 1e-3,
@@ -39,8 +43,10 @@ DEFAULTS = {
     "deterministic_eval": False,
 }
 PRIOR_DEFAULTS = DEFAULTS | {
-    "latent_size": 64,
-    "activation": "silu",
+    "latent_model": "plain",
+    "td_lambda": 0.0,
+    "actor_steps": None,
+    "pre_tanh_penalty": 0.0,
     "gamma": 0.97,
     "reward_peak": 10.0,
     "tau": 0.03,
@@ -93,6 +99,7 @@ class TDMPC(Oracle):
         super().__init__(policy, self.defaults, options)
         (self.n_actions,), self.skill_length = policy.action_space.shape, self.options.action_repeat
         self.activation = {"relu": F.relu, "silu": F.silu, "elu": F.elu}[self.options.activation]
+        self.is_residual = self.options.latent_model == "residual"
 
     # Networks
 
@@ -105,7 +112,7 @@ class TDMPC(Oracle):
                 x = self.convolve(x, layer, stride=2).relu()
             z = self.mlp(x.flatten(1), f"{encoder}.1", [])
         assert z.shape[-1] == self.options.latent_size
-        return z
+        return layer_norm(z) if self.is_residual else z
 
     def head(self, x, network, depth=2):
         return self.mlp(x, network, [self.options.width] * depth, self.activation)
@@ -118,7 +125,24 @@ class TDMPC(Oracle):
         return self.linear(self.activation(self.linear(x, second, member)), last, member)[:, 0]
 
     def dynamics(self, z, act):
+        if self.is_residual:
+            return layer_norm(z + self.head(torch.cat([z, act], -1), "model.dynamics.change"))
         return self.head(torch.cat([z, act], -1), "model.dynamics")
+
+    def decoder_error(self, z, obs):
+        if not self.is_residual or obs.ndim > 2:
+            return 0
+        return (self.head(z, "model.decoder", depth=0) - self.normalize(obs)).square().mean(-1)
+
+    def lambda_return(self, rew, discount, values, real):
+        """The mean of the n-step returns from a window's step on, with the weights (1 − λ)·λⁿ⁻¹."""
+        total, earned, weight_of_next, share_left = 0, 0, 1, 1
+        for n in range(len(rew)):
+            earned, weight_of_next = earned + weight_of_next * rew[n], weight_of_next * discount[n]
+            goes_on = self.options.td_lambda * real[n + 1] if n + 1 < len(rew) else 0
+            total += share_left * (1 - goes_on) * (earned + weight_of_next * values[n])
+            share_left = share_left * goes_on
+        return total
 
     def reward(self, z, act):
         return self.scalar_head(z, act, "model.reward", self.options.reward_head_norm == "layer")
@@ -162,26 +186,31 @@ class TDMPC(Oracle):
         ).T
 
         latents, noise = [self.encode(obs[0])], torch.randn(o.unroll_steps, size, self.n_actions)
-        encoded = [latents[0].detach()]
+        with torch.no_grad():
+            encoded = [self.encode(one) for one in obs]
+            values = [
+                torch.minimum(*self.q(z, self.actor(z, one), "critics_target"))
+                for z, one in zip(encoded[1:], noise, strict=True)
+            ]
+        discount, decoding = discount * (1 - terminated), self.decoder_error(latents[0], obs[0])
         consistency = reward = value = termination = priority = mean_q = 0
         for t in range(o.unroll_steps):
             with torch.no_grad():
-                encoded.append(self.encode(obs[t + 1]))
-                q_next = self.q(encoded[-1], self.actor(encoded[-1], noise[t]), "critics_target")
-                target = scale * rew[t] + discount[t] * (1 - terminated[t]) * torch.minimum(*q_next)
+                target = self.lambda_return(scale * rew[t:], discount[t:], values[t:], real[t:])
                 z_target = self.encode(obs[t + 1], "encoder_target")
             z, counts = latents[t], 0.5**t * real[t]
             q1, q2 = self.q(z, act[t])
             latents.append(self.dynamics(z, act[t]))
             consistency += counts * (latents[-1] - z_target).square().mean(-1)
+            decoding = decoding + counts * self.decoder_error(latents[-1], obs[t + 1])
             reward += counts * (self.reward(z, act[t]) - scale * rew[t]) ** 2
             value += counts * ((q1 - target) ** 2 + (q2 - target) ** 2)
             priority += counts * ((q1 - target).abs() + (q2 - target).abs())
             mean_q += (q1 + q2).mean() / 2 / o.unroll_steps
             logit = self.termination_logit(latents[-1])
             termination -= real[t] * F.logsigmoid(torch.where(terminated[t] == 1, logit, -logit))
-        total = 2 * consistency.clamp(max=1e4) + 0.5 * reward.clamp(max=1e4)
-        total += 0.1 * value.clamp(max=1e4)
+        total = (20 if self.is_residual else 2) * consistency.clamp(max=1e4) + 0.5 * reward.clamp(max=1e4)
+        total += 0.1 * value.clamp(max=1e4) + 5 * decoding
         if self.predicts_terminations:
             total += termination
         model_loss, adam = (
@@ -191,8 +220,13 @@ class TDMPC(Oracle):
         self.step(model_loss / o.unroll_steps, "model.", **adam)
 
         ongoing = torch.cat([torch.ones(1, size), real * (1 - terminated)])
-        actor_loss, noise = 0, torch.randn(o.unroll_steps + 1, size, self.n_actions)
-        for t, z in enumerate(latent.detach() for latent in latents):
+        latents = [z.detach() for z in latents[: o.actor_steps]]
+        means = self.head(torch.cat(latents), "actor.net")[:, : self.n_actions]
+        actor_loss, noise = (
+            o.pre_tanh_penalty * means.square().mean(),
+            torch.randn(len(latents), size, self.n_actions),
+        )
+        for t, z in enumerate(latents):
             actor_loss -= 0.5**t * (ongoing[t] * torch.minimum(*self.q(z, self.actor(z, noise[t])))).mean()
         penalty, more_stats = self.actor_penalty(obs, torch.stack(encoded), ongoing)
         self.step(actor_loss + penalty, "actor.", **adam)

@@ -10,6 +10,8 @@ SLIPS = [
         "model.encoder(obs[size:])",
     ),
     Slip("trains the actor past a termination", "valid * (1 - terminated)])", "valid])"),
+    Slip("sums rewards past an episode's end", "valid)[:-1] * valid[1:]", "valid)[:-1]"),
+    Slip("decodes with no regard to padding", "(squares[1:] * steps).sum(0)", "squares[1:].sum(0)"),
     Slip("does not divide the gradient by the horizon", "model_loss / len(valid)", "model_loss"),
     Slip(
         "cuts the gradient between unrolled steps", "[latents[-1], act[t]]", "[latents[-1].detach(), act[t]]"

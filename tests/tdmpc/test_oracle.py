@@ -20,7 +20,8 @@ SMALL = {"latent_size": 5, "width": 10, "encoder_width": 7}
 
 def alone(options, known):
     spaces = {"observation_space": OBSERVATIONS, "action_space": ACTIONS}
-    policy = scrambled(ext.TDMPCPolicy(**spaces | options))
+    exact = {"mixed_precision": False}  # or the planner's rounding would choose other elites
+    policy = scrambled(ext.TDMPCPolicy(**spaces | exact | options))
     return policy, TDMPC(policy, **known)
 
 
@@ -48,6 +49,11 @@ def compare_updates(new, options, known, largest_reward=-5.0):
     {"activation": "elu"},
     {"activation": "elu", "reward_head_norm": "layer"},
     {"actor_std": 0.6},
+    {"latent_model": "plain"},
+    {"td_lambda": 0.0},
+    {"td_lambda": 1.0},
+    {"actor_steps": None},
+    {"pre_tanh_penalty": 0.5},
     {"unroll_steps": 4},
     {"gamma": 0.6, "action_repeat": 3},
     {"gamma": 0.6},
@@ -66,6 +72,7 @@ def test_updates(options):
     {},
     {"normalize_obs": False},
     {"unroll_steps": 2},
+    {"latent_model": "residual", "td_lambda": 0.5, "actor_steps": 2, "pre_tanh_penalty": 0.5},
     {"skill_range": 0.8},
     {"learn_std": False},
     {"learn_std": False, "actor_std": 0.3, "skill_range": 2.0},

@@ -15,20 +15,29 @@ from tianshou_ext.runs.config import OffPolicyConfig, Preset
 class LatentPlannerConfig:
     """What both policies share."""
 
-    paper_options: ClassVar[Names] = ("activation", "reward_head_norm", "head_gain", "adam_eps")
-    default_gamma: ClassVar[float] = 0.99
+    paper_options: ClassVar[Names] = (
+        "activation",
+        "reward_head_norm",
+        "head_gain",
+        "adam_eps",
+        "actor_steps",
+        "pre_tanh_penalty",
+    )
+    default_gamma: ClassVar[float] = 0.98
 
     normalize_obs: bool = True
     """Standardise observations."""
     image_shift: int | None = None
     """Pixels by which images are shifted at random in updates. Default: one for every 21 of their side."""
-    latent_size: int = 32
+    latent_model: Literal["residual", "plain"] = "residual"
+    """A residual one predicts the change of normalised latents, from which it decodes the observation."""
+    latent_size: int = 64
     """Dimensions of a latent state."""
     width: int = 128
     """Width of the heads' two hidden layers."""
     encoder_width: int = 128
     """Width of the encoder's hidden layer."""
-    activation: Literal["relu", "silu", "elu"] = "relu"
+    activation: Literal["relu", "silu", "elu"] = "silu"
     """Activation of the hidden layers. With elu, each layer norm is followed by tanh, as in the original."""
     reward_head_norm: Literal["layer", "none"] = "none"
     """Normalisation in the reward head's first layer. The critics always have a layer norm there."""
@@ -40,7 +49,13 @@ class LatentPlannerConfig:
     unroll_steps: int = 3
     """Steps that the model is unrolled in training."""
     gamma: float | None = None
-    """Discount per action or skill. Default: from a recipe's time limit, else 0.99, or 0.97 for skills."""
+    """Discount per action or skill. Default: 0.98, less in a run of short episodes, or 0.97 for skills."""
+    td_lambda: float = 0.7
+    """Weight of a window's later rewards in a TD target, as in TD(lambda). With 0 it has one step."""
+    actor_steps: int | None = 1
+    """The first latents of a window, at which the actor learns. With null, it learns at all."""
+    pre_tanh_penalty: float = 1e-3
+    """Weight of the actor's mean square before its tanh, where a saturated action has no gradient."""
     reward_scale: float | None = None
     """Factor on rewards. Default: the largest reward in the replay is scaled to reward_peak."""
     reward_peak: float = 4.0
@@ -53,8 +68,8 @@ class LatentPlannerConfig:
     """Soft update coefficient of the target networks."""
     target_interval: int = 1
     """Updates between soft updates of the target networks."""
-    mixed_precision: bool = False
-    """Multiply in bfloat16, in the updates and the planner, where the hardware supports it."""
+    mixed_precision: bool | None = None
+    """Multiply in bfloat16. Default: only in the kernel, which does so if the processor supports it."""
 
     act_with: Literal["planner", "actor"] = "planner"
     """What chooses the actions."""
@@ -92,6 +107,7 @@ class LatentPlannerConfig:
                 "encoder_width",
                 "actor_std",
                 "unroll_steps",
+                "actor_steps",
                 "reward_scale",
                 "reward_peak",
                 "lr",
@@ -106,13 +122,14 @@ class LatentPlannerConfig:
             non_negative=[
                 "image_shift",
                 "head_gain",
+                "pre_tanh_penalty",
                 "actor_samples",
                 "temperature",
                 "min_std",
                 "schedule",
                 "exploration",
             ],
-            fraction=["gamma", "tau", "momentum"],
+            fraction=["gamma", "td_lambda", "tau", "momentum"],
         )
         candidates = self.samples + self.actor_samples
         require(self.elites <= candidates, f"{self.elites} elites cannot be chosen from {candidates} samples")
@@ -155,10 +172,13 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     paper_options: ClassVar[Names] = ("learn_std", "actor_std")
     default_gamma: ClassVar[float] = 0.97
 
-    latent_size: int = 64
-    activation: Literal["relu", "silu", "elu"] = "silu"
+    latent_model: Literal["residual", "plain"] = "plain"
+    td_lambda: float = 0.0
+    actor_steps: int | None = None
+    pre_tanh_penalty: float = 0.0
     reward_peak: float = 10.0
     tau: float = 0.03
+    mixed_precision: bool | None = False
     plan_from: Literal["previous", "actor"] = "actor"
     iterations: int = 2
     samples: int = 48
@@ -231,7 +251,7 @@ class TDMPCRecipe(OffPolicyConfig, ShapingOptions):
     """The budget, in environment steps, warm-up and repeats included."""
     n_envs: int = 4
     """Training environments, stepped together."""
-    updates_per_transition: float = 0.5
+    updates_per_transition: float = 1.0
     """Updates for each action collected, with its repeats."""
     warmup_updates: int = 500
     """Updates made at once when the warm-up ends."""
@@ -266,11 +286,15 @@ _TDMPC: Preset = {
     "n_envs": 1,
     "policy.normalize_obs": False,
     "policy.image_shift": 4,
+    "policy.latent_model": "plain",
     "policy.latent_size": 50,
     "policy.width": 512,
     "policy.encoder_width": 256,
     "policy.activation": "elu",
     "policy.gamma": 0.99,
+    "policy.td_lambda": 0.0,
+    "policy.actor_steps": None,
+    "policy.pre_tanh_penalty": 0.0,
     "policy.reward_scale": 1.0,
     "policy.tau": 0.01,
     "policy.target_interval": 2,
@@ -318,7 +342,6 @@ PRESETS: dict[str, dict[str, Preset]] = {
             "steps": 500_000,
             "batch_size": 512,
             "prioritized": True,
-            "updates_per_transition": 1.0,
             "warmup_steps": 20_000,
             "warmup_updates": 5_000,
             "policy.action_repeat": 4,

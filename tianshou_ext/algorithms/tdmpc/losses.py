@@ -9,13 +9,26 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from tianshou_ext.nn.gaussian import Gaussian
 
 RHO = 0.5  # step t of the unrolled model is weighted by ρ^t
-ERROR_WEIGHTS = 2.0, 0.5, 0.1  # of consistency, reward and value
+# Of consistency, reward and value. Where latents are normalised, the first is TD-MPC2's.
+ERROR_WEIGHTS = {"plain": (2.0, 0.5, 0.1), "residual": (20.0, 0.5, 0.1)}
+DECODER_WEIGHT = 5.0
 LARGEST_ERROR = 1e4
 
 
 def td_target(rew: Tensor, terminated: Tensor, q_next: Tensor, gamma: Tensor | float) -> Tensor:
     """r + γ·(1 − terminated)·min Q̄ of shape [H, B], from the target critics' `q_next` [2, H, B]."""
     return rew + gamma * (1 - terminated) * q_next.amin(0)
+
+
+def lambda_returns(targets: Tensor, q_next: Tensor, weights: Tensor) -> Tensor:
+    """y_t + w_t·(G_{t+1} − min Q̄_t) of shape [H, B], from the one-step `targets` y and their `q_next`.
+
+    `weights` [H − 1, B] is γ·λ where step t + 1 is real, and otherwise 0.
+    """
+    returns, bootstrap = [targets[-1]], q_next.amin(0)
+    for t in reversed(range(len(weights))):
+        returns.insert(0, targets[t] + weights[t] * (returns[0] - bootstrap[t]))
+    return torch.stack(returns)
 
 
 def step_weights(valid: Tensor) -> Tensor:
@@ -33,17 +46,29 @@ class ModelLoss(NamedTuple):
     priority: Tensor
 
 
-def model_loss(latent_error: Tensor, reward_error: Tensor, value_error: Tensor, steps: Tensor) -> ModelLoss:
+def model_loss(
+    latent_error: Tensor,
+    reward_error: Tensor,
+    value_error: Tensor,
+    steps: Tensor,
+    latent_model: str = "plain",
+) -> ModelLoss:
     """From prediction minus target: latents [H, B, L], rewards [H, B] and values [2, H, B].
 
     `steps` comes from `step_weights`.
     """
     errors = [latent_error.square().mean(-1), reward_error.square(), value_error.square().sum(0)]
     sums = (torch.stack(errors) * steps).sum(1)
-    total = sums.new_tensor(ERROR_WEIGHTS) @ sums.clamp(max=LARGEST_ERROR)
+    total = sums.new_tensor(ERROR_WEIGHTS[latent_model]) @ sums.clamp(max=LARGEST_ERROR)
     priority = (value_error.detach().abs().sum(0) * steps).sum(0).clamp(max=LARGEST_ERROR)
     consistency, reward, value = sums.detach()
     return ModelLoss(total, consistency, reward, value, priority)
+
+
+def decoder_loss(error: Tensor, steps: Tensor) -> Tensor:
+    """[B], from decoded minus real numbers [H + 1, B, O]. A predicted one has the weight of its step."""
+    squares = error.square().mean(-1)
+    return DECODER_WEIGHT * (squares[0] + (squares[1:] * steps).sum(0))
 
 
 def termination_loss(logits: Tensor, terminated: Tensor, valid: Tensor) -> Tensor:
@@ -52,7 +77,7 @@ def termination_loss(logits: Tensor, terminated: Tensor, valid: Tensor) -> Tenso
 
 
 def actor_loss(q: Tensor, steps: Tensor) -> Tensor:
-    """−Σ_t ρ^t·mean_B min Q, from the critics' values `q` [2, H + 1, B] at the actor's actions."""
+    """−Σ_t ρ^t·mean_B min Q, from the critics' values `q` [2, steps, B] at the actor's actions."""
     return -(q.amin(0) * steps).sum() / steps.shape[1]
 
 

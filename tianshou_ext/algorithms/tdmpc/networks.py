@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tianshou_ext.algorithms.tdmpc.config import LatentPlannerConfig
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.gaussian import Gaussian
-from tianshou_ext.nn.mlp import ACTIVATIONS, initialize, layer_norm, linear, mlp
+from tianshou_ext.nn.mlp import ACTIVATIONS, initialize, layer_norm, linear, mlp, scale_output
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
 
@@ -34,9 +34,22 @@ def _scalar_head(n_in: int, config: LatentPlannerConfig, norm: bool, members: in
     return network
 
 
+class ResidualDynamics(nn.Module):
+    """(z, a) to the normalised z + Δ(z, a). It starts near "nothing changes", which is nearly true."""
+
+    def __init__(self, change: nn.Module, latent_size: int) -> None:
+        super().__init__()
+        self.change, self.norm, self.latent_size = change, layer_norm(latent_size), latent_size
+        scale_output(change, 0.1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.norm(inputs[:, : self.latent_size] + self.change(inputs))
+
+
 class LatentModel(nn.Module):
     """`encoder` maps flat observations to latents z. `dynamics`, `reward` and the two `critics` read
-    (z, a) side by side, and `termination` reads the z that a step led to."""
+    (z, a) side by side, and `termination` reads the z that a step led to. A `decoder`, if there is one,
+    reads the observation's numbers off z."""
 
     def __init__(
         self,
@@ -50,7 +63,13 @@ class LatentModel(nn.Module):
         hidden = [config.encoder_width] if observations.vectors else []
         self.encoder = nn.Sequential(features, _head(features.size, hidden, config.latent_size, config))
         n_in = config.latent_size + n_actions
-        self.dynamics = _head(n_in, [config.width] * 2, config.latent_size, config)
+        self.dynamics = dynamics = _head(n_in, [config.width] * 2, config.latent_size, config)
+        self.decoder = None
+        if config.latent_model == "residual":
+            self.encoder.append(layer_norm(config.latent_size))
+            self.dynamics = ResidualDynamics(dynamics, config.latent_size)
+            if observations.vectors:
+                self.decoder = _head(config.latent_size, [], len(observations.standardizer.std), config)
         self.reward = _scalar_head(n_in, config, config.reward_head_norm == "layer")
         self.critics = _scalar_head(n_in, config, norm=True, members=2)
         self.termination = mlp(config.latent_size, [config.width], 1, activation=config.activation)
@@ -74,7 +93,11 @@ class Actor(nn.Module):
         self.net = _head(config.latent_size, [config.width] * 2, self.outputs_per_action * n_actions, config)
 
     def forward(self, z: Tensor, deterministic: bool = False) -> Tensor:
-        act = self.net(z).float().tanh()
+        return self.action(self.net(z).float(), deterministic)
+
+    def action(self, output: Tensor, deterministic: bool = False) -> Tensor:
+        """From the `output` of `net`."""
+        act = output.tanh()
         if deterministic:
             return act
         with torch.no_grad():  # the clamp passes its gradient straight through
@@ -86,12 +109,11 @@ class Actor(nn.Module):
 class SquashedActor(Actor):
     """tanh(μ(z) + σ·ε), with a fixed σ."""
 
-    def gaussian(self, z: Tensor) -> Gaussian:
-        mean = self.net(z).float()
-        return Gaussian(mean, torch.full_like(mean, self.std).log())
+    def gaussian(self, output: Tensor) -> Gaussian:
+        return Gaussian(output, torch.full_like(output, self.std).log())
 
-    def forward(self, z: Tensor, deterministic: bool = False) -> Tensor:
-        gaussian = self.gaussian(z)
+    def action(self, output: Tensor, deterministic: bool = False) -> Tensor:
+        gaussian = self.gaussian(output)
         return (gaussian.mean if deterministic else gaussian.sample()).tanh()
 
 
@@ -104,9 +126,9 @@ class GaussianActor(Actor):
         super().__init__(n_actions, config)
         self.limit = limit
 
-    def gaussian(self, z: Tensor) -> Gaussian:
-        return Gaussian.from_head(self.net(z).float())
+    def gaussian(self, output: Tensor) -> Gaussian:
+        return Gaussian.from_head(output)
 
-    def forward(self, z: Tensor, deterministic: bool = False) -> Tensor:
-        gaussian = self.gaussian(z)
+    def action(self, output: Tensor, deterministic: bool = False) -> Tensor:
+        gaussian = self.gaussian(output)
         return ((gaussian.mean if deterministic else gaussian.sample()) / self.limit).clamp(-1, 1)

@@ -103,14 +103,14 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         ]
         self.model_optim = adam(self.model.parameters(), config.lr, eps=config.adam_eps)
         self.actor_optim = adam(self.actor.parameters(), config.lr, eps=config.adam_eps)
-        if config.mixed_precision:
+        if config.mixed_precision is not False:
             self.tape.bfloat16_from = self.acting_tape.bfloat16_from = LEAST_MIXED_SIZE
 
     @property
     def _autocasts(self) -> bool:
         """Where the kernel does not run, `mixed_precision` is torch's."""
         in_kernel = self.backend != "torch" and self.n_updates.is_cpu and not self.observations.images
-        return self.config.mixed_precision and not in_kernel
+        return bool(self.config.mixed_precision) and not in_kernel
 
     # Acting
 
@@ -247,9 +247,9 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         # The actor is trained at the first state and at each later one where the episode went on.
         ongoing = torch.cat([valid[:1], valid * (1 - terminated)])
         with precision(self._autocasts, obs.device):
-            q_actor = self.model.values(imagined, self.actor(imagined)).float().view(2, *ongoing.shape)
+            actor_loss = self._actor_loss(imagined, ongoing[: self.config.actor_steps])
             penalty, extra = self._actor_penalty(flat, obs, encoded, ongoing)
-        actor_loss = losses.actor_loss(q_actor, losses.step_weights(ongoing)) + penalty
+        actor_loss = actor_loss + penalty
         gradient_step(self.actor_optim, actor_loss, MAX_GRAD_NORM)
 
         if moves_targets:
@@ -270,7 +270,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
     ) -> tuple[losses.ModelLoss, Tensor, Tensor, Tensor]:
         """The loss and the values, then the imagined and the encoded latents [(H + 1)·B, L], detached."""
         act, rew, discount, terminated, valid = window
-        model, (horizon, size) = self.model, valid.shape
+        config, model, (horizon, size) = self.config, self.model, valid.shape
         act = act.view(horizon, size, -1)
         with precision(self._autocasts, obs.device), torch.no_grad():
             z_next, z_target = model.encoder(obs[size:]), self.encoder_target(obs[size:])
@@ -286,17 +286,35 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
             reward = model.reward(steps).view(horizon, size)
             q = model.critics(steps).view(2, horizon, size)
             termination = model.termination(imagined[size:]) if terminates else None
+            decoded = model.decoder(imagined) if model.decoder else None
 
+        weights, q_next = losses.step_weights(valid), q_next.float()
+        targets = losses.td_target(rew, terminated, q_next, discount)
+        if config.td_lambda:
+            goes_on = (discount * valid)[:-1] * valid[1:]
+            targets = losses.lambda_returns(targets, q_next, config.td_lambda * goes_on)
         loss = losses.model_loss(
             (imagined[size:].float() - z_target).view(horizon, size, -1),
             reward - rew,
-            q - losses.td_target(rew, terminated, q_next.float(), discount),
-            losses.step_weights(valid),
+            q - targets,
+            weights,
+            config.latent_model,
         )
+        if decoded is not None:
+            error = (decoded.float() - obs[:, -decoded.shape[1] :]).view(horizon + 1, size, -1)
+            loss = loss._replace(total=loss.total + losses.decoder_loss(error, weights))
         if termination is not None:
             error = losses.termination_loss(termination.float().view(horizon, size), terminated, valid)
             loss = loss._replace(total=loss.total + error)
         return loss, q.detach(), imagined.detach(), torch.cat([latents[0].detach(), z_next])
+
+    def _actor_loss(self, latents: Tensor, ongoing: Tensor) -> Tensor:
+        """At the first of the windows' `latents`, for which `ongoing` [steps, B] is given."""
+        z = latents[: ongoing.numel()]
+        output = self.actor.net(z).float()
+        q = self.model.values(z, self.actor.action(output)).float().view(2, *ongoing.shape)
+        saturation = output[:, : self.n_actions].square().mean()
+        return losses.actor_loss(q, losses.step_weights(ongoing)) + self.config.pre_tanh_penalty * saturation
 
     def augmented(self, flat: Tensor) -> Tensor:
         """Rows for the encoder, with their images shifted at random."""
@@ -317,10 +335,11 @@ class TDMPCPolicy(LatentPlanner):
 
     From windows of H steps, with z_0 = h(o_0) and z_{t+1} = d(z_t, a_t), it minimises
 
-        Σ_t ρ^t·[ 2·‖z_{t+1} − h̄(o_{t+1})‖²/L  +  ½·(R(z_t, a_t) − r_t)²  +  0.1·Σ_i (Q_i(z_t, a_t) − y_t)² ]
+        Σ_t ρ^t·[ 20·‖z_{t+1} − h̄(o_{t+1})‖²/L + ½·(R(z_t, a_t) − r_t)² + 0.1·Σ_i (Q_i(z_t, a_t) − y_t)² ]
 
-    where y_t = r_t + γ·(1 − terminated)·min Q̄(z', π(z')) at z' = h(o_{t+1}), and the actor π maximises Q
-    (Hansen, Wang and Su, "Temporal Difference Learning for Model Predictive Control", ICML 2022).
+    and the error of the observations that it decodes from each z. The target y_t is the window's λ-return,
+    which bootstraps from min Q̄(z', π(z')) at z' = h(o), and the actor π maximises Q (Hansen, Wang and Su,
+    "Temporal Difference Learning for Model Predictive Control", ICML 2022; the decoder and λ are not theirs).
     Until its first update it acts uniformly at random.
 
     Args:

@@ -174,7 +174,7 @@ class TDMPCPriorPolicy(LatentPlanner):
         return len(ongoing) * alpha * mean_kl, {"kl": mean_kl, "alpha": alpha}
 
     def kl_to_prior(self, z: Tensor, prior: Gaussian) -> Tensor:
-        actor = self.actor.gaussian(z)
+        actor = self.actor.gaussian(self.actor.net(z).float())
         if self.config.learn_std:
             return actor.kl(prior).sum(-1)
         noise = torch.randn(KL_SAMPLES, *actor.mean.shape, device=z.device)

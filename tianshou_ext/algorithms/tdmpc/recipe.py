@@ -22,7 +22,8 @@ def resolve(config: TDMPCRecipe | SkillTDMPCRecipe, task: Task) -> TDMPCRecipe |
         config.policy, ObservationPreprocessor(task.observation_space, config.policy.obs_keys)
     )
     if options.gamma is None:
-        options = replace(options, gamma=task.discount(options.action_repeat) or options.default_gamma)
+        longest = options.default_gamma  # a longer horizon takes more steps to learn than it gains
+        options = replace(options, gamma=task.discount(options.action_repeat, high=longest) or longest)
     return replace(config, policy=options, warmup_steps=config.warmup(options.action_repeat))
 
 

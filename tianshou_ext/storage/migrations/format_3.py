@@ -3,14 +3,28 @@
 from typing import Any
 
 from tianshou_ext.storage.migrations.constants import policy_without_constants, run_without_constants
-from tianshou_ext.storage.migrations.plain import RECIPES, Plain, part, under
+from tianshou_ext.storage.migrations.plain import RECIPES, Plain, part, recipe_of, under
+
+# How TD-MPC learned before these were options.
+PLAIN_TDMPC = {
+    "latent_model": "plain",
+    "td_lambda": 0.0,
+    "actor_steps": None,
+    "pre_tanh_penalty": 0.0,
+}
 
 
 def options(saved: Plain) -> Plain:
     """A refiner that left it to its gate whether to act with noise began without."""
     if saved.get("recipe") == "refine" and saved.get("policy", {}).get("deterministic_eval", True) is None:
         saved = saved | {"policy": saved["policy"] | {"deterministic_eval": True}}
+    if isinstance(saved.get("policy"), dict):
+        saved = saved | {"policy": _with_added(saved.get("recipe"), saved["policy"])}
     return run_without_constants(saved)
+
+
+def _with_added(name: Any, policy: Plain) -> Plain:
+    return PLAIN_TDMPC | policy if recipe_of(name) in ("tdmpc", "skill-tdmpc") else policy
 
 
 def checkpoint(contents: Plain, run_options: Plain) -> Plain:
@@ -43,8 +57,11 @@ def _blueprint(saved: Plain) -> Plain:
     name, inner = saved["policy"], saved.get("policies", {})
     has_encoders = name in RECIPES.keys() - {"RefinePolicy", "SkillPriorSACPolicy", "MDGPSPolicy"}
     joined = has_encoders and saved["joined_cameras"]
+    options = _with_added(name, saved["options"])
+    if name == "TDMPCPolicy" and options["gamma"] is None:  # the default has changed
+        options["gamma"] = 0.99
     return saved | {
-        "options": policy_without_constants(name, saved["options"]),
+        "options": policy_without_constants(name, options),
         "joined_cameras": joined
         and _n_byte_arrays(inner.get("skills", saved)["spaces"]["observation_space"]) > 1,
         "policies": {key: _blueprint(one) for key, one in inner.items()},
