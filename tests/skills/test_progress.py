@@ -45,5 +45,30 @@ def test_only_numbers_that_begin_alike_rest_and_end_differently_show_progress():
         ]
         for i in range(20)
     ]
-    found = shows_progress(torch.as_tensor(np.concatenate(episodes)), np.full(20, 100))
+    found = shows_progress(torch.as_tensor(np.concatenate(episodes)), torch.randn(2000, 2), np.full(20, 100))
     assert found.tolist() == [True, False, False, False, False]
+
+
+@pytest.mark.parametrize("control", ["velocity", "delayed", "turned", "target", "force"])
+def test_a_hand_that_goes_to_its_goal_and_stays_is_not_hidden(control):
+    rng, hands, actions = np.random.default_rng(0), np.zeros((20, 100)), np.zeros((20, 100, 2))
+    goals, velocity = rng.uniform(-1, 1, 20), 0
+    for t in range(99):
+        hand, (tremor, other) = hands[:, t], rng.normal(size=(2, 20))
+        pull = goals - hand + 0.05 * tremor
+        actions[:, t, 0], actions[:, t, 1] = {
+            "turned": (pull + other, pull - other),
+            "target": (hand + pull, other),
+            "force": (pull - 3 * velocity, other),
+        }.get(control, (pull, other))
+        velocity = {
+            "velocity": 0.3 * actions[:, t, 0],
+            "delayed": 0.2 * actions[:, t - 2, 0],
+            "turned": 0.15 * actions[:, t].sum(1),
+            "target": 0.3 * (actions[:, t, 0] - hand),
+            "force": velocity + 0.2 * actions[:, t, 0],
+        }[control]
+        hands[:, t + 1] = hand + velocity
+    numbers, lengths = torch.as_tensor(hands).view(-1, 1), np.full(20, 100)
+    assert not shows_progress(numbers, torch.as_tensor(actions).flatten(0, 1), lengths)
+    assert shows_progress(numbers, torch.randn(2000, 2), lengths)  # it looks like a switch

@@ -45,7 +45,7 @@ class SkillVAEConfig:
     velocity_noise: float = 10.0
     """Widens that noise on numbers that change quickly, from which the decoder could read the next action."""
     progress_noise: float = 3.0
-    """Its least size, in standard deviations, on numbers that only record which tasks are done already."""
+    """Its least size, in standard deviations, on numbers that record what is done, and no action drives."""
     correction: float = 0.7
     """Share of that noise which the decoder learns to undo in a step, on numbers that the actions move."""
     normalize_actions: bool = True

@@ -13,6 +13,10 @@ from tianshou_ext.data.sampling.scaling import step_std
 LEAST_EXPLAINED = 0.5  # the R² from which an action counts as moving a number
 WIDEST, SMALL = 0.5, 0.2  # in standard deviations
 PARTS, RARELY = 20, 0.15  # a number rests if it moves in under this share of that many parts of an episode
+LAGS, DRIVEN = (
+    4,
+    1 / 3,
+)  # the latest actions that may drive a number, and the share of its surprise that they do
 
 
 def widened_noise(noise: Tensor, numbers: Tensor, lengths: np.ndarray, factor: float) -> Tensor:
@@ -26,17 +30,42 @@ def widened_noise(noise: Tensor, numbers: Tensor, lengths: np.ndarray, factor: f
     return noise.maximum((noise * (1 + factor * pace)).minimum(WIDEST * std))
 
 
-def shows_progress(numbers: Tensor, lengths: np.ndarray) -> Tensor:
+def shows_progress(numbers: Tensor, actions: Tensor, lengths: np.ndarray) -> Tensor:
     """Which columns [O] of `numbers` [N, O] mainly record what an episode has done, as a switch does.
 
-    Such a number begins alike in all episodes, rests most of the time, and ends differently.
-    A model that reads it knows only the demonstrated orders of tasks, and can do no other.
+    Such a number begins alike in all episodes, rests most of the time, ends differently, and is not driven by
+    the actions. A model that reads it knows only the demonstrated orders of tasks, and can do no other.
     """
     episodes, std = numbers.split(lengths.tolist()), numbers.std(0, correction=0)
     samples = torch.stack([one[torch.linspace(0, len(one) - 1, PARTS + 1).long()] for one in episodes])
     spread = samples.std(0, correction=0)
     moving = (samples.diff(dim=1).abs() > SMALL * std).float().mean((0, 1))
-    return (spread[0] < SMALL * std) & (moving < RARELY) & (spread[-1] > std / 2)
+    found = (spread[0] < SMALL * std) & (moving < RARELY) & (spread[-1] > std / 2)
+    for column in found.nonzero()[:, 0].tolist():
+        found[column] = not _is_driven(numbers[:, column], actions, lengths)
+    return found
+
+
+def _is_driven(number: Tensor, actions: Tensor, lengths: np.ndarray) -> bool:
+    """Granger's test: whether recent actions explain much of what the number's [N] last two values do not.
+
+    That holds for a hand under velocities, position targets or forces, in any frame and with a short delay.
+    It does not for a door, which the same actions move only while the hand is on it.
+    """
+    episodes = torch.column_stack([number, actions]).double().cpu().split(lengths.tolist())
+    spans = [one.unfold(0, LAGS + 1, 1) for one in episodes if len(one) > LAGS]  # [rows, 1 + A, LAGS + 1]
+    if not spans:
+        return False
+    rows = torch.cat(spans)
+    rows = rows - rows.mean(0)
+    own, target = rows[:, 0, -3:-1], rows[:, 0, -1:]
+
+    def unexplained(inputs: Tensor) -> Tensor:
+        fit = torch.linalg.lstsq(inputs, target, driver="gelsd")
+        return (target - inputs @ fit.solution).square().sum() / (len(rows) - 1 - fit.rank)
+
+    with_actions = torch.cat([own, rows[:, 1:, :-1].flatten(1)], 1)
+    return bool(unexplained(with_actions) < (1 - DRIVEN) * unexplained(own))
 
 
 def feedback_gains(numbers: Tensor, actions: Tensor, lengths: np.ndarray) -> Tensor:

@@ -237,11 +237,12 @@ class SkillVAEPolicy(Learner, OfflineBase):
             numbers, standardizer = windows.numbers_of(observations), observations.standardizer
             noise = fit_standardizer(numbers, windows.lengths, standardizer, config.normalize_obs)
             noise = widened_noise(noise * standardizer.std, numbers, windows.lengths, config.velocity_noise)
-            hiding = config.progress_noise * shows_progress(numbers, windows.lengths)
+            taken = self.tensor(windows.actions)
+            hiding = config.progress_noise * shows_progress(numbers, taken, windows.lengths)
             noise = noise.maximum(hiding * numbers.std(0, correction=0))
             self.input_noise.copy_(config.input_noise * noise)
             if config.decoding == "closed":
-                gains = feedback_gains(numbers, self.tensor(windows.actions), windows.lengths)
+                gains = feedback_gains(numbers, taken, windows.lengths)
                 self.gains.copy_(config.correction * gains * (hiding == 0)[:, None])
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
