@@ -109,3 +109,7 @@ gymnasium.register("TianshouExt/Hunter-v0", "tianshou_ext.envs.hunter:Hunter", m
 gymnasium.register(
     "TianshouExt/Navigation-v0", "tianshou_ext.envs.navigation:Navigation", max_episode_steps=30
 )
+gymnasium.register("TianshouExt/Pusher-v0", "tianshou_ext.envs.arms:Pusher", max_episode_steps=50)
+gymnasium.register(
+    "TianshouExt/PegInsertion-v0", "tianshou_ext.envs.arms:PegInsertion", max_episode_steps=100
+)
