@@ -12,23 +12,33 @@ from tests.oracles import ACTIONS, Oracle, tensor
 
 DEFAULTS = {
     "normalize_obs": True,
-    "initial_std": 0.1,
+    "initial_std": 0.25,
     "noise_width": 2.0,
     "convexify": True,
     "window": 20,
-    "max_clusters": 20,
-    "policy_prior": "mixture",
+    "max_clusters": None,
+    "policy_prior": "neighbours",
     "reference": "policy",
-    "kl_step": 1.0,
+    "kl_step": 0.5,
     "step_rule": "laplace",
     "width": 128,
     "depth": 2,
+    "predicted_states": 8,
     "fit_updates": 2000,
     "lr": 1e-3,
     "weight_decay": 0.0,
     "deterministic_eval": True,
 }
 CENTRE, HALF_RANGE = (ACTIONS.high + ACTIONS.low) / 2, (ACTIONS.high - ACTIONS.low) / 2
+NEIGHBOURS = 30  # the test gives the policy as few, or every step would be near every other
+
+
+def neighbour_prior(points, idle_gain):
+    """Their moments, and for each input a pair of points in which it alone varies, worth 3 rollouts."""
+    cov = np.cov(points.T, bias=True)
+    for i, direction in enumerate(np.hstack([np.eye(idle_gain.shape[1]), idle_gain.T])):
+        cov = cov + (0.01 * points[:, i].var() + 1e-8) * np.outer(direction, direction)
+    return points.mean(0), 3 * cov, 1, 3
 
 
 def conditioned(points, prior, n_in, ridge):
@@ -166,7 +176,7 @@ class MDGPS(Oracle):
         """A prior for each condition and step of `points`, from a mixture on that condition's pool."""
         o, pools = self.options, [pool.reshape(-1, pool.shape[-1]) for pool in pools]
         (n, size), priors = pools[0].shape, []
-        order, clusters = torch.randperm(n).numpy(), min(o.max_clusters, max(2, n // 40))
+        order, clusters = torch.randperm(n).numpy(), min(o.max_clusters or 20, max(2, n // 40))
         for own, pool in zip(points, pools, strict=True):
             mixture = GaussianMixture(clusters, tol=1e-2, random_state=int(torch.randint(2**31, ()))).fit(
                 pool[order]
@@ -185,24 +195,41 @@ class MDGPS(Oracle):
                 priors[-1].append((mean, cov, 1, (n - 2 - size) / n))
         return priors
 
-    def fit_dynamics(self, rollouts, windows):
-        def transitions(z):
-            return np.concatenate([z[:-1], z[1:, :, : self.n_x]], -1)
+    def transitions(self, z):
+        return np.concatenate([z[:-1], z[1:, :, : self.n_x]], -1)
 
-        points, size = [transitions(z) for z in rollouts], self.n_x + self.n_u
-        priors = self.mixture_priors(points, [transitions(z) for z in windows])
+    def find_neighbours(self, rollouts, windows):
+        """For each condition and step, the transitions that start nearest to its mean state, in order."""
+        pool = np.concatenate([np.vstack(self.transitions(z)) for z in windows])
+        pool = pool[torch.randperm(len(pool)).numpy()]
+        states = pool[:, : self.n_x]
+
+        def nearest(x):
+            return pool[np.argsort(np.linalg.norm((states - x) / states.std(0), axis=1))[:NEIGHBOURS]]
+
+        return [[nearest(step[:, : self.n_x].mean(0)) for step in z] for z in rollouts]
+
+    def fit_dynamics(self, rollouts, windows, near):
+        points, size = [self.transitions(z) for z in rollouts], self.n_x + self.n_u
+        if self.options.max_clusters:
+            priors = self.mixture_priors(points, [self.transitions(z) for z in windows])
+        else:
+            priors = [[neighbour_prior(step, np.eye(self.n_x, size)) for step in own[:-1]] for own in near]
         last = np.zeros((self.n_x, size)), np.zeros(self.n_x), np.zeros((self.n_x, self.n_x))
         return [
             [*(conditioned(step, prior, size, 1e-6) for step, prior in zip(*pair, strict=True)), last]
             for pair in zip(points, priors, strict=True)
         ]
 
-    def linearize_policy(self, rollouts, windows):
+    def linearize_policy(self, rollouts, windows, near):
         def with_actions(z):
             return np.concatenate([z[..., : self.n_x], self.mean_action(z[..., : self.n_x])], -1)
 
         o, points = self.options, [with_actions(z) for z in rollouts]
-        if o.policy_prior == "constant":
+        if o.policy_prior == "neighbours":
+            no_gain = np.zeros((self.n_u, self.n_x))
+            priors = [[neighbour_prior(with_actions(step), no_gain) for step in own] for own in near]
+        elif o.policy_prior == "constant":
             prior = 0, 1e-4 * np.diag([1] * self.n_x + [1e-5] * self.n_u), 0, 1e-4
             priors = [[prior] * o.episode_length] * o.n_conditions
         else:
@@ -211,7 +238,7 @@ class MDGPS(Oracle):
         models = [[] for _ in rollouts]
         for m, t in np.ndindex(o.n_conditions, o.episode_length):
             gain, offset, cov = conditioned(points[m][t], priors[m][t], self.n_x, 1e-8 if t == 0 else 0)
-            models[m].append((gain, offset, cov + np.diag(self.variance)))
+            models[m].append((gain, offset, cov * (o.policy_prior != "neighbours") + np.diag(self.variance)))
         return models
 
     def expand_cost(self, rollouts):
@@ -224,11 +251,27 @@ class MDGPS(Oracle):
                 if self.options.convexify:
                     scales, axes = np.linalg.eigh(hessian)
                     hessian = axes @ np.diag(np.maximum(scales, 0)) @ axes.T
+                    hessian[: self.n_x, : self.n_x] += self.damping(z, t, gradient, hessian)
                 terms.append((hessian, gradient - hessian @ z, value - gradient @ z + z @ hessian @ z / 2))
             cost.append([np.mean(parts, 0) for parts in zip(*terms, strict=True)])
         return cost
 
+    def damping(self, z, t, gradient, hessian):
+        """What shortens the state's Newton step to its best share, and leaves the directions across it."""
+        gradient, hessian = gradient[: self.n_x], hessian[: self.n_x, : self.n_x]
+        step = np.pad(-inv(hessian + 1e-8 * np.eye(self.n_x)) @ gradient, (0, self.n_u))
+        share = min(2 ** (-np.arange(64) / 2), key=lambda share: self.derivatives(z + share * step, t)[0])
+        return (1 / share - 1) * np.outer(gradient, gradient) / -(gradient @ step[: self.n_x])
+
     # Learning
+
+    def with_predicted_states(self, rollouts, dynamics, starts, near):
+        n_x, shape = self.n_x, (*rollouts.shape[:2], self.options.predicted_states)
+        drawn, states = torch.randint(NEIGHBOURS, shape).numpy(), np.empty((*shape, n_x))
+        for m, controller in enumerate(self.controllers):
+            for t, (mean, _) in enumerate(marginals(controller, dynamics[m], starts[m])):
+                states[m, t] = mean[:n_x] + (near[m][t] - near[m][t].mean(0))[drawn[m, t], :n_x]
+        return np.concatenate([rollouts[..., :n_x], states], 2)
 
     def fit_network(self, rollouts, batch_size, updates):
         o, data = self.options, []
@@ -252,7 +295,8 @@ class MDGPS(Oracle):
         windows = [
             np.concatenate(pair, 1)[:, : o.window] for pair in zip(rollouts, self.history, strict=True)
         ]
-        dynamics, costs = self.fit_dynamics(rollouts, windows), [self.expand_cost(z) for z in rollouts]
+        near = self.find_neighbours(rollouts, windows)
+        dynamics, costs = self.fit_dynamics(rollouts, windows, near), [self.expand_cost(z) for z in rollouts]
         starts = [
             (
                 z[0, :, : self.n_x].mean(0),
@@ -271,7 +315,9 @@ class MDGPS(Oracle):
             if o.normalize_obs:
                 self.observe(tensor(rollouts[..., : self.n_x]).flatten(0, 2), min_std=1e-3)
             self.fit_network(rollouts, batch_size, repeat * o.fit_updates)
-        references = self.linearize_policy(rollouts, windows) if o.reference == "policy" else self.controllers
+        references = (
+            self.linearize_policy(rollouts, windows, near) if o.reference == "policy" else self.controllers
+        )
 
         values = [self.derivatives(rollouts[index], index[1])[0] for index in np.ndindex(rollouts.shape[:3])]
         sampled = o.episode_length * np.mean(values)
@@ -288,7 +334,8 @@ class MDGPS(Oracle):
         ]
         self.controllers, self.eta, kl = zip(*found, strict=True)
         self.previous = now, model_cost(self.controllers)
-        fit_loss = self.fit_network(rollouts, batch_size, repeat * o.fit_updates)
+        states = self.with_predicted_states(rollouts, dynamics, starts, near)
+        fit_loss = self.fit_network(states, batch_size, repeat * o.fit_updates)
         self.state["n_updates"] += 1
         self.record()
         return {

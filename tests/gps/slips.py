@@ -8,6 +8,12 @@ SLIPS = [
         "fitting.transitions(recent,",
         "fitting.transitions(z,",
     ),
+    Slip("seeks neighbours of the first rollout alone", "nearest(x.mean(2),", "nearest(x[:, :, 0],"),
+    Slip(
+        "predicts the reference's states",
+        "(dynamics, found, start).mean",
+        "(dynamics, reference, start).mean",
+    ),
     Slip("starts the model from the second step", "Moments(x[:, 0].mean(1)", "Moments(x[:, 1].mean(1)"),
     Slip("leaves the multiplier out of the budget", "c.kl_step * self.multiplier.item()", "c.kl_step"),
     Slip("predicts the cost of the reference", "model_cost(found)", "model_cost(reference)"),

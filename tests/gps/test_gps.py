@@ -182,6 +182,16 @@ def test_a_quadratic_cost_is_its_own_expansion(convexify, curvature):
     assert (cost.gradient.abs().max() < 1e-9) != convexify
 
 
+@given(st.integers(0, 999))
+def test_the_model_of_a_distance_is_least_near_its_target(seed):
+    """The plain expansion is least thousands of times as far away, on the other side."""
+    torch.manual_seed(seed)
+    z = torch.randn(1, 1, 1, 4).double() + 3
+    cost, _ = expand_cost(lambda x, u, t: ext.state_cost(x, l2=0, l1=1) + ext.action_cost(u), z, 3, True)
+    least = -torch.linalg.solve(cost.hessian, cost.gradient)
+    assert least[..., :3].norm() < 0.2 * z[..., :3].norm()
+
+
 def test_stock_terms():
     gap = torch.tensor([3.0, 2.0])
     assert ext.action_cost(gap, [2, 1]) == 11
@@ -213,13 +223,15 @@ def train_point_mass(iterations, cost=point_mass.cost, **options):
     return host_training.train_on_policy(policy, collector, iterations, 5 * 2 * 20, 64)
 
 
-def test_fitted_dynamics_are_the_true_ones(monkeypatch):
+@pytest.mark.parametrize(("options", "error"), [({}, 0.02), ({"max_clusters": 20}, 5e-3)])
+def test_fitted_dynamics_are_the_true_ones(options, error, monkeypatch):
+    """The neighbours' ridge costs a little."""
     fits, fit = [], fitting.fit_dynamics
     monkeypatch.setattr(fitting, "fit_dynamics", lambda *given: fits.append(fit(*given)) or fits[-1])
-    train_point_mass(1, fit_updates=1)
+    train_point_mass(1, fit_updates=1, **options)
     true = torch.tensor(np.hstack([point_mass.A, point_mass.B]))
-    torch.testing.assert_close(fits[0].gain[:, :-1], true.expand(2, 19, -1, -1), atol=5e-3, rtol=0)
-    assert fits[0].offset.abs().max() < 5e-3
+    torch.testing.assert_close(fits[0].gain[:, :-1], true.expand(2, 19, -1, -1), atol=error, rtol=0)
+    assert fits[0].offset.abs().max() < error
 
 
 @pytest.mark.parametrize(
@@ -333,6 +345,24 @@ def test_the_built_in_costs_follow_the_rewards():
     )
     x = torch.tensor([0.0] * 8 + [0.3, 0.4])
     assert costs.reacher(x, torch.tensor([0.5, 0.0]), 0) == pytest.approx(0.75, abs=1e-3)
+
+
+def test_the_peg_insertion_s_cost_is_its_reward():
+    env = gym.make("TianshouExt/PegInsertion-v0")
+    obs = env.reset(seed=0)[0]
+    for act in np.random.uniform(-1, 1, (10, 7)):
+        cost = costs.peg_insertion(torch.tensor(obs), torch.tensor(act), 0)
+        obs, reward, *_ = env.step(act)
+        assert cost.item() == pytest.approx(-reward, rel=1e-5)
+
+
+@pytest.mark.parametrize(("given", "count"), [({}, 4), ({"n_conditions": 5}, 5)])
+def test_a_recipe_trains_on_each_of_a_few_starts(given, count, tmp_path):
+    limits = {"steps": 600, "stop_return": -1e9, "eval_every": 1, "eval_episodes": 1, "final_episodes": 1}
+    options = {"env": "TianshouExt/PegInsertion-v0", "env_kwargs": {"max_episode_steps": 10}} | limits
+    ext.train("mdgps", policy={"fit_updates": 1} | given, out=tmp_path, progress=False, **options)
+    starts = ext.load(tmp_path).history[:, 0, 0, :26]
+    assert (len(starts), len(starts.unique(dim=0))) == (count, 4)
 
 
 def test_a_module_as_the_cost_is_not_saved(tmp_path):

@@ -9,8 +9,9 @@ from tianshou.data import Batch
 
 import tianshou_ext as ext
 from tests import oracles
-from tests.gps.oracle import MDGPS
+from tests.gps.oracle import MDGPS, NEIGHBOURS
 from tests.oracles import ACTIONS, assert_close, check, each_case, scrambled
+from tianshou_ext.algorithms.gps import neighbours
 
 STATES, HORIZON, STARTS = Box(-np.inf, np.inf, (2,)), 10, np.array([[0.5, -1.0], [-1.5, 0.3]])
 CONDITIONS = np.array([1, 0, 0, 1, 0, 1, 1, 0])  # of an iteration's rollouts
@@ -76,7 +77,9 @@ def compare(options, known):
         ext.MDGPSPolicy(observation_space=STATES, action_space=ACTIONS, cost=cost, **given | options)
     )
     oracle = MDGPS(policy, derivatives, **given | known)
-    for _ in range(2 if options else 4):  # the fourth has the points for a third cluster
+    for _ in range(
+        4 if options.get("max_clusters") == 20 else 2
+    ):  # the fourth has points for a third cluster
         compare_iteration(policy, oracle)
 
 
@@ -89,10 +92,13 @@ def compare(options, known):
     {"weight_decay": 30.0, "window": 6},
     {"deterministic_eval": False, "max_clusters": 1},
     {"normalize_obs": False},
+    {"predicted_states": 0, "policy_prior": "mixture", "max_clusters": 20},
+    {"predicted_states": 3},
     {"policy_prior": "mixture-window"},
     {"policy_prior": "constant"},
     {"reference": "controller"},
     {"kl_step": 0.3, "step_rule": "mc"},
 )
-def test_iterations(options):
+def test_iterations(options, monkeypatch):
+    monkeypatch.setattr(neighbours, "NEIGHBOURS", NEIGHBOURS)
     check(compare, options, {"width": 9})

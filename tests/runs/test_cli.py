@@ -252,7 +252,7 @@ def test_the_papers_settings_train(recipe):
         (f"train hiu-sac {SPLIT} --policy.n_subtasks 3", "has 2 sub-tasks, not 3"),
         (f"train sac {LINE} --policy.target_entropy 1", "cannot be reached"),
         (f"train mdgps {SPLIT} --rollouts-per-condition 1", "2 or more"),
-        (f"train mdgps {SPLIT}", "steps must be at least 120"),
+        (f"train mdgps {SPLIT} --rollouts-per-condition 4", "steps must be at least 120"),
         (f"train mdgps {SPLIT} --policy.episode_length 20", "must be the time limit"),
         (f"train mdgps {SPLIT} --env-kwargs 'action_cost: 1'", "does not follow action_cost"),
         (f"train smorl {PPO} --steps 9999 --policy.queries 0", "queries must be positive"),

@@ -39,6 +39,7 @@ SHARED = {
     "subtasks.mixing_penalty": 0.0,
     "subtasks.tau": None,
     "subtasks.target_interval": None,
+    "subtasks.head_episodes": 0.5,
     "subtasks.acting": -1,
 }
 SAC_DEFAULTS = SHARED | {
@@ -219,13 +220,20 @@ class ActorCritic(Oracle):
     # Acting
 
     @torch.no_grad()
-    def act(self, obs, noise, training):
-        """The actions, and the exploration noise to carry to the next step."""
+    def act(self, obs, noise, playing, training):
+        """The actions, and the exploration noise to carry on. `playing` keeps each row's task."""
         if training and self.state["n_updates"] == 0:
             return 2 * torch.rand(len(obs), self.n_actions) - 1, noise
         if training and self.options.normalize_obs and not self.options.normalize_by_warmup:
             self.observe(obs)
-        return self.choose(obs, noise, training, self.options.deterministic_eval and not training)
+        o, tasks = self.options.subtasks, [self.options.subtasks.acting] * len(obs)
+        if training and self.options.n_subtasks and o.acting == -1 and o.head_episodes:
+            for row in range(len(obs)):
+                if row not in playing:
+                    draw = torch.rand(1).item() / o.head_episodes
+                    playing[row] = int(draw * self.options.n_subtasks) if draw < 1 else -1
+                tasks[row] = playing[row]
+        return self.choose(obs, noise, training, self.options.deterministic_eval and not training, tasks)
 
 
 class SAC(ActorCritic):
@@ -300,9 +308,9 @@ class SAC(ActorCritic):
             self.step(alpha_loss, "log_alpha", lr=o.alpha_lr)
             self.clamp("log_alpha", np.log(o.min_alpha), np.log(o.max_alpha))
 
-    def choose(self, obs, noise, training, deterministic):
-        action = self.actions(obs)[0][self.options.subtasks.acting]
-        return action.mean.tanh() if deterministic else action.act, noise
+    def choose(self, obs, noise, training, deterministic, tasks):
+        acts = [action.mean.tanh() if deterministic else action.act for action in self.actions(obs)[0]]
+        return torch.stack([acts[task][row] for row, task in enumerate(tasks)]), noise
 
 
 class DDPG(ActorCritic):
@@ -325,11 +333,10 @@ class DDPG(ActorCritic):
     def after_actor(self, obs, actions, values, stats):
         """DDPG has no further step."""
 
-    def choose(self, obs, noise, training, deterministic):
+    def choose(self, obs, noise, training, deterministic, tasks):
         o = self.options
-        act = self.actions(obs, "actor_target" if o.evaluate_target and not training else "actor")[0][
-            o.subtasks.acting
-        ].act
+        actions = self.actions(obs, "actor_target" if o.evaluate_target and not training else "actor")[0]
+        act = torch.stack([actions[task].act[row] for row, task in enumerate(tasks)])
         if deterministic:
             return act, noise
         sigma = linear_schedule(

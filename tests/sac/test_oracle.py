@@ -138,15 +138,17 @@ def compare_actions(oracle_kind, options, known):
     policy, oracle, steps = new_pair(oracle_kind, options, known)
 
     def compare(training, count):
-        state, noise = None, torch.zeros(4, 3)
+        state, noise, playing = None, torch.zeros(4, 3), {}
         policy.is_within_training_step = training
         for step in range(count):
             if step == 2 and state is not None:
                 state.empty_(1)  # as a collector does
                 noise[1] = 0
+                playing.pop(1, None)
             obs = observations(4)
             result, (act, noise) = oracles.same_noise(
-                partial(policy, Batch(obs=obs), state), partial(oracle.act, tensor(obs), noise, training)
+                partial(policy, Batch(obs=obs), state),
+                partial(oracle.act, tensor(obs), noise, playing, training),
             )
             state = result.state
             assert_close(result.act, act, "actions")
@@ -167,6 +169,8 @@ SHARED_ACTING = [
     {"deterministic_eval": False},
     TWO,
     TWO | {"subtasks.acting": 0},
+    TWO | {"subtasks.head_episodes": 0.0},
+    THREE | {"subtasks.head_episodes": 1.0},
 ]
 
 

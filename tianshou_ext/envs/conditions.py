@@ -1,5 +1,6 @@
 """Episodes that start, in turn, from each of a few fixed states."""
 
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from tianshou_ext.errors import require
 
 CONDITION, TIME = "condition", "condition_step"
+SEEDS_TRIED = 100  # enough to meet each of a dozen equally likely starts
 
 
 class Conditions(gym.Wrapper):
@@ -43,3 +45,13 @@ class Conditions(gym.Wrapper):
         if terminated or truncated:
             self._next = (self._running + 1) % len(self.conditions)
         return obs, reward, terminated, truncated, info | {CONDITION: self._running, TIME: self._t}
+
+
+def distinct_starts(env: gym.Env, first_seed: int, count: int) -> list[int]:
+    """`count` seeds from `first_seed` on whose first observations all differ, or fewer if it has no more."""
+    seeds: dict[bytes, int] = {}
+    for seed in range(first_seed, first_seed + max(count, SEEDS_TRIED)):
+        seeds.setdefault(pickle.dumps(env.reset(seed=seed)[0]), seed)
+        if len(seeds) == count:
+            break
+    return list(seeds.values())

@@ -21,28 +21,28 @@ class MDGPSConfig:
     paper_options: ClassVar[Names] = ("policy_prior", "step_rule")
 
     n_conditions: int | None = None
-    """Initial states, each with a controller. In a recipe: 25, or fewer if needed to allow six iterations."""
+    """Initial states, each with a controller. In a recipe: up to 25 that differ and allow six iterations."""
     episode_length: int | None = None
     """Steps in every episode. A recipe reads it from the time limit."""
     obs_keys: list[str] | None = None
     """The parts of a dict observation that make the state, in order. Default: all."""
     normalize_obs: bool = True
     """Standardise the network's inputs by the first iteration's mean and standard deviation."""
-    initial_std: float = 0.1
+    initial_std: float = 0.25
     """The initial controllers' standard deviation, in units of half the action range (or 1, if unbounded)."""
     noise_width: float = 2.0
     """Noise is smoothed over time by a Gaussian of this standard deviation, in steps. With 0 it is white."""
     convexify: bool = True
-    """Raise negative curvature of the cost to 0."""
+    """Raise the cost's curvature where it is negative, or so low that the quadratic model overshoots."""
     window: int = 20
-    """The number of each condition's latest rollouts to which the dynamics' prior is fitted."""
-    max_clusters: int = 20
-    """Clusters of a prior's mixture, at most. There is one for every 40 points."""
-    policy_prior: Literal["mixture", "mixture-window", "constant"] = "mixture"
-    """Prior for linearising the network: a mixture on the new rollouts or the window, or ridge regression."""
+    """The number of each condition's latest rollouts from which the priors are made."""
+    max_clusters: int | None = None
+    """Make the dynamics' prior a mixture of at most this many Gaussians. Default: the nearest steps."""
+    policy_prior: Literal["neighbours", "mixture", "mixture-window", "constant"] = "neighbours"
+    """To linearise the network: the nearest steps, a mixture on the new rollouts or the window, a ridge."""
     reference: Literal["policy", "controller"] = "policy"
     """What a new controller must stay near: the global policy, or the previous controller."""
-    kl_step: float = 1.0
+    kl_step: float = 0.5
     """The limit on the KL to the reference per time step, before an adaptive multiplier."""
     step_rule: Literal["laplace", "mc"] = "laplace"
     """Adapt the multiplier of kl_step by the predicted costs (laplace), or by the sampled ones (mc)."""
@@ -50,6 +50,8 @@ class MDGPSConfig:
     """Width of the network's hidden layers."""
     depth: int = 2
     """Hidden layers of the network."""
+    predicted_states: int = 8
+    """States of each step, around where its new controller is expected, that join the network's data."""
     fit_updates: int = 2000
     """Gradient steps of the network in each iteration."""
     lr: float = 1e-3
@@ -72,7 +74,7 @@ class MDGPSConfig:
                 "fit_updates",
                 "lr",
             ],
-            non_negative=["noise_width", "depth", "weight_decay"],
+            non_negative=["noise_width", "depth", "predicted_states", "weight_decay"],
         )
         require(
             self.episode_length is None or self.episode_length >= 2,
@@ -100,10 +102,10 @@ class MDGPSRecipe(OnlineConfig):
 
     recipe: Literal["mdgps"] = "mdgps"
     cost: str | None = None
-    """module:function, a torch cost(x, u, t). Built in for Reacher-v5, Pendulum-v1 and Navigation."""
+    """module:function, a torch cost(x, u, t). Built in for Reacher, Pendulum, Navigation, PegInsertion."""
     steps: int = 50_000
     """The budget, in environment steps."""
-    rollouts_per_condition: int = 4
+    rollouts_per_condition: int = 2
     """Rollouts of each condition in an iteration, each in an environment of its own."""
     batch_size: int = 64
     """States in a step of the network's fit."""
@@ -133,6 +135,11 @@ PRESETS: dict[str, dict[str, Preset]] = {
             "rollouts_per_condition": 5,
             "batch_size": 25,
             "policy.n_conditions": 4,
+            "policy.initial_std": 0.1,
+            "policy.kl_step": 1.0,
+            "policy.max_clusters": 20,
+            "policy.policy_prior": "mixture",
+            "policy.predicted_states": 0,
             "policy.fit_updates": 4000,
             "policy.weight_decay": 0.005,
         }

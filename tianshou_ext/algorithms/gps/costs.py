@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from tianshou_ext.envs.arms import PegInsertion
 from tianshou_ext.errors import require
 
 Weights = float | Sequence[float] | Tensor
@@ -60,3 +61,8 @@ def pendulum(x: Tensor, u: Tensor, t: Tensor) -> Tensor:
 def navigation(x: Tensor, u: Tensor, t: Tensor, goal: Sequence[float] = (-2.0, -2.0)) -> Tensor:
     """The reward's three terms, smoothed at the goal."""
     return state_cost(x - x.new_tensor(goal), l2=0, l1=1, log=2, alpha=0.04) + action_cost(u, 10)
+
+
+def peg_insertion(x: Tensor, u: Tensor, t: Tensor) -> Tensor:
+    """Exactly the reward, negated."""
+    return state_cost(x[PegInsertion.GAPS], PegInsertion.WEIGHTS, l1=1, alpha=1e-4) + action_cost(u, 0.02)

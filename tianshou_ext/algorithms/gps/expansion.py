@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 from torch.func import grad, grad_and_value, jacrev, vmap
 
-from tianshou_ext.algorithms.gps.models import Quadratic, apply
+from tianshou_ext.algorithms.gps.models import Quadratic, apply, outer
 from tianshou_ext.errors import InputError, require
 
 Cost = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+SHARES_TRIED = 64  # of a Newton step, each √2 times shorter than the last
 
 
 def derivatives(cost: Cost, z: Tensor, n_states: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -21,8 +23,7 @@ def derivatives(cost: Cost, z: Tensor, n_states: int) -> tuple[Tensor, Tensor, T
         require(found == (), f"the cost must return a torch scalar for one state and action, not {found}")
         return value
 
-    points = z.flatten(0, 2)
-    times = torch.arange(z.shape[1], device=z.device)[:, None].expand(z.shape[:3]).flatten()
+    points, times = z.flatten(0, 2), _times(z)
     try:
         gradient, value = vmap(grad_and_value(of_point))(points, times)
         curvature = vmap(jacrev(grad(of_point)), chunk_size=4096)(points, times)
@@ -46,7 +47,32 @@ def expand_cost(cost: Cost, z: Tensor, n_states: int, convexify: bool) -> tuple[
     if convexify:
         scales, axes = torch.linalg.eigh(curvature)
         curvature = axes * scales.clamp(min=0)[..., None, :] @ axes.mT
+        x = slice(n_states)
+        curvature[..., x, x] += _damping(cost, z, gradient[..., x], curvature[..., x, x])
     return mean_quadratic(z, value, gradient, curvature), value
+
+
+def _damping(cost: Cost, z: Tensor, gradient: Tensor, curvature: Tensor) -> Tensor:
+    """The curvature in the state to add, for a Newton step to end where the cost along it is least.
+
+    A distance has no curvature towards its target, so its expansion would draw a controller far past that.
+    A quadratic cost gets nothing.
+    """
+    n_states = gradient.shape[-1]
+    step = -torch.linalg.solve(curvature + 1e-8 * torch.eye(n_states).to(z), gradient)
+    shares = 0.5 ** (torch.arange(SHARES_TRIED).to(z) / 2)
+    x, u, t = z[..., :n_states], z[..., n_states:].flatten(0, 2), _times(z)
+    values = torch.stack([vmap(cost)((x + share * step).flatten(0, 2), u, t) for share in shares])
+    values = values.where(values.isfinite(), torch.inf)
+    least = values.amin(0)
+    longest = (values <= least + 1e-9 * (1 + least.abs())).int().argmax(0)  # a tie is no reason to damp
+    descent = -(gradient * step).sum(-1).clamp(max=-1e-30)
+    return ((1 / shares[longest].view_as(descent) - 1) / descent)[..., None, None] * outer(gradient)
+
+
+def _times(z: Tensor) -> Tensor:
+    """The step of each point of the rollouts, flattened."""
+    return torch.arange(z.shape[1], device=z.device)[:, None].expand(z.shape[:3]).flatten()
 
 
 def mean_quadratic(z: Tensor, value: Tensor, gradient: Tensor, curvature: Tensor) -> Quadratic:

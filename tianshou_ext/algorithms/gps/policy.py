@@ -11,7 +11,7 @@ import torch
 from tianshou.data import Batch
 from torch import Tensor, nn
 
-from tianshou_ext.algorithms.gps import fitting, lqr, rollouts
+from tianshou_ext.algorithms.gps import fitting, lqr, neighbours, rollouts
 from tianshou_ext.algorithms.gps.config import MDGPSConfig
 from tianshou_ext.algorithms.gps.expansion import Cost, derivatives, expand_cost
 from tianshou_ext.algorithms.gps.models import LinearGaussian, Moments, apply, pick
@@ -29,6 +29,7 @@ from tianshou_ext.nn.optim import adam, gradient_step
 
 LEAST_START_VARIANCE = 1e-6
 MULTIPLIER_RANGE = 0.5, 3.0  # of the factor on kl_step
+PAPER_CLUSTERS = 20
 
 
 @dataclass(kw_only=True)
@@ -221,13 +222,14 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         x = self.observations.flatten(batch.obs[rows]).double()
         z = torch.cat([x, x.new_tensor(batch.act[rows]).reshape(*rows.shape, -1)], -1)
         require(z.isfinite().all(), "the observations hold NaN or infinity")
-        fit = partial(self._fit_network, x, batch_size or 64, repeat * c.fit_updates)
+        fit = partial(self._fit_network, batch_size=batch_size or 64, updates=repeat * c.fit_updates)
 
         cost, values = expand_cost(self.cost, z, self.n_states, c.convexify)
         recent = self._remember(z)
         pool = fitting.transitions(recent, self.n_states).flatten(1, 2)
-        prior = fitting.mixture_prior(fitting.transitions(z, self.n_states), pool, c.max_clusters)
-        dynamics = fitting.fit_dynamics(z, self.n_states, prior)
+        seen = pool[..., : self.n_states].flatten(0, 1)
+        near = neighbours.nearest(x.mean(2), seen)
+        dynamics = self._dynamics(z, pool, near)
         variance = recent[:, 0, :, : self.n_states].var(1, correction=0).clamp(min=LEAST_START_VARIANCE)
         start = Moments(x[:, 0].mean(1), variance.diag_embed())
 
@@ -238,8 +240,8 @@ class MDGPSPolicy(Learner, OnPolicyBase):
             if c.normalize_obs:
                 self.observations.update(x.float())
                 self.observations.standardizer.std.clamp_(min=1e-3)
-            fit()  # so that π starts out as the first controllers
-        reference = self._linearized(x, recent) if c.reference == "policy" else self.controllers
+            fit(x)  # so that π starts out as the first controllers
+        reference = self._linearized(x, recent, seen, near) if c.reference == "policy" else self.controllers
         sampled = values.sum(1).mean().item()
         self._adapt_step(model_cost(reference), sampled)
 
@@ -247,7 +249,9 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         found, self.eta, kl = lqr.constrained_step(dynamics, cost, reference, start, self.eta, budget)
         self.gains, self.offsets, self.covs = found
         self.predicted_cost.fill_(model_cost(found))
-        fit_loss = fit()
+        # The new controllers leave the rollouts, so the network also learns where they are expected to go.
+        path = lqr.forward_pass(dynamics, found, start).mean[..., : self.n_states]
+        fit_loss = fit(torch.cat([x, neighbours.scattered(path, seen, near, c.predicted_states)], 2))
         self.n_updates += 1
         return MDGPSStats(
             sampled_cost=sampled,
@@ -267,14 +271,28 @@ class MDGPSPolicy(Learner, OnPolicyBase):
         self.history[:, :, : self.n_remembered] = recent[:, :, :window]
         return recent
 
-    def _linearized(self, x: Tensor, recent: Tensor) -> LinearGaussian:
+    def _dynamics(self, z: Tensor, pool: Tensor, near: Tensor) -> LinearGaussian:
+        if clusters := self.config.max_clusters:
+            prior = fitting.mixture_prior(fitting.transitions(z, self.n_states), pool, clusters)
+        else:
+            at_rest = torch.eye(self.n_states, z.shape[-1]).to(z)
+            prior = neighbours.neighbour_prior(pool.flatten(0, 1), near[:, :-1], at_rest)
+        return fitting.fit_dynamics(z, self.n_states, prior)
+
+    def _linearized(self, x: Tensor, recent: Tensor, seen: Tensor, near: Tensor) -> LinearGaussian:
         c, act = self.config, self._mean_action(x)
+        if c.policy_prior == "neighbours":
+            pool = torch.cat([seen, self._mean_action(seen)], -1)
+            prior = neighbours.neighbour_prior(pool, near, x.new_zeros(self.n_actions, self.n_states))
+            fitted = fitting.linearize_policy(x, act, self.variance, prior)
+            # The misfit over so wide a neighbourhood is no noise, and would add up from update to update.
+            return fitted._replace(cov=self.variance.diag().expand_as(fitted.cov).clone())
         if c.policy_prior == "constant":
             prior = fitting.constant_prior(self.n_states, self.n_actions, x.device)
         else:
             pooled = (x if c.policy_prior == "mixture" else recent[..., : self.n_states]).flatten(1, 2)
             points, pool = torch.cat([x, act], -1), torch.cat([pooled, self._mean_action(pooled)], -1)
-            prior = fitting.mixture_prior(points, pool, c.max_clusters)
+            prior = fitting.mixture_prior(points, pool, c.max_clusters or PAPER_CLUSTERS)
         return fitting.linearize_policy(x, act, self.variance, prior)
 
     def _adapt_step(self, modelled: float, sampled: float) -> None:

@@ -4,12 +4,14 @@ import re
 from dataclasses import asdict, replace
 from functools import partial
 
+import gymnasium as gym
+
 from tianshou_ext.algorithms.gps import costs
 from tianshou_ext.algorithms.gps.config import NAVIGATION, MDGPSRecipe
 from tianshou_ext.algorithms.gps.expansion import Cost
 from tianshou_ext.algorithms.gps.policy import MDGPSPolicy
 from tianshou_ext.algorithms.gps.report import condition_report
-from tianshou_ext.envs.conditions import Conditions
+from tianshou_ext.envs.conditions import Conditions, distinct_starts
 from tianshou_ext.envs.make import import_named
 from tianshou_ext.errors import require
 from tianshou_ext.host.buffer import UniformVectorReplayBuffer
@@ -18,7 +20,12 @@ from tianshou_ext.runs.evaluation import Evaluator
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
 
-BUILT_IN = {"Reacher-v5": costs.reacher, "Pendulum-v1": costs.pendulum, NAVIGATION: costs.navigation}
+BUILT_IN = {
+    "Reacher-v5": costs.reacher,
+    "Pendulum-v1": costs.pendulum,
+    NAVIGATION: costs.navigation,
+    "TianshouExt/PegInsertion-v0": costs.peg_insertion,
+}
 
 
 def resolve(config: MDGPSRecipe, task: Task) -> MDGPSRecipe:
@@ -28,9 +35,8 @@ def resolve(config: MDGPSRecipe, task: Task) -> MDGPSRecipe:
     require(
         limit in (None, horizon), f"episode_length must be the time limit, {limit}: set max_episode_steps"
     )
-    count = config.policy.n_conditions or min(
-        max(config.steps // (6 * config.rollouts_per_condition * horizon), 1), 25
-    )
+    most = min(max(config.steps // (6 * config.rollouts_per_condition * horizon), 1), 25)
+    count = config.policy.n_conditions or len(distinct_starts(task.env, config.train_seed, most))
     require(count <= EVAL_SEEDS, f"n_conditions must be at most {EVAL_SEEDS}")
     return replace(config, policy=replace(config.policy, episode_length=horizon, n_conditions=count))
 
@@ -39,7 +45,7 @@ def build(config: MDGPSRecipe, task: Task) -> Setup:
     own = task.networks if "cost" in task.networks else task.networks | {"cost": _cost(config)}
     policy = MDGPSPolicy(**task.spaces, device=config.device, **asdict(config.policy), **own)
     # Conditions are seeds of `reset`.
-    train = range(config.train_seed, config.train_seed + policy.n_conditions)
+    train = _training_seeds(task.env, config.train_seed, policy.n_conditions)
     test = range(config.eval_seed, config.eval_seed + config.eval_episodes)
     size = config.rollouts_per_condition * policy.n_conditions * policy.horizon
     require(config.steps >= size, f"steps must be at least {size}, one iteration of all conditions")
@@ -55,6 +61,13 @@ def build(config: MDGPSRecipe, task: Task) -> Setup:
         evaluate=lambda evaluator, episodes, seed: evaluator(episodes, seed) | report(evaluator),
         finish=lambda result, evaluator, seed: report(evaluator),
     )
+
+
+def _training_seeds(env: gym.Env, first: int, count: int) -> list[int]:
+    """A start is repeated only if the environment has too few."""
+    distinct = distinct_starts(env, first, count)
+    repeats = [seed for seed in range(first, first + count) if seed not in distinct]
+    return sorted((distinct + repeats)[:count])
 
 
 def _cost(config: MDGPSRecipe) -> Cost:

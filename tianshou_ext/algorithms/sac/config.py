@@ -106,6 +106,8 @@ class Subtasks:
     """As the policy's tau, for the sub-tasks' critics. Default: the same."""
     target_interval: int | None = None
     """As the policy's target_interval, for the sub-tasks' critics. Default: the same."""
+    head_episodes: float = 0.5
+    """The share of training episodes in which a head acts, drawn at random. The paper's is 0."""
     acting: int | None = None
     """The sub-task whose head acts. Default: the compound policy does."""
 
@@ -114,8 +116,11 @@ class Subtasks:
             self,
             positive=["head_depth", "tau", "target_interval"],
             non_negative=["mixing_penalty", "acting"],
-            fraction=["tau"],
+            fraction=["tau", "head_episodes"],
         )
+
+    def needs(self, context: Context) -> Iterator[Need]:
+        yield Need(["head_episodes"], "no acting head", self.acting is None or not self.head_episodes)
 
 
 @dataclass(kw_only=True)
@@ -347,6 +352,7 @@ _NAVIGATION = _SOFT | {
 # The defaults of robolearn, the library of HIU's authors.
 _LIBRARY = _PLAIN | {"batch_size": 1024, "policy.weight_init": "xavier", "policy.optimizer": "amsgrad"}
 _HARD_TARGETS = _LIBRARY | _rates(1e-4, 1e-3) | {"policy.tau": 1.0, "policy.target_interval": 1000}
+_PAPER_HEADS: Preset = {"policy.subtasks.head_depth": 2, "policy.subtasks.head_episodes": 0.0}
 
 PRESETS: dict[str, dict[str, Preset]] = {
     "sac": {
@@ -363,14 +369,11 @@ PRESETS: dict[str, dict[str, Preset]] = {
         },
     },
     "ddpg": {"paper": _HARD_TARGETS},
-    "hiu-sac": {"paper": _NAVIGATION | {"policy.subtasks.head_depth": 2}},
+    "hiu-sac": {"paper": _NAVIGATION | _PAPER_HEADS},
     "hiu-ddpg": {
         "paper": _LIBRARY
         | _rates(3e-4, 1e-4)
-        | {
-            "policy.tau": 0.01,
-            "policy.subtasks.head_depth": 2,
-            "policy.subtasks.mixing_penalty": 1e-3,
-        }
+        | _PAPER_HEADS
+        | {"policy.tau": 0.01, "policy.subtasks.mixing_penalty": 1e-3}
     },
 }

@@ -68,9 +68,9 @@ class DDPGPolicy(ActorCritic):
             update_target(tau)
         return Update(q, target, action.weights, {"critic_loss": errors.sum(0), "actor_loss": -value})
 
-    def _act(self, obs: Tensor, deterministic: bool) -> Tensor:
+    def _actions(self, obs: Tensor, deterministic: bool) -> Tensor:
         evaluating_target = self.config.evaluate_target and not self.is_within_training_step
-        return (self.actor_target if evaluating_target else self.actor)(obs).act[self._acting]
+        return (self.actor_target if evaluating_target else self.actor)(obs).act
 
     def _explore(self, act: Tensor, state: Batch | None) -> tuple[Tensor, Batch]:
         noise = self.next_noise(len(act), state)

@@ -194,20 +194,27 @@ class ActorCritic(Learner, OffPolicyBase):
         require_finite(flat)
         if self.is_within_training_step and not self.n_updates and not deterministic:
             return self.reward_scale.new_empty(len(flat), self.n_actions).uniform_(-1, 1), None
-        act = self.acting_tape(self._observe_and_act, flat, deterministic)
-        return (act, None) if deterministic else self._explore(act, state)
+        if deterministic:
+            return self.acting_tape(self._observe_and_act, flat, True), None
+        return self._sample(flat, state)
+
+    def _sample(self, flat: Any, state: Batch | None) -> tuple[Tensor, Batch | None]:
+        return self._explore(self.acting_tape(self._observe_and_act, flat, False), state)
 
     def _explore(self, act: Tensor, state: Batch | None) -> tuple[Tensor, Batch | None]:
         """For noise that is not the actor's own."""
         return act, None
 
     def _observe_and_act(self, flat: Tensor, deterministic: bool) -> Tensor:
+        return self._observed_actions(flat, deterministic)[self._acting]
+
+    def _observed_actions(self, flat: Tensor, deterministic: bool) -> Tensor:
         if self.is_within_training_step and self.config.normalize_obs and not self.normalizes_by_warmup:
             self.observations.update(flat)
-        return self._act(self.observations.standardize(flat), deterministic)
+        return self._actions(self.observations.standardize(flat), deterministic)
 
     def deterministic_action(self, obs: Any) -> Tensor:
-        return self._act(self.observations(obs), deterministic=True)
+        return self._actions(self.observations(obs), deterministic=True)[self._acting]
 
     @torch.no_grad()
     def state_values(self, obs: Any) -> np.ndarray:
@@ -219,7 +226,8 @@ class ActorCritic(Learner, OffPolicyBase):
     def _acting(self) -> int:
         return -1 if self.subtasks.acting is None else self.subtasks.acting
 
-    def _act(self, obs: Tensor, deterministic: bool) -> Tensor:
+    def _actions(self, obs: Tensor, deterministic: bool) -> Tensor:
+        """Every task's, [T, B, A]."""
         raise NotImplementedError
 
     # Learning

@@ -113,5 +113,5 @@ class SACPolicy(ActorCritic):
             q, target, action.weights, measures | {"entropy": entropy, "alpha": alpha.expand_as(entropy)}
         )
 
-    def _act(self, obs: Tensor, deterministic: bool) -> Tensor:
-        return self.actor(obs, deterministic).act[self._acting]
+    def _actions(self, obs: Tensor, deterministic: bool) -> Tensor:
+        return self.actor(obs, deterministic).act

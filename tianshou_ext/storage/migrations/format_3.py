@@ -24,7 +24,13 @@ def options(saved: Plain) -> Plain:
 
 
 def _with_added(name: Any, policy: Plain) -> Plain:
-    return PLAIN_TDMPC | policy if recipe_of(name) in ("tdmpc", "skill-tdmpc") else policy
+    """The options that were added since, at the values by which it learned."""
+    recipe = recipe_of(name)
+    if recipe == "mdgps":
+        return {"predicted_states": 0} | policy
+    if recipe in ("hiu-sac", "hiu-ddpg") and "subtasks" in policy:
+        return policy | {"subtasks": {"head_episodes": 0.0} | policy["subtasks"]}
+    return PLAIN_TDMPC | policy if recipe in ("tdmpc", "skill-tdmpc") else policy
 
 
 def checkpoint(contents: Plain, run_options: Plain) -> Plain:
