@@ -16,6 +16,7 @@ from tianshou_ext.envs.maze import GOAL, Maze
 
 CURVES, FINALS = Path("docs/results/curves.csv"), Path("docs/results/finals.csv")
 KITCHEN = CURVES.with_name("kitchen.csv")
+PEG_ENV = "TianshouExt/PegInsertion-v0"
 DROPPED = ("seconds", "updates", "eval_steps", "episodes", "length", "return_std", "stride", "spread")
 # Evaluations in another environment than the training one: its name, its arguments and the episodes.
 TRANSFERS = {
@@ -73,6 +74,10 @@ def measures(run: str, seed: int, folder: Path) -> dict[str, float]:
     if group in TRANSFERS and (folder / "policy.pt").exists():
         env, arguments, episodes = TRANSFERS[group]
         found |= numbers(evaluate(folder, env=env, env_kwargs=arguments, episodes=episodes), "transfer_")
+    if group == "peg":
+        for name in ("policy", "best"):
+            between = evaluate(folder / f"{name}.pt", env=PEG_ENV, env_kwargs={"between": True}, episodes=100)
+            found[f"{name}_between"] = between["success"]
     if run == "hunter/ocarl":
         found |= numbers(mixed_worlds_read_whole(folder), "whole_")
     if group == "crafter" and "score" not in found:

@@ -48,7 +48,11 @@ CRAFTER = (
 )
 NAVIGATION = "--env TianshouExt/Navigation-v0 --final-episodes 200"
 REACHER = "--env benchmarks.tasks.reacher:make --steps 10000 --final-episodes 100"
+PUSHER = "--env TianshouExt/Pusher-v0 --final-episodes 100"
+PUSHER_AXIS = "--env benchmarks.tasks.pusher:make --final-episodes 100"
 FROM_A_COST = "--env Reacher-v5 --steps 30000 --eval-every 5000 --eval-episodes 20 --final-episodes 100"
+PEG = "--env TianshouExt/PegInsertion-v0 --steps 32000 --eval-every 800 --final-episodes 100"
+PEG_METHODS = {"mdgps": "mdgps", "controller": "mdgps --policy.reference controller", "sac": "sac"}
 CHEETAH = "--env HalfCheetah-v5 --steps 50000 --eval-every 10000"
 ARMS = ("pick-place", "push", "peg-insert-side")
 ALIKE = ("pick-place", "reach")  # with the same scene, starts and goals
@@ -257,11 +261,21 @@ STAGES = [
             f"reacher/sac-{axis}": (range(3), f"{TRAIN} sac {REACHER} --env-kwargs 'subtask: {number}'")
             for number, axis in enumerate("xy")
         },
+        **{f"pusher/{name}": (range(3), f"{TRAIN} {name} {PUSHER}") for name in ("hiu-sac", "sac")},
+        "pusher/compound-only": (range(3), f"{TRAIN} hiu-sac {PUSHER} --policy.subtasks.head_episodes 0"),
+        **{
+            f"pusher/sac-{axis}": (range(3), f"{TRAIN} sac {PUSHER_AXIS} --env-kwargs 'subtask: {number}'")
+            for number, axis in enumerate("xy")
+        },
         **{
             f"plain/{name}": (range(3), f"{TRAIN} {name} --env Pendulum-v1 --steps 10000")
             for name in ("sac", "ddpg")
         },
         **{f"gps/{name}": (range(3), f"{TRAIN} {name} {FROM_A_COST}") for name in ("mdgps", "sac")},
+        **{
+            f"peg/{name}": (range(3), f"{TRAIN} {method} {PEG} --eval-episodes 20")
+            for name, method in PEG_METHODS.items()
+        },
         **{
             f"arm/{task}-skill-sac": (
                 range(3),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.learning_runs import ARMS
+from benchmarks.learning_runs import ARMS, PEG_METHODS
 from benchmarks.reports.cloning import cloning_tables, draw_cloning_curves
 from benchmarks.reports.control import control_table
 from benchmarks.reports.kitchen import draw_kitchen_tasks, kitchen_table
@@ -39,6 +39,7 @@ MAZE_METHODS = {
     "skill TD-MPC": "maze/skill-tdmpc",
     "skill TD-MPC + ICVF": "maze/demo",
 }
+PUSHER_ALONE = ("pusher/sac", "pusher/sac-x", "pusher/sac-y")
 MAZE_SEEDS = 5  # the demo has more
 SHAPING_FORMS = {
     "none": "maze/skill-sac",
@@ -119,6 +120,12 @@ def compositional_tables() -> dict[str, Table]:
             ["`hiu-sac`, one run", *cells("reacher/hiu-sac", tasks, 1)],
             ["`sac`, a run for each", *alone],
         ],
+        "pusher": [
+            [*heading, "Steps in all"],
+            ["`hiu-sac`, one run", *cells("pusher/hiu-sac", tasks, 1), "20,000"],
+            ["the same, with `head_episodes` 0", *cells("pusher/compound-only", tasks, 1), "20,000"],
+            ["`sac`, a run for each", *(by_seed(run, "return", 1) for run in PUSHER_ALONE), "60,000"],
+        ],
         "plain": [
             ["Task", "Steps", "Policy", "Return"],
             *[
@@ -139,7 +146,20 @@ def gps_tables() -> dict[str, Table]:
         "`sac`, on the same 100": ("sac", "return"),
     }
     returns = [[name, by_seed(f"gps/{run}", measure, 1)] for name, (run, measure) in rows.items()]
-    return {"gps": [["Policy", "Return: mean (seeds)"], *returns]}
+    return {"gps": [["Policy", "Return: mean (seeds)"], *returns], "peg": peg_table()}
+
+
+def peg_table() -> Table:
+    between = ["`best.pt`, between", "The last policy, at the corners", "The last policy, between"]
+    rows = [["Method", "Thousands of steps to the threshold", *between]]
+    for name, method in PEG_METHODS.items():
+        evaluations = curves[curves.run == f"peg/{name}"]
+        first = (
+            evaluations.env_steps.where(evaluations.success >= 0.9, math.inf).groupby(evaluations.seed).min()
+        )
+        successes = cells(f"peg/{name}", "best_between success policy_between", 2)
+        rows.append([f"`{method}`", with_seeds(first.to_numpy() / 1000, 1), *successes])
+    return rows
 
 
 def data_tables() -> dict[str, Table]:
@@ -215,6 +235,7 @@ def main() -> None:
     cheetah = {"our SAC": "cheetah/sac", "Stable-Baselines3's": "cheetah/sb3"}
     draw_returns("docs/cheetah.png", cheetah, "return on HalfCheetah-v5")
     draw_returns("docs/gps.png", {"MDGPS": "gps/mdgps", "SAC": "gps/sac"}, "return on 20 new targets")
+    draw_returns("docs/peg.png", {"MDGPS": "peg/mdgps", "SAC": "peg/sac"}, "return at the four corners")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ SMALL = {
     "tdmpc": f"{ONLINE} --steps 20 --warmup-updates 1 --policy.act_with actor",
     "skill-tdmpc": f"{ONLINE} --policy.distill_updates 1",
     "ocarl": f"{ONLINE} --discovery.steps 30 --discovery.updates 2",
-    "mdgps": f"{ONLINE.replace('n-envs', 'rollouts-per-condition')} --policy.fit_updates 2",
+    "mdgps": f"{ONLINE.replace('n-envs', 'rollouts-per-condition')} --steps 200 --policy.fit_updates 2",
 }
 YOUR_MODULE = """
 import gymnasium as gym

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 from PIL import Image, ImageDraw
@@ -45,6 +46,28 @@ def draw_paths(out: str) -> None:
         for line in (axes.axvline, axes.axhline):
             line(-2, color="grey", linestyle=":")
         axes.set(title=title, xlim=(-4, 6), ylim=(-4, 6), aspect="equal")
+    figure.savefig(out, dpi=100)
+
+
+def draw_pusher(out: str) -> None:
+    """The scene, which needs a way to render MuJoCo, and each task's returns in the logs of all seeds."""
+    figure = Figure(figsize=(10, 2.7), layout="constrained")
+    scene, *panels = figure.subplots(1, 4)
+    with gym.make("TianshouExt/Pusher-v0", render_mode="rgb_array") as env:
+        env.reset(seed=0)
+        scene.imshow(env.render())
+    scene.set_axis_off()
+    tasks = {"main task": ("", ""), "x alone": ("subtask_0_", "-x"), "y alone": ("subtask_1_", "-y")}
+    for axes, (title, (head, axis)) in zip(panels, tasks.items(), strict=True):
+        for name, run, prefix in (("HIU, one run", "hiu-sac", head), ("SAC, a run each", f"sac{axis}", "")):
+            logs = pd.concat(map(pd.read_csv, ROOT.glob(f"pusher/{run}-?/progress.csv")))
+            returns = logs.groupby("env_steps")[f"eval/{prefix}return"].agg(["mean", "min", "max"]).dropna()
+            axes.plot(returns.index / 1000, returns["mean"], label=name)
+            axes.fill_between(returns.index / 1000, returns["min"], returns["max"], alpha=0.15)
+        axes.set(title=title, xlabel="steps of a run (thousands)", ylim=(-25, 0))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("return")
+    panels[-1].legend(frameon=False, loc="lower right")
     figure.savefig(out, dpi=100)
 
 
@@ -92,6 +115,7 @@ def main() -> None:
     if (ROOT / "cloning/pusht-refine-0").exists():
         film_pusht("docs/pusht.gif")
     draw_paths("docs/compositional.png")
+    draw_pusher("docs/pusher.png")
     if shutil.which("chromium"):
         with tempfile.TemporaryDirectory() as folder:
             photograph_report("docs/report.png", Path(folder))
