@@ -13,10 +13,8 @@ from tianshou_ext.data.sampling.scaling import step_std
 LEAST_EXPLAINED = 0.5  # the R² from which an action counts as moving a number
 WIDEST, SMALL = 0.5, 0.2  # in standard deviations
 PARTS, RARELY = 20, 0.15  # a number rests if it moves in under this share of that many parts of an episode
-LAGS, DRIVEN = (
-    4,
-    1 / 3,
-)  # the latest actions that may drive a number, and the share of its surprise that they do
+LAGS = 4  # the latest actions that may drive a number
+DRIVEN = 1 / 3  # the share that they must explain of what its own past does not
 
 
 def widened_noise(noise: Tensor, numbers: Tensor, lengths: np.ndarray, factor: float) -> Tensor:

@@ -53,7 +53,7 @@ class LatentPlannerConfig:
     td_lambda: float = 0.7
     """Weight of a window's later rewards in a TD target, as in TD(lambda). With 0 it has one step."""
     actor_steps: int | None = 1
-    """The first latents of a window, at which the actor learns. With null, it learns at all."""
+    """The actor learns at this many latents of a window, from the first. With null, at every one."""
     pre_tanh_penalty: float = 1e-3
     """Weight of the actor's mean square before its tanh, where a saturated action has no gradient."""
     reward_scale: float | None = None

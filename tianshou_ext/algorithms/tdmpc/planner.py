@@ -21,7 +21,7 @@ class Planner:
     gamma: float
     min_std: Tensor | float
     predict_terminations: bool
-    autocasts: bool = False
+    autocasts: bool
 
     @torch.no_grad()
     def search(self, z: Tensor, mean: Tensor, prior_actions: Tensor | None = None) -> tuple[Refit, Tensor]:

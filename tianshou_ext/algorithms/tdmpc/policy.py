@@ -162,14 +162,15 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
 
     def planner(self) -> Planner:
         """Many tasks never terminate, and need not pay for that head."""
-        return Planner(self.model, self.actor, self.config, self.gamma, self._min_std, bool(self.seen_ending))
+        return self._planner(self._min_std, bool(self.seen_ending))
+
+    def _planner(self, min_std: Tensor | float, terminates: bool) -> Planner:
+        return Planner(self.model, self.actor, self.config, self.gamma, min_std, terminates, self._autocasts)
 
     def _search(
         self, flat: Tensor, mean: Tensor, min_std: Tensor, terminates: bool
     ) -> tuple[losses.Refit, Tensor]:
-        planner = Planner(
-            self.model, self.actor, self.config, self.gamma, min_std, terminates, self._autocasts
-        )
+        planner = self._planner(min_std, terminates)
         z = self.model.encoder(self.observations.standardize(flat))
         return planner.search(z, mean.transpose(0, 1), self._prior_actions(flat))
 
@@ -244,7 +245,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         model_loss = (weight * loss.total).mean()
         gradient_step(self.model_optim, model_loss / len(valid), MAX_GRAD_NORM)
 
-        # The actor is trained at the first state and at each later one where the episode went on.
+        # The actor can learn at the first state, and at each later one where the episode went on.
         ongoing = torch.cat([valid[:1], valid * (1 - terminated)])
         with precision(self._autocasts, obs.device):
             actor_loss = self._actor_loss(imagined, ongoing[: self.config.actor_steps])
