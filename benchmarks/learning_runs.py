@@ -66,8 +66,11 @@ PRECISE = (
 )
 KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'"
 PLAY = "--data {recordings}/kitchen_mixed_human.npz"
+NO_PLAY = "--env FrankaKitchen-v1 --final-episodes 1"
 PLAY_SKILLS = "--skills {dir}/skills-{seed} --steps 50000 --eval-every 50000 --eval-episodes 1"
 LONGER = PLAY_SKILLS.replace("--steps 50000", "--steps 100000")
+# The skills without one of their parts.
+ABLATIONS = {"gaussian": "prior_components 1", "uncorrected": "correction 0", "unhidden": "progress_noise 0"}
 PRETRAINED = f"{PLAY_SKILLS} {PLAY} --replay-data false"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {
@@ -174,6 +177,10 @@ STAGES = [
             for task in ARMS
         },
         "kitchen/skills": (range(3), kitchen("skills", PLAY)),
+        **{
+            f"kitchen/{name}": (range(3), f"{TRAIN} skills {PLAY} {NO_PLAY} --policy.{option}")
+            for name, option in ABLATIONS.items()
+        },
         "pendulum/skills": (
             range(3),
             f"{TRAIN} skills --env Pendulum-v1 --data {shlex.quote(PENDULUM_DATA or '')}",
@@ -215,15 +222,26 @@ STAGES = [
         "maze/skill-tdmpc": (DEMO_SEEDS, f"{TRAIN} skill-tdmpc {MAZE} {TRIPS}"),
         "maze/run-on": (range(5, 8), f"{TRAIN} skill-tdmpc {RUN_ON}"),
         "maze/skill-sac-icvf": (DEMO_SEEDS, f"{TRAIN} skill-sac {SHAPED}"),
-        "maze/skill-sac": (DEMO_SEEDS, f"{TRAIN} skill-sac {MAZE}"),
+        "maze/skill-sac": (range(5, 15), f"{TRAIN} skill-sac {MAZE}"),
         "kitchen/bc": (range(3), kitchen("bc", PLAY)),
         "kitchen/refine": (range(3), kitchen("refine", f"{PLAY} --steps 50000")),
         "kitchen/skill-sac": (range(3), kitchen("skill-sac", PLAY_SKILLS)),
+        **{
+            f"kitchen/{name}-shares": (
+                range(3),
+                f"benchmarks.scores.kitchen_prior {{dir}}/{name}-{{seed}} {PLAY}",
+            )
+            for name in ("skills", *ABLATIONS)
+        },
+        "kitchen/unhidden-sac": (
+            range(3),
+            kitchen("skill-sac", PLAY_SKILLS.replace("/skills-", "/unhidden-")),
+        ),
         "kitchen/longer": (range(3), kitchen("skill-sac", LONGER)),
         "kitchen/skill-tdmpc": (range(3), kitchen("skill-tdmpc", PLAY_SKILLS)),
         "kitchen/pretrained": (range(3), kitchen("skill-tdmpc", PRETRAINED)),
         "kitchen/cabinets": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["cabinets"])),
-        "kitchen/kettle-first": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS["kettle-first"])),
+        "kitchen/kettle-first": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["kettle-first"])),
         "kitchen/back-wall": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS["back-wall"])),
         "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),

@@ -54,6 +54,49 @@ def kl(q, p):
     return (p_std / q_std).log() + (q_std**2 + (q_mean - p_mean) ** 2) / (2 * p_std**2) - 0.5
 
 
+def mixture(output, size, read=gaussian):
+    """The weights [B, K] and the list of Gaussians that a network's output stands for."""
+    count = (output.shape[1] + 1) // (2 * size + 1)
+    logits = torch.cat([torch.zeros(len(output), 1), output[:, 2 * size * count :]], 1)
+    return logits.softmax(1), [read(output[:, 2 * size * k : 2 * size * (k + 1)]) for k in range(count)]
+
+
+def mixture_noise(components, size, *rows, count=1):
+    """For each of `count` samples [*rows, D + K]: normal noise, and then each component's Gumbel noise."""
+    n = int(np.prod(rows))
+    uniform = torch.rand(count, components, n) if components > 1 else torch.full((count, 1, n), 0.5)
+    noise = torch.cat([torch.randn(count, n, size), -(-uniform.mT.log()).log()], -1)
+    return noise.view(count, *rows, size + components)
+
+
+def draw(weights, gaussians, noise):
+    """Samples [B, D], and the log weights [B] of their components. Noise of zeros gives the mode."""
+    size = gaussians[0][0].shape[1]
+    rows, chosen = range(len(noise)), (weights.log() + noise[:, size:]).argmax(1)
+    samples = torch.stack([mean + std * noise[:, :size] for mean, std in gaussians], 1)
+    return samples[rows, chosen], weights[rows, chosen].log()
+
+
+def mixture_log_density(x, weights, gaussians):
+    densities = torch.stack([log_density(x, *one).sum(-1) for one in gaussians], -1)
+    return (weights.log() + densities).logsumexp(-1)
+
+
+def mixture_kl(q, p, within=kl):
+    """Over the pair of a component and its sample."""
+    (q_weights, q_gaussians), (p_weights, p_gaussians) = q, p
+    each = torch.stack([within(*pair).sum(-1) for pair in zip(q_gaussians, p_gaussians, strict=True)], 1)
+    return (q_weights * ((q_weights / p_weights).log() + each)).sum(1)
+
+
+def expected_value(value, weights, gaussians, noise):
+    """The mean of a sample's `value` over the `noise`, with the weights' gradient by REINFORCE."""
+    samples, scores = zip(*(draw(weights, gaussians, one) for one in noise), strict=True)
+    values = list(map(value, samples))
+    gap, score = (values[0] - values[-1]).detach(), scores[0] - scores[-1]
+    return sum(values) / len(values) + gap * (score - score.detach()) / 2
+
+
 def in_env_units(act):
     return ACTIONS.low + (np.asarray(act) + 1) / 2 * (ACTIONS.high - ACTIONS.low)
 
@@ -112,6 +155,14 @@ class Oracle:
             )
         optim.step()
 
+    def novelty(self, steps, obs_next):
+        """The bonus for observations [..., B, O], as long as all `steps` paid alike and none terminated."""
+        if any(step.terminated for step in steps) or np.ptp([x.rew / x.info.skill_steps for x in steps]):
+            return 0
+        rows = self.normalize(obs_next)
+        nearest = (rows[..., None, :] - rows[..., None, :, :]).norm(dim=-1).sort().values[..., 1]
+        return self.options.novelty * (nearest / nearest.mean() - 1)
+
     def clamp(self, name, low, high):
         self.state[name].detach().clamp_(low, high)
 
@@ -149,6 +200,9 @@ class Oracle:
         names = "reward_scaler.second", "reward_scaler.largest"
         before = min(10 * self.state[names[0]], self.state[names[1]])
         second, largest = tensor(sorted(abs(step.rew) for step in steps)[-2:])
+        if not largest:
+            return 1.0, np.inf
+        second = second or largest
         self.state |= dict(zip(names, (second, largest), strict=True))
         unit = min(10 * second, largest)
         if before:
@@ -322,6 +376,17 @@ def assert_same_scaled_updates(policy, oracle, steps):
     early = [Batch(step, rew=0.7 * step.rew) for step in steps]
     assert_same_replay_updates(policy, oracle, early, BATCHES[:1])
     assert_same_replay_updates(policy, oracle, steps, BATCHES[1:])
+
+
+def assert_same_searching_updates(policy, oracle, steps, pay):
+    """Every step pays the same and none terminates, until one finds more. Episodes end inside skills."""
+    for step in steps:
+        step.truncated, step.terminated = step.truncated or step.terminated, False
+        step.info = Batch(skill_steps=2 if step.truncated else policy.steps_per_action)
+        step.rew = pay * step.info.skill_steps
+    assert_same_replay_updates(policy, oracle, steps, BATCHES[:2])
+    steps[4].rew += 1
+    assert_same_replay_updates(policy, oracle, steps, BATCHES[2:3])
 
 
 def assert_drawn_from(counts, probabilities):

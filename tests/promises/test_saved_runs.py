@@ -109,7 +109,7 @@ def test_skills_without_corrections_go_on_only_so_and_pass_on_only_their_sizes(a
     for _ in range(2):  # the second finds it finished
         assert run(f"train skills --data data.npz --steps 2 --progress false --init {name} --out new") == 0
     old, new = ext.load(name).config, ext.load("new").config
-    assert (old.correction, new.correction) == (0, 0.7)
+    assert (old.correction, new.correction) == (0, 0.35)
     assert (new.width, new.prior_depth) == (8, old.prior_depth)
 
 

@@ -9,11 +9,16 @@ from tests.oracles import (
     ACTIONS,
     Oracle,
     discount_of,
-    gaussian,
+    draw,
+    expected_value,
     kl,
     layer_norm,
     linear_schedule,
     log_density,
+    mixture,
+    mixture_kl,
+    mixture_log_density,
+    mixture_noise,
     tensor,
 )
 
@@ -24,10 +29,9 @@ VAE_DEFAULTS = {
     "bounds_from_data": False,
     "frames": 1,
     "normalize_obs": True,
-    "input_noise": 1.0,
-    "velocity_noise": 10.0,
-    "progress_noise": 3.0,
-    "correction": 0.7,
+    "input_noise": 1.5,
+    "progress_noise": 2.0,
+    "correction": 0.35,
     "normalize_actions": True,
     "decoded_steps": 3,
     "decoding": "closed",
@@ -37,6 +41,7 @@ VAE_DEFAULTS = {
     "posterior_sees_start": True,
     "width": 192,
     "decoder_depth": 3,
+    "prior_components": 8,
     "prior_depth": 2,
     "norm": "layer",
     "beta": None,
@@ -50,13 +55,14 @@ VAE_DEFAULTS = {
 SAC_DEFAULTS = {
     "gamma": 0.97,
     "reward_scale": None,
-    "alpha": 0.05,
+    "alpha": 0.3,
     "tune_alpha": True,
     "min_alpha": 0.0,
     "alpha_lr": 3e-3,
     "target_kl": 1.5,
     "final_target_kl": None,
     "target_kl_updates": 10_000,
+    "novelty": 0.2,
     "kl_samples": 0,
     "reverse_kl": False,
     "skill_range": 3.0,
@@ -139,7 +145,7 @@ class SkillVAE(SkillNetworks):
         if not episodes:
             return
         act = 2 * np.concatenate([one.act for one in episodes]) / (ACTIONS.high - ACTIONS.low)
-        beta = self.options.beta or 0.0045 * act.var(0).mean()
+        beta = self.options.beta or 0.003 * act.var(0).mean()
         self.state["beta.log_value"] = tensor(np.log(beta)).requires_grad_()
         self.episodes = episodes
         spread = np.maximum(act.std(0) / np.sqrt(act.var(0).mean()), 0.2)
@@ -151,9 +157,8 @@ class SkillVAE(SkillNetworks):
         scaling = ObservationScaling(seen)
         clones, std = scaling.noise.numpy() * scaling.std, np.concatenate(seen).std(0)
         changes = np.concatenate([np.diff(one, axis=0) for one in seen])
-        widened = np.minimum(clones * (1 + o.velocity_noise * changes.std(0) / std), std / 2)
         hidden = o.progress_noise * std * [is_a_switch([one[:, i] for one in seen]) for i in range(len(std))]
-        noise = o.input_noise * tensor(np.max([clones, widened, hidden], axis=0)) * torch.randn_like(obs)
+        noise = o.input_noise * tensor(np.max([clones, hidden], axis=0)) * torch.randn_like(obs)
         taken = np.concatenate([2 * one.act / (ACTIONS.high - ACTIONS.low) for one in self.episodes])
         act = act.clone()
         for index, action in enumerate(taken.T if o.decoding == "closed" else ()):
@@ -198,9 +203,10 @@ class SkillVAE(SkillNetworks):
 
     def prior(self, obs):
         o = self.options
-        return fitted_gaussian(
-            self.skill_mlp(self.features(obs, "prior.0"), "prior.1", o.width, o.prior_depth, o.norm)
-        )
+        output = self.skill_mlp(self.features(obs, "prior.0"), "prior.1", o.width, o.prior_depth, o.norm)
+        weights, gaussians = mixture(output, o.skill_size, fitted_gaussian)
+        assert len(gaussians) == o.prior_components
+        return weights, gaussians
 
     def decode(self, features, skill):
         """Actions [B, T, A] from features [B, T, F]; in open loop, all H of them from the first features."""
@@ -232,11 +238,12 @@ class SkillVAE(SkillNetworks):
             features, target = features[:, steps], target[:, steps]
         error = ((self.decode(features, skill) - target) / self.action_scale).square().mean()
         to_unit = kl((mean, std), (0.0, 1.0)).mean()
-        prior = self.prior(obs[:, 0])
+        weights, gaussians = self.prior(obs[:, 0])
         if o.prior_loss == "kl":
-            prior_loss = kl((mean.detach(), std.detach()), prior).mean()
+            each = torch.stack([kl((mean.detach(), std.detach()), one).sum(1) for one in gaussians], 1)
+            prior_loss = -(weights.log() - each).logsumexp(1).mean() / o.skill_size
         else:
-            prior_loss = -log_density(skill.detach(), *prior).sum(-1).mean()
+            prior_loss = -mixture_log_density(skill.detach(), weights, gaussians).mean()
         beta = self.state["beta.log_value"].detach().exp()
         loss = error / 2 + np.log(2 * np.pi) / 2 + beta * to_unit + prior_loss
         return {"loss": loss, "action_mse": error, "kl": to_unit, "prior_loss": prior_loss, "beta": beta}
@@ -264,10 +271,8 @@ class SkillVAE(SkillNetworks):
         def seen(t):
             return tensor(np.concatenate([episode[max(t - 1, 0)], episode[t]][-o.frames :], -1))[None]
 
-        mean, std = self.prior(seen(start))
-        skill = (mean if o.deterministic_eval else mean + std * noise[start]).clamp(
-            -o.skill_range, o.skill_range
-        )
+        skill = draw(*self.prior(seen(start)), noise[start][None] * (not o.deterministic_eval))[0]
+        skill = skill.clamp(-o.skill_range, o.skill_range)
         if o.decoding == "closed":
             act = self.decode(self.features(seen(now), "features")[:, None], skill)[0, 0]
         else:
@@ -281,25 +286,31 @@ class SkillPriorSAC(SkillNetworks):
         o, model = self.options, VAE_DEFAULTS | skill_options
         self.prior_sizes = model["width"], model["prior_depth"], model["norm"]
         self.skill_length = model["skill_length"]
+        self.sizes = model["prior_components"], model["skill_size"]
         self.state["alpha.log_value"] = tensor(max(o.alpha, o.min_alpha)).log().requires_grad_()
 
     def skills_at(self, obs, network):
-        return gaussian(self.skill_mlp(self.features(obs, f"{network}.0"), f"{network}.1", *self.prior_sizes))
+        output = self.skill_mlp(self.features(obs, f"{network}.0"), f"{network}.1", *self.prior_sizes)
+        return mixture(output, self.sizes[1])
+
+    def bound(self, skill):
+        o = self.options
+        return o.skill_range * skill.tanh() if o.squash else skill.clamp(-o.skill_range, o.skill_range)
 
     def act(self, obs, deterministic=False):
-        o, (mean, std) = self.options, self.skills_at(obs, "actor")
-        skill = mean if deterministic else mean + std * torch.randn(mean.shape)
-        return o.skill_range * skill.tanh() if o.squash else skill.clamp(-o.skill_range, o.skill_range)
+        (noise,) = mixture_noise(*self.sizes, len(obs))
+        return self.bound(draw(*self.skills_at(obs, "actor"), noise * (not deterministic))[0])
 
     def divergence(self, obs):
         o, actor, prior = self.options, self.skills_at(obs, "actor"), self.skills_at(obs, "skills.prior")
-        q, p = (prior, actor) if o.reverse_kl else (actor, prior)
-        if o.kl_samples:
-            samples = q[0] + q[1] * torch.randn(o.kl_samples, *q[0].shape)
-            each = (log_density(samples, *q) - log_density(samples, *p)).mean(0)
-        else:
-            each = kl(q, p)
-        return each.sum(-1).clamp(-100, 100)
+        noises = iter(torch.randn(o.kl_samples, self.sizes[0], len(obs), self.sizes[1]).unbind(1))
+
+        def sampled(q, p):
+            samples = q[0] + q[1] * next(noises)
+            return (log_density(samples, *q) - log_density(samples, *p)).mean(0)
+
+        pair = (prior, actor) if o.reverse_kl else (actor, prior)
+        return mixture_kl(*pair, sampled if o.kl_samples else kl).clamp(-100, 100)
 
     def q(self, obs, skill, critic="critic"):
         o, x = self.options, torch.cat([self.features(obs, f"{critic}.features"), skill], -1)
@@ -313,14 +324,18 @@ class SkillPriorSAC(SkillNetworks):
             for key in ("obs", "act", "rew", "terminated", "obs_next")
         )
         scale, bound = self.reward_scale(steps, 10, ["critic.net", "critic_target.net"])
-        divergence, skill = self.divergence(obs), self.act(obs)
+        divergence = self.divergence(obs)
         if o.tune_alpha:
             schedule = o.target_kl, o.final_target_kl, o.target_kl_updates
             gap = linear_schedule(int(self.state["n_updates"]), *schedule) - divergence.mean().detach()
             self.step(self.state["alpha.log_value"].exp() * gap, "alpha.", lr=o.alpha_lr)
             self.clamp("alpha.log_value", tensor(o.min_alpha).log().item(), np.log(1e4))
         alpha = self.state["alpha.log_value"].detach().exp()
-        actor_loss = (alpha * divergence - torch.minimum(*self.q(obs, skill))).mean()
+        noise = mixture_noise(*self.sizes, len(obs), count=min(self.sizes[0], 2))
+        values = expected_value(
+            lambda skill: torch.stack(self.q(obs, self.bound(skill))), *self.skills_at(obs, "actor"), noise
+        )
+        actor_loss = (alpha * divergence - torch.minimum(*values)).mean()
 
         with torch.no_grad():
             divergence_next, skill_next = self.divergence(obs_next), self.act(obs_next)
@@ -329,6 +344,7 @@ class SkillPriorSAC(SkillNetworks):
             )
             discount = tensor([discount_of(steps[row], o.gamma, self.skill_length) for row in rows])
             target = scale * rew.clamp(-bound, bound) + discount * (1 - terminated) * value_next
+            target += self.novelty(steps, obs_next)
         q1, q2 = self.q(obs, act)
         critic_loss = (weight * (q1 - target) ** 2).mean() / 2 + (weight * (q2 - target) ** 2).mean() / 2
 

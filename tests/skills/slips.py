@@ -29,16 +29,16 @@ SLIPS = [
     Slip(
         "hides numbers that never rest", "(spread[0] < SMALL * std) & (moving < RARELY) &", "(moving < 2) &"
     ),
-    Slip("adds the noise in standard units", "noise * standardizer.std", "noise"),
+    Slip("adds the noise in standard units", "scales * input_noise(", "input_noise("),
     Slip("fits the prior at a window's last state", "self.prior(obs[:, 0])", "self.prior(obs[:, -1])"),
-    Slip("lets the prior's loss train the posterior", "posterior.detach().kl(prior)", "posterior.kl(prior)"),
+    Slip("lets the prior's loss train the posterior", "kl_from(posterior.detach())", "kl_from(posterior)"),
     Slip(
         "decodes the posterior's mean", "posterior.sample() if sample else posterior.mean", "posterior.mean"
     ),
     Slip(
         "trains the critics at the actor's skill",
         "self.critic(obs, act)",
-        "self.critic(obs, skill.detach())",
+        "self.critic(obs, self._bound(actor.sample()).detach())",
     ),
     Slip("stops bootstrapping at a time limit", "rew, batch.terminated", "rew, batch.done"),
     Slip(
@@ -53,6 +53,14 @@ SLIPS = [
         "pass",
         "tianshou_ext/core",
     ),
+    Slip("gives a mixture's weights no gradient", "values + advantages *", "values + 0 *", "tianshou_ext/nn"),
+    Slip(
+        "leaves a mixture's weights out of its KL",
+        "(within + self.log_weights - other.log_weights)",
+        "within",
+        "tianshou_ext/nn",
+    ),
+    Slip("seeks novelty for ever", "self.novelty = 0.0", "pass", "tianshou_ext/core"),
     Slip("discounts a skill that was cut short as a whole one", "gamma**duration", "gamma"),
     Slip(
         "leaves the target critics in the old unit",
@@ -71,8 +79,8 @@ SLIPS = [
     ),
     Slip(
         "stops the prior's gradient at the clamp",
-        "Gaussian.to_fit(self.prior(",
-        "Gaussian.from_head(self.prior(",
+        "self.skill_size, Gaussian.to_fit)",
+        "self.skill_size)",
         test="skills/test_collapse.py::test_a_standard_deviation_beyond_its_clamp_comes_back",
     ),
     Slip(

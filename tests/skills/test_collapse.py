@@ -59,14 +59,14 @@ def test_by_default_small_actions_do_not_collapse():
 
 
 def test_a_standard_deviation_beyond_its_clamp_comes_back():
-    skills = new_skills(lr=1e-2)
+    skills = new_skills(lr=1e-2, prior_components=1)
     windows = skills.process_buffer(line_demonstrations())
     for head in (skills.posterior.head, skills.prior[1]):
-        head[-1].bias.data[-1] = 10
+        head[-1].bias.data[3] = 10
     for _ in range(100):
         stats = skills.learn(windows.sample(16)[0])
     assert stats.kl < 5
-    assert skills.prior_at(skills.examples).log_std.max() < 1
+    assert skills.prior_at(skills.examples).components.log_std[0].max() < 1
 
 
 class Deaf(nn.Linear):

@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-import torch
+import pytest
 from gymnasium.spaces import Box
 from tianshou.data import Batch
 
@@ -67,7 +67,8 @@ def compare_vae_updates(options, known):
     {"observation_space": IMAGES, "frames": 2, "decoder_depth": 1},
     {"input_noise": 0.0},
     {"input_noise": 2.5},
-    {"velocity_noise": 0.0},
+    {"prior_components": 1},
+    {"prior_components": 3},
     {"progress_noise": 0.5},
     {"correction": 0.2},
     {"normalize_actions": False},
@@ -159,11 +160,13 @@ def compare_rollouts(options, known):
             state.empty_(1)  # as a collector does
             episodes[1], noises[1] = [], []
         obs = oracles.random_observations(OBSERVATIONS, 2)
-        result, noise = oracles.same_noise(partial(skills, Batch(obs=obs), state), partial(torch.randn, 2, 3))
+        result, noise = oracles.same_noise(
+            partial(skills, Batch(obs=obs), state), partial(oracles.mixture_noise, 8, 3, 2)
+        )
         state = result.state
         for env, act in enumerate(skills.map_action(result.act)):
             episodes[env].append(obs[env])
-            noises[env].append(noise[env])
+            noises[env].append(noise[0, env])
             assert_close(act, oracles.in_env_units(oracle.act(episodes[env], noises[env])), "action")
 
 
@@ -201,8 +204,8 @@ def compare_sac_updates(options, known, model=SMALL_VAE, largest_reward=-5.0):
     {"tune_alpha": False, "alpha": 0.0},
     {"alpha_lr": 0.2},
     {"target_kl": 50.0},
-    {"target_kl": 200.0, "alpha_lr": 0.2, "min_alpha": 0.04},
-    {"min_alpha": 0.2},
+    {"target_kl": 200.0, "alpha_lr": 0.2, "min_alpha": 0.25},
+    {"min_alpha": 0.5},
     {"final_target_kl": 50.0, "target_kl_updates": 2},
     {"kl_samples": 6},
     {"reverse_kl": True},
@@ -221,6 +224,21 @@ def test_skill_sac_updates(options):
 
 def test_skill_sac_keeps_the_priors_batch_statistics():
     compare_sac_updates(SMALL_SAC, SMALL_SAC, SMALL_VAE | {"norm": "batch"})
+
+
+def test_skill_sac_over_one_gaussian_is_the_papers():
+    options = SMALL_SAC | {"kl_samples": 6, "squash": True}
+    compare_sac_updates(options, options, SMALL_VAE | {"prior_components": 1})
+
+
+@pytest.mark.parametrize("pay", [0.0, -0.5])
+@each_case({}, {"novelty": 1.0}, {"novelty": 0.0})
+def test_skill_sac_seeks_novelty_until_it_finds_something(options, pay):
+    def compare(options, known):
+        steps = oracles.random_transitions(partial(oracles.random_observations, OBSERVATIONS), limit=3.0)
+        oracles.assert_same_searching_updates(*skill_sac(options, known), steps, pay)
+
+    check(compare, options, SMALL_SAC)
 
 
 def test_skill_sac_bounds_an_outlier():

@@ -9,6 +9,7 @@ from tests.vectors import cases
 from tianshou_ext.algorithms.skills import losses
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mixture import Mixture
 from tianshou_ext.nn.normalizers import RewardScaler
 from tianshou_ext.nn.optim import adam
 
@@ -20,6 +21,15 @@ def head(mean, log_std):
     return Gaussian.from_head(torch.cat([mean, log_std], -1))
 
 
+def alone(mean, log_std):
+    """A mixture of one Gaussian."""
+    return Mixture.from_head(torch.cat([mean, log_std], -1), mean.shape[-1])
+
+
+def divergence(q, p, limit, noise=None):
+    return q.kl(p, None if noise is None else noise[:, None]).clamp(-limit, limit)
+
+
 @cases("skills", "gaussian")
 def test_gaussian(case):
     q, p = head(case.q_mu, case.q_log_std), head(case.p_mu, case.p_log_std)
@@ -29,7 +39,7 @@ def test_gaussian(case):
 
 @cases("skills", "skill_loss", rec_weight=1.0)
 def test_skill_loss(case):
-    q, p = head(case.q_mu, case.q_log_std), head(case.prior_mu, case.prior_log_std)
+    q, p = head(case.q_mu, case.q_log_std), alone(case.prior_mu, case.prior_log_std)
     z = q.sample(case.noise)
     loss = losses.skill_loss(
         case.reconstruction, case.actions, q, z, p, beta=case.beta, prior_loss=case.prior_loss
@@ -52,14 +62,14 @@ def test_squash(case):
 
 @cases("skills", "divergence")
 def test_divergence(case):
-    pi, prior = head(case.pi_mu, case.pi_log_std), head(case.prior_mu, case.prior_log_std)
-    estimate = losses.kl_divergence(pi, prior, case.max_divergence, case.noise)
+    pi, prior = alone(case.pi_mu, case.pi_log_std), alone(case.prior_mu, case.prior_log_std)
+    estimate = divergence(pi, prior, case.max_divergence, case.noise)
     estimate.sum().backward()
     case.check(
-        analytic=losses.kl_divergence(pi, prior, case.max_divergence),
+        analytic=divergence(pi, prior, case.max_divergence),
         monte_carlo=estimate,
-        analytic_reverse=losses.kl_divergence(prior, pi, case.max_divergence),
-        monte_carlo_reverse=losses.kl_divergence(prior, pi, case.max_divergence, case.noise),
+        analytic_reverse=divergence(prior, pi, case.max_divergence),
+        monte_carlo_reverse=divergence(prior, pi, case.max_divergence, case.noise),
         grad_pi_mu=case.pi_mu.grad,
         grad_pi_log_std=case.pi_log_std.grad,
         **TIGHT,

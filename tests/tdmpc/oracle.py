@@ -4,10 +4,24 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from tests.oracles import Oracle, discount_of, gaussian, kl, layer_norm, linear_schedule, log_density, tensor
+from tests.oracles import (
+    Oracle,
+    discount_of,
+    draw,
+    expected_value,
+    layer_norm,
+    linear_schedule,
+    log_density,
+    mixture,
+    mixture_kl,
+    mixture_log_density,
+    mixture_noise,
+    tensor,
+)
 
 DEFAULTS = {
     "action_repeat": 1,
+    "novelty": 0.0,
     "normalize_obs": True,
     "image_shift": None,
     "latent_model": "residual",
@@ -42,31 +56,30 @@ DEFAULTS = {
     "exploration": 1.0,
     "deterministic_eval": False,
 }
+COMPONENTS = 8  # of the skills' prior
 PRIOR_DEFAULTS = DEFAULTS | {
-    "latent_model": "plain",
-    "td_lambda": 0.0,
-    "actor_steps": None,
     "pre_tanh_penalty": 0.0,
     "gamma": 0.97,
     "reward_peak": 10.0,
     "tau": 0.03,
     "plan_from": "actor",
     "iterations": 2,
-    "samples": 48,
-    "actor_samples": 16,
+    "samples": 0,
+    "actor_samples": 32,
     "elites": 8,
     "schedule": 0,
-    "exploration": 0.7,
+    "exploration": 0.0,
     "skill_range": 3.0,
     "learn_std": True,
     "prior_samples": 8,
+    "novelty": 0.2,
     "distill_updates": 1000,
     "alpha": 0.05,
     "tune_alpha": True,
     "min_alpha": 0.01,
-    "max_alpha": 0.2,
+    "max_alpha": 1.0,
     "alpha_lr": 3e-3,
-    "target_kl": 1.0,
+    "target_kl": 1.5,
 }
 
 
@@ -153,6 +166,13 @@ class TDMPC(Oracle):
     def termination_logit(self, z):
         return self.head(z, "model.termination", depth=1)[:, 0]
 
+    def noise(self, *rows):
+        """The actor's, for each row."""
+        return torch.randn(*rows, self.n_actions)
+
+    def actor_values(self, z):
+        return torch.minimum(*self.q(z, self.actor(z, self.noise(len(z)))))
+
     def actor(self, z, noise):
         mean = self.head(z, "actor.net").tanh()
         act = mean + (self.options.actor_std * noise).clamp(-0.3, 0.3)
@@ -180,12 +200,12 @@ class TDMPC(Oracle):
         scale, bound = self.reward_scale(
             steps, o.reward_peak, ["model.reward", "model.critics", "critics_target"]
         )
-        rew = rew.clamp(-bound, bound)
+        rew = scale * rew.clamp(-bound, bound) + (self.novelty(steps, obs_next) if o.novelty else 0)
         discount = tensor(
             [[discount_of(step, o.gamma, self.skill_length) for step in one] for one in windows]
         ).T
 
-        latents, noise = [self.encode(obs[0])], torch.randn(o.unroll_steps, size, self.n_actions)
+        latents, noise = [self.encode(obs[0])], self.noise(o.unroll_steps, size)
         with torch.no_grad():
             encoded = [self.encode(one) for one in obs]
             values = [
@@ -196,14 +216,14 @@ class TDMPC(Oracle):
         consistency = reward = value = termination = priority = mean_q = 0
         for t in range(o.unroll_steps):
             with torch.no_grad():
-                target = self.lambda_return(scale * rew[t:], discount[t:], values[t:], real[t:])
+                target = self.lambda_return(rew[t:], discount[t:], values[t:], real[t:])
                 z_target = self.encode(obs[t + 1], "encoder_target")
             z, counts = latents[t], 0.5**t * real[t]
             q1, q2 = self.q(z, act[t])
             latents.append(self.dynamics(z, act[t]))
             consistency += counts * (latents[-1] - z_target).square().mean(-1)
             decoding = decoding + counts * self.decoder_error(latents[-1], obs[t + 1])
-            reward += counts * (self.reward(z, act[t]) - scale * rew[t]) ** 2
+            reward += counts * (self.reward(z, act[t]) - rew[t]) ** 2
             value += counts * ((q1 - target) ** 2 + (q2 - target) ** 2)
             priority += counts * ((q1 - target).abs() + (q2 - target).abs())
             mean_q += (q1 + q2).mean() / 2 / o.unroll_steps
@@ -222,12 +242,9 @@ class TDMPC(Oracle):
         ongoing = torch.cat([torch.ones(1, size), real * (1 - terminated)])
         latents = [z.detach() for z in latents[: o.actor_steps]]
         means = self.head(torch.cat(latents), "actor.net")[:, : self.n_actions]
-        actor_loss, noise = (
-            o.pre_tanh_penalty * means.square().mean(),
-            torch.randn(len(latents), size, self.n_actions),
-        )
-        for t, z in enumerate(latents):
-            actor_loss -= 0.5**t * (ongoing[t] * torch.minimum(*self.q(z, self.actor(z, noise[t])))).mean()
+        actor_loss = o.pre_tanh_penalty * means.square().mean()
+        for t, values in enumerate(self.actor_values(torch.cat(latents)).split(size)):
+            actor_loss -= 0.5**t * (ongoing[t] * values).mean()
         penalty, more_stats = self.actor_penalty(obs, torch.stack(encoded), ongoing)
         self.step(actor_loss + penalty, "actor.", **adam)
 
@@ -266,7 +283,9 @@ class TDMPC(Oracle):
         min_std = linear_schedule(int(self.state["n_decisions"]), 0.5, o.min_std, o.schedule)
         if o.act_with == "actor":
             act, std = (
-                self.actor(self.encode(obs), torch.zeros(shape) if deterministic else torch.randn(shape)),
+                self.actor(
+                    self.encode(obs), 0 * self.noise(len(obs)) if deterministic else self.noise(len(obs))
+                ),
                 min_std,
             )
         else:
@@ -274,7 +293,8 @@ class TDMPC(Oracle):
                 torch.manual_seed(0)
             plans, elites, weights, std = self.plan_for_each(obs, plans, min_std)
             drawn = elites[range(len(obs)), 0, torch.multinomial(weights, 1)[:, 0]]
-            act = plans[:, 0] if deterministic else drawn
+            best = plans[:, 0] if o.samples else elites[:, 0, 0]
+            act = best if deterministic else drawn
         if training:
             act = (act + o.exploration * std * torch.randn(shape)).clamp(-1, 1)
         return act, list(plans)
@@ -294,21 +314,19 @@ class TDMPC(Oracle):
         """All noise is drawn first, for all environments together, as the policy draws it."""
         o, first_actions = self.options, self.first_actions(obs)
         horizon = int(linear_schedule(int(self.state["n_decisions"]), 1, o.plan_horizon, o.schedule))
-        actor_noise = torch.stack(
-            [torch.randn(len(obs), o.actor_samples, self.n_actions) for _ in range(horizon + 1)]
-        )
-        shape = len(obs), o.samples, self.n_actions
-        rounds = torch.stack(
-            [torch.cat([torch.randn(horizon, *shape), torch.randn(1, *shape)]) for _ in range(o.iterations)]
-        )
-        results = [
-            self.plan(z, plans[env], first_actions[env], actor_noise[:, env], rounds[:, :, env], min_std)
-            for env, z in enumerate(self.encode(obs))
+        actor_noise = torch.stack([self.noise(len(obs), o.actor_samples) for _ in range(horizon + 1)])
+        rounds = [
+            (torch.randn(horizon, len(obs), o.samples, self.n_actions), self.noise(len(obs), o.samples))
+            for _ in range(o.iterations if o.samples else 1)
         ]
+        results = []
+        for env, z in enumerate(self.encode(obs)):
+            own = [(steps[:, env], last[env]) for steps, last in rounds]
+            results.append(self.plan(z, plans[env], first_actions[env], actor_noise[:, env], own, min_std))
         return map(torch.stack, zip(*results, strict=True))
 
     def plan(self, start, previous, first_actions, actor_noise, rounds, min_std):
-        """MPPI. Noise is [H + 1, N, A]: a row for each step, and one for the actor after the last."""
+        """MPPI. There is noise for each step of each sequence, and for the actor after the last."""
         o, horizon = self.options, len(actor_noise) - 1
         z, guides = start.expand(o.actor_samples, -1), torch.zeros(horizon, o.actor_samples, self.n_actions)
         for t in range(horizon):
@@ -322,9 +340,9 @@ class TDMPC(Oracle):
         elif previous is not None and len(previous) == horizon:
             mean[:-1] = previous[1:]
         first_std = std
-        for noise in rounds:
-            actions = torch.cat([(mean[:, None] + std[:, None] * noise[:-1]).clamp(-1, 1), guides], 1)
-            values = self.score(start, actions, torch.cat([noise[-1], actor_noise[-1]]))
+        for noise, last_noise in rounds:
+            actions = torch.cat([(mean[:, None] + std[:, None] * noise).clamp(-1, 1), guides], 1)
+            values = self.score(start, actions, torch.cat([last_noise, actor_noise[-1]]))
             best = values.argsort(descending=True)[: o.elites]
             elites, weights = actions[:, best], (o.temperature * values[best]).softmax(0)
             centre = (weights[:, None] * elites).sum(1)
@@ -365,25 +383,39 @@ class TDMPCPrior(TDMPC):
         x = self.normalize(obs, "skills.observations.standardizer")
         for layer in hidden:
             x = F.leaky_relu(layer_norm(self.linear(x, layer)), 0.2)
-        return gaussian(self.linear(x, last))
+        return mixture(self.linear(x, last), self.n_actions)
 
     def as_action(self, skill):
         return (skill / self.options.skill_range).clamp(-1, 1)
 
+    def noise(self, *rows):
+        return (
+            mixture_noise(COMPONENTS, self.n_actions, *rows)[0]
+            if self.options.learn_std
+            else super().noise(*rows)
+        )
+
     def actor(self, z, noise):
         if not self.options.learn_std:
             return (self.head(z, "actor.net") + self.options.actor_std * noise).tanh()
-        mean, std = gaussian(self.head(z, "actor.net"))
-        return self.as_action(mean + std * noise)
+        return self.as_action(draw(*mixture(self.head(z, "actor.net"), self.n_actions), noise)[0])
+
+    def actor_values(self, z):
+        if not self.options.learn_std:
+            return super().actor_values(z)
+        actor = mixture(self.head(z, "actor.net"), self.n_actions)
+        noise = mixture_noise(COMPONENTS, self.n_actions, len(z), count=2)
+        values = expected_value(lambda skill: torch.stack(self.q(z, self.as_action(skill))), *actor, noise)
+        return torch.minimum(*values)
 
     def divergence(self, z, obs):
         o, output = self.options, self.head(z, "actor.net")
         if o.learn_std:
-            return kl(gaussian(output), self.prior(obs)).sum(-1)
+            return mixture_kl(mixture(output, self.n_actions), self.prior(obs))
         u = output + o.actor_std * torch.randn(100, *output.shape)
         log_slope = np.log(o.skill_range) - 2 * u.cosh().log()  # of skill_range·tanh(u)
         ours = log_density(u, output, tensor(o.actor_std)) - log_slope
-        return (ours - log_density(o.skill_range * u.tanh(), *self.prior(obs))).sum(-1).mean(0)
+        return (ours.sum(-1) - mixture_log_density(o.skill_range * u.tanh(), *self.prior(obs))).mean(0)
 
     def before_update(self, obs):
         """The first update begins by fitting the encoder and the actor to the prior."""
@@ -413,18 +445,21 @@ class TDMPCPrior(TDMPC):
 
     def actor_penalty(self, obs, encoded, ongoing):
         o, alpha = self.options, self.state["alpha.log_value"].exp()
-        mean_kl = self.divergence(encoded, obs).clamp(-100, 100)[ongoing == 1].mean()
+        mean_kl = (
+            self.divergence(encoded.flatten(0, 1), obs.flatten(0, 1))
+            .clamp(-100, 100)[ongoing.flatten() == 1]
+            .mean()
+        )
         if o.tune_alpha:
             self.step(alpha * (o.target_kl - mean_kl.detach()), "alpha.", lr=o.alpha_lr, betas=(0.5, 0.999))
             self.clamp("alpha.log_value", np.log(o.min_alpha), np.log(o.max_alpha))
         return (o.unroll_steps + 1) * alpha.detach() * mean_kl, {"kl": mean_kl, "alpha": alpha}
 
     def warm_up(self, obs, deterministic):
-        mean, std = self.prior(obs)
-        return self.as_action(mean if deterministic else mean + std * torch.randn(mean.shape))
+        (noise,) = mixture_noise(COMPONENTS, self.n_actions, len(obs))
+        return self.as_action(draw(*self.prior(obs), noise * (not deterministic))[0])
 
     def first_actions(self, obs):
-        mean, std = self.prior(obs)
-        return self.as_action(mean + std * torch.randn(self.options.prior_samples, *mean.shape)).transpose(
-            0, 1
-        )
+        noise = mixture_noise(COMPONENTS, self.n_actions, len(obs), count=self.options.prior_samples)
+        skills = [draw(*self.prior(obs), one)[0] for one in noise]
+        return self.as_action(torch.stack(skills, 1)) if skills else super().first_actions(obs)

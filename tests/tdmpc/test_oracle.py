@@ -29,7 +29,7 @@ def over_skills(options, known):
     skills = ext.SkillVAEPolicy(observation_space=OBSERVATIONS, action_space=ACTIONS, width=9, prior_depth=1)
     episode = ext.Episode(oracles.random_observations(OBSERVATIONS, 31), np.tile(ACTIONS.low, (30, 1)))
     skills.process_buffer(ext.load_episodes([episode]))
-    quick = {"distill_updates": 2}
+    quick = {"distill_updates": 2, "mixed_precision": False}
     policy = scrambled(ext.TDMPCPriorPolicy(skills=skills, **quick | options))
     return policy, TDMPCPrior(policy, **quick | known)
 
@@ -72,7 +72,7 @@ def test_updates(options):
     {},
     {"normalize_obs": False},
     {"unroll_steps": 2},
-    {"latent_model": "residual", "td_lambda": 0.5, "actor_steps": 2, "pre_tanh_penalty": 0.5},
+    {"latent_model": "plain", "td_lambda": 0.0, "actor_steps": None, "pre_tanh_penalty": 0.5},
     {"skill_range": 0.8},
     {"learn_std": False},
     {"learn_std": False, "actor_std": 0.3, "skill_range": 2.0},
@@ -88,6 +88,15 @@ def test_updates(options):
 )
 def test_updates_over_skills(options):
     check(partial(compare_updates, over_skills), options, SMALL)
+
+
+@each_case({"novelty": 1.0})
+def test_a_planner_over_skills_seeks_novelty_until_it_finds_something(options):
+    def compare(options, known):
+        steps = oracles.random_transitions(partial(oracles.random_observations, OBSERVATIONS))
+        oracles.assert_same_searching_updates(*over_skills(options, known), steps, pay=-0.5)
+
+    check(compare, options, SMALL)
 
 
 def compare_pretraining(options, known):
@@ -209,6 +218,8 @@ def test_actions(options):
     {"skill_range": 2.0},
     {"learn_std": False},
     {"prior_samples": 0},
+    {"samples": 20},
+    {"exploration": 0.7},
     {"act_with": "actor"},
     {"deterministic_eval": True},
 )

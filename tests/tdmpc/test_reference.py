@@ -6,6 +6,7 @@ import torch
 from tests.vectors import cases
 from tianshou_ext.algorithms.tdmpc import losses
 from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mixture import Mixture
 
 pytestmark = pytest.mark.reference
 
@@ -61,6 +62,6 @@ def test_model_loss(case):
 def test_prior_kl(case):
     actor, prior = (
         Gaussian(case.actor_mean, case.actor_std.log()),
-        Gaussian(case.prior_mean, case.prior_std.log()),
+        Mixture.from_head(torch.cat([case.prior_mean, case.prior_std.log()], -1), case.prior_mean.shape[-1]),
     )
     case.check(kl=losses.squashed_kl(actor, prior, case.noise, case.scale), atol=1e-4)

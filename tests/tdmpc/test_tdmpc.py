@@ -180,7 +180,9 @@ def test_bad_options(options, message):
 def test_a_prior_of_another_size_is_refused():
     skills = new_skills()
     skills.prior = nn.Linear(2, 2 * 5)
-    with pytest.raises(ext.InputError, match="prior is over 5 numbers, but a skill has 2"):
+    with pytest.raises(
+        ext.InputError, match="prior gives 10 numbers, but a Gaussian over a skill of 2 has 4"
+    ):
         new_skill_tdmpc(skills=skills)
 
 

@@ -23,7 +23,7 @@ from tianshou_ext.host.action_spaces import CHOICES, COMPOSITE, column_bounds, f
 from tianshou_ext.host.batches import batch_of
 from tianshou_ext.nn.actions import ActionNormalizer
 from tianshou_ext.nn.heads import ChunkHeads, Sampling
-from tianshou_ext.nn.inputs import CloneInputs
+from tianshou_ext.nn.inputs import NetworkInputs
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.storage.spaces import space_to_data
 
@@ -37,7 +37,7 @@ class Clone(Protocol):
     deployment: Deployment
     observations: ObservationPreprocessor
     features: Any
-    inputs: CloneInputs
+    inputs: NetworkInputs
     heads: ChunkHeads
     actions: ActionNormalizer
     samplings: list[Sampling]  # the one that it acts by, and then others that are worth a try
@@ -68,7 +68,7 @@ class ChunkedLearner(Learner):
 
     evaluation_envs = 4  # as it plans only at every few steps
     actions: ActionNormalizer
-    inputs: CloneInputs
+    inputs: NetworkInputs
     samplings: list[Sampling]
 
     def __init__(

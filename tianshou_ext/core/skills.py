@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 import torch
-from tianshou.data import Batch
+from tianshou.data import Batch, ReplayBuffer
 from tianshou.env import BaseVectorEnv
 from torch import Tensor
 
@@ -16,10 +16,10 @@ from tianshou_ext.core.graph import blank_inputs, input_name
 from tianshou_ext.core.policy import Learner
 from tianshou_ext.envs.skills import SKILL_STEPS, Skills, SkillVectorEnv, check_action_space
 from tianshou_ext.errors import require
-from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mixture import Mixture
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
-LEAST_SKILL_EFFECT = 0.02  # a collapsed decoder's own error can reach 0.013
+LEAST_SKILL_EFFECT = 0.015  # a collapsed decoder's own error can reach 0.013
 
 
 class SkillsWithPrior(Skills, Protocol):
@@ -29,7 +29,7 @@ class SkillsWithPrior(Skills, Protocol):
     observations: ObservationPreprocessor
     examples: Tensor  # flat observations [N, O] at which the prior can be trusted
 
-    def prior_at(self, flat: Tensor) -> Gaussian: ...
+    def prior_at(self, flat: Tensor) -> Mixture: ...
 
     def constructor_spec(self) -> dict[str, Any]: ...
 
@@ -98,6 +98,7 @@ def trace_skills(
 class SkillLearner(Learner):
     """A policy whose action may be a skill, which its `low_level` turns into actions of the environment."""
 
+    novelty = 0.0  # the weight of the bonus that is paid at present
     _lacks_wrapper = False
 
     @property
@@ -149,6 +150,28 @@ class SkillLearner(Learner):
                     torch.equal(tensor.cpu(), weights[f"skills.{name}"]), "it was trained over other skills"
                 )
         super().start_from(weights)
+
+    # Seeking the first reward
+
+    def end_novelty_at_a_find(self, buffer: ReplayBuffer) -> None:
+        """The bonus lasts only while every step in `buffer` paid the same, and none ended the task."""
+        if self.novelty:
+            rows, info = buffer.sample_indices(0), getattr(buffer, "info", Batch())
+            pay = buffer.rew[rows] / self.durations(info[rows] if SKILL_STEPS in info else ())
+            if buffer.terminated[rows].any() or not np.allclose(pay, pay[0], atol=0):
+                self.novelty = 0.0
+
+    def with_novelty(self, rew: Tensor, obs_next: Tensor) -> Tensor:
+        """Scaled rewards [..., B], with a bonus for the standardised rows [N, O] that they led to.
+
+        A batch is dense where the agent has often been. So the bonus grows with the distance to the nearest
+        other row of the batch (Seo et al. 2021). Its mean is 0, and its unit is the mean distance.
+        """
+        if not self.novelty or rew.shape[-1] < 2:
+            return rew
+        rows = obs_next.detach().unflatten(0, rew.shape)
+        nearest = torch.cdist(rows, rows).topk(2, largest=False).values[..., 1]
+        return rew + self.novelty * (nearest - nearest.mean()) / (nearest.mean() + 1e-6)
 
     # Without the wrapper, as `Agent` and an exported model act
 

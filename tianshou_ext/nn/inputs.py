@@ -1,4 +1,4 @@
-"""What a clone's networks read of an observation."""
+"""What the networks of a clone, or of skills, read of an observation."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,8 +10,8 @@ from tianshou_ext.nn.normalizers import RunningNormalizer
 from tianshou_ext.nn.rotations import quaternion_products
 
 
-class CloneInputs(nn.Module):
-    """From an observation's features [N, F], which end with its O standardised numbers, to inputs [N, size].
+class NetworkInputs(nn.Module):
+    """From an observation's features [..., F], which end with its O standardised numbers, to [..., size].
 
     Each quaternion is replaced by its products, and each angle by its sine and cosine. With `history`, the
     change of all numbers since the step before follows. With none of these, the inputs are the features.
@@ -41,23 +41,23 @@ class CloneInputs(nn.Module):
         self.size = len(self._kept) + n_added
 
     def forward(self, features: Tensor, numbers: Tensor, previous: Tensor) -> Tensor:
-        """`numbers` [N, O] are not standardised, and `previous` are those of the step before."""
+        """`numbers` [..., O] are not standardised, and `previous` are those of the step before."""
         if self.standardizer is None:
             return features
-        return torch.cat([features[:, self._kept], self.standardizer(self.added(numbers, previous))], 1)
+        return torch.cat([features[..., self._kept], self.standardizer(self.added(numbers, previous))], -1)
 
     def added(self, numbers: Tensor, previous: Tensor) -> Tensor:
         """The inputs that are no features, before they are standardised."""
         added = self._rotations(numbers)
         if self.history:
-            added.append((numbers - previous)[:, self._plain])
+            added.append((numbers - previous)[..., self._plain])
             added += [now - before for now, before in zip(added, self._rotations(previous), strict=False)]
-        return torch.cat(added, 1)
+        return torch.cat(added, -1)
 
     def _rotations(self, numbers: Tensor) -> list[Tensor]:
-        parts = [quaternion_products(numbers[:, first : first + 4]) for first in self.quaternions]
+        parts = [quaternion_products(numbers[..., first : first + 4]) for first in self.quaternions]
         for column, turn in self.angles.items():
-            radians = numbers[:, column : column + 1] * (2 * math.pi / turn)
+            radians = numbers[..., column : column + 1] * (2 * math.pi / turn)
             parts += [radians.sin(), radians.cos()]
         return parts
 

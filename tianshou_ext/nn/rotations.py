@@ -1,13 +1,22 @@
 """Finding the columns that spell one rotation in two ways: quaternions, and angles that wrap."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 TURNS = (2 * math.pi, 360.0)
+LEAST_ROWS = 40  # fewer show nothing
 NORM_TOLERANCE = 2e-3
 MOST_ROWS = 0.99  # so that a wild reading hides no rotation
+
+
+def find_rotations(rows: Tensor, steps: Tensor) -> tuple[list[int], dict[int, float]]:
+    """The quaternions and the angles in `rows` [N, C] with changes `steps` [M, C]."""
+    if len(rows) < LEAST_ROWS:
+        return [], {}
+    return find_quaternions(rows, steps), find_angles(rows, steps)
 
 
 def find_quaternions(rows: Tensor, steps: Tensor) -> list[int]:
@@ -50,6 +59,18 @@ def find_angles(rows: Tensor, steps: Tensor) -> dict[int, float]:
 def wrap(angle: Tensor, turn: Tensor) -> Tensor:
     """Into half a `turn` on either side of 0. Where `turn` is 0, the number is no angle and stays."""
     return angle - turn * torch.round(angle / turn.where(turn > 0, 1))
+
+
+def without_jumps(episode: Tensor, quaternions: Sequence[int], angles: Mapping[int, float]) -> Tensor:
+    """The same rotations in an `episode` [T, C], each spelled as near as can be to the one before."""
+    rows = episode.clone()
+    for first in quaternions:
+        four = rows[:, first : first + 4]
+        before = torch.cat([torch.ones_like(four[:1]), four[:-1]])
+        four *= torch.where((four * before).sum(1, keepdim=True) < 0, -1, 1).cumprod(0)
+    for column, turn in angles.items():
+        rows[1:, column] -= turn * (episode[:, column].diff() / turn).round().cumsum(0)
+    return rows
 
 
 def quaternion_products(quaternions: Tensor) -> Tensor:

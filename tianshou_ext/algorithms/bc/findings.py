@@ -11,7 +11,7 @@ from tianshou_ext.algorithms.bc.config import BCConfig
 from tianshou_ext.data.sampling.demonstrations import Demonstrations
 from tianshou_ext.data.sampling.probe import errors_of_networks, held_out, held_out_errors
 from tianshou_ext.nn.heads import Head, Sampling
-from tianshou_ext.nn.rotations import find_angles, find_quaternions
+from tianshou_ext.nn.rotations import LEAST_ROWS, find_rotations
 from tianshou_ext.tape import Backend
 
 # The actions that the default networks predict, and play, by the head that acts first. A regression is more
@@ -19,7 +19,6 @@ from tianshou_ext.tape import Backend
 HORIZON: dict[Head, int] = {"flow": 8, "regression": 4}
 MOST_PLAYED: dict[Head, int] = {"flow": 4, "regression": 2}
 MOST_LEVELS = 3  # of a button
-LEAST_ROWS = 40  # fewer show nothing
 NO_CHOICE = 0.03  # the share of the actions' variance that may last unexplained, for a regression
 LITTLE_CHOICE = 0.6  # while no more of the error lasts, a flow would learn much tremor
 MUCH_TREMOR, DROPOUT = 0.25, 0.5  # beyond that share, a regression would learn the tremor by heart
@@ -75,7 +74,7 @@ def before_data(config: BCConfig, own_network: bool, discrete: bool) -> Findings
 def with_rotations(findings: Findings, data: Demonstrations) -> Findings:
     """Of the observation."""
     numbers = data.measured[data.acted]
-    quaternions, angles = _rotations(numbers, data.changes(numbers))
+    quaternions, angles = find_rotations(numbers, data.changes(numbers))
     return replace(findings, quaternions=quaternions, angles=angles)
 
 
@@ -83,17 +82,11 @@ def with_actions(findings: Findings, data: Demonstrations, bounds: Tensor, free:
     """The buttons among the columns `free`, and the rotations. -1 and 1 stand for `bounds` [2, A]."""
     act, (low, high) = bounds.new_tensor(data.actions), bounds
     sent = low + (high - low) * (act + 1) / 2
-    quaternions, angles = _rotations(sent, data.changes(sent))
+    quaternions, angles = find_rotations(sent, data.changes(sent))
     levels = {i: np.unique(data.actions[:, i]).tolist() for i in free if len(act) >= LEAST_ROWS}
     buttons = {i: values for i, values in levels.items() if 1 < len(values) <= MOST_LEVELS}
     quaternions = [first for first in quaternions if not buttons.keys() & set(range(first, first + 4))]
     return replace(findings, buttons=buttons, action_quaternions=quaternions, action_angles=angles)
-
-
-def _rotations(rows: Tensor, changes: Tensor) -> tuple[list[int], dict[int, float]]:
-    if len(rows) < LEAST_ROWS:
-        return [], {}
-    return find_quaternions(rows, changes), find_angles(rows, changes)
 
 
 class Evidence:

@@ -32,7 +32,7 @@ from tianshou_ext.data.sampling.demonstrations import (
     held_out_episodes,
     require_commands,
 )
-from tianshou_ext.data.sampling.scaling import fit_scales, input_noise
+from tianshou_ext.data.sampling.scaling import fit_added_inputs, fit_scales, input_noise
 from tianshou_ext.errors import require
 from tianshou_ext.host import OfflineBase, TrainingStats
 from tianshou_ext.host.action_spaces import column_bounds
@@ -41,12 +41,11 @@ from tianshou_ext.nn.actions import NO_TARGET, ActionNormalizer
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.features import Features, build_encoder
 from tianshou_ext.nn.heads import VARIANCE_RATE, ChunkHeads, Flow, Sampling
-from tianshou_ext.nn.inputs import CloneInputs, previous_rows
+from tianshou_ext.nn.inputs import NetworkInputs, previous_rows
 from tianshou_ext.nn.mlp import mlp
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
 
-LEAST_ROTATION_STD = 0.1  # or the products of an object that hardly turns would be magnified to spikes
 SHARED_NOISE = 0.5  # of the input noise, for several tasks: what suits them on average blurs the finest
 SHIFTS_IN_A_SIDE = 48  # larger shifts would blur where things are
 
@@ -158,7 +157,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
             device
         )
         sizes = self.features.size, self.observations.n_numbers
-        self.inputs = CloneInputs(*sizes, found.quaternions, found.angles, found.history).to(device)
+        self.inputs = NetworkInputs(*sizes, found.quaternions, found.angles, found.history).to(device)
         self.register_buffer("input_noise", torch.zeros(self.inputs.size, device=device))
 
     def _build_heads(self, network: nn.Module | None) -> None:
@@ -274,10 +273,7 @@ class BCPolicy(ChunkedLearner, OfflineBase):
     def _fit_scaling(self, data: Demonstrations) -> tuple[Tensor, Tensor]:
         """Returns each step's inputs, without those of cameras, and its normalised action."""
         numbers, previous = data.numbers, data.numbers[data.previous]
-        if self.inputs.standardizer is not None:
-            added, standardizer = self.inputs.added(numbers, previous), self.inputs.standardizer
-            fit_scales(added, data.lengths, standardizer)
-            standardizer.std[: self.inputs.n_rotations].clamp_(min=LEAST_ROTATION_STD)
+        fit_added_inputs(self.inputs, numbers, previous, data.lengths)
         features = nn.functional.pad(self.observations.standardizer(numbers), (self.inputs.n_visual, 0))
         inputs = self.inputs(features, numbers, previous)[data.acted, self.inputs.n_visual :]
         act = self.tensor(data.actions)

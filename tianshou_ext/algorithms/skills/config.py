@@ -29,7 +29,7 @@ class SkillVAEConfig:
     skill_length: int = 10
     """Steps in a skill."""
     skill_size: int | None = None
-    """Dimensions of a skill. Default: as many as an action has, but from 2 to 4."""
+    """Dimensions of a skill. Default: as many as an action has, but from 2 to 6."""
     skill_range: float = 3.0
     """Each dimension of a skill lies within ± this bound."""
     bounds_from_data: bool = False
@@ -40,13 +40,11 @@ class SkillVAEConfig:
     """1, or 2 to see the previous observation too. Default: 2 with images, else 1."""
     normalize_obs: bool = True
     """Standardise observations by the data's mean and standard deviation."""
-    input_noise: float = 1.0
-    """Factor on the noise that is added to observations in training, whose size follows from the data."""
-    velocity_noise: float = 10.0
-    """Widens that noise on numbers that change quickly, from which the decoder could read the next action."""
-    progress_noise: float = 3.0
+    input_noise: float = 1.5
+    """Factor on a clone's noise, which is added to observations in training and follows from the data."""
+    progress_noise: float = 2.0
     """Its least size, in standard deviations, on numbers that record what is done, and no action drives."""
-    correction: float = 0.7
+    correction: float = 0.35
     """Share of that noise which the decoder learns to undo in a step, on numbers that the actions move."""
     normalize_actions: bool = True
     """Weigh each action's error by its own spread, so that a gripper's small motions count too."""
@@ -66,12 +64,14 @@ class SkillVAEConfig:
     """Width of every hidden layer."""
     decoder_depth: int = 3
     """Hidden layers of the closed-loop decoder."""
+    prior_components: int = 8
+    """Gaussians in the prior's mixture. Each can keep another way in which the demonstrations went on."""
     prior_depth: int = 2
     """Hidden layers of the prior."""
     norm: Literal["layer", "batch", "none"] = "layer"
     """Normalisation in the hidden layers."""
     beta: float | None = None
-    """Weight of the posterior's KL to N(0, I), or its first if tuned. Default: 0.0045 * action variance."""
+    """Weight of the posterior's KL to N(0, I), or its first if tuned. Default: 0.003 * action variance."""
     target_kl_per_dim: float | None = None
     """Tune beta towards this KL, in nats for each dimension of a skill."""
     prior_loss: Literal["kl", "nll"] = "kl"
@@ -97,13 +97,13 @@ class SkillVAEConfig:
                 "decoded_steps",
                 "width",
                 "decoder_depth",
+                "prior_components",
                 "prior_depth",
                 "target_kl_per_dim",
                 "lr",
             ],
             non_negative=[
                 "input_noise",
-                "velocity_noise",
                 "progress_noise",
                 "beta",
                 "clipped_updates",
@@ -125,9 +125,9 @@ class SkillVAEConfig:
         yield Need(sight, "a decoding that is not open", self.decoding != "open")
         yield Need(["input_noise"], "numbers in the observation", context.numbers or not self.input_noise)
         noisy = context.numbers and self.input_noise
-        yield Need(["velocity_noise"], "input_noise", noisy or not self.velocity_noise)
         yield Need(["progress_noise"], "input_noise", noisy or not self.progress_noise)
         yield Need(["correction"], "input_noise", noisy or not self.correction)
+        yield Need(["prior_components"], "the default prior", "prior" in ours or self.prior_components == 1)
         yield Need(["prior_depth"], "the default prior", "prior" in ours or conditioned)
         yield Need(["width", "norm"], "a network that is not your own", ours)
 
@@ -144,7 +144,7 @@ class SkillPriorSACConfig:
     """Discount per skill. Default: from the episode limit in a recipe, else 0.97."""
     reward_scale: float | None = None
     """Factor on rewards. Default: the largest reward of a skill in the replay is scaled to 10."""
-    alpha: float = 0.05
+    alpha: float = 0.3
     """Weight of the actor's KL to the prior; its initial value if it is tuned."""
     tune_alpha: bool = True
     """Tune alpha so that the KL meets target_kl."""
@@ -158,6 +158,8 @@ class SkillPriorSACConfig:
     """If set, the target moves linearly to this value."""
     target_kl_updates: int = 10_000
     """Updates over which the target moves to final_target_kl."""
+    novelty: float = 0.2
+    """Weight of a bonus for rarely seen states, which is paid only until the first reward is found."""
     kl_samples: int = 0
     """Samples in a Monte-Carlo estimate of the KL; 0 for the closed form."""
     reverse_kl: bool = False
@@ -200,6 +202,7 @@ class SkillPriorSACConfig:
                 "target_kl",
                 "final_target_kl",
                 "target_kl_updates",
+                "novelty",
                 "kl_samples",
             ],
             fraction=["gamma", "tau"],
@@ -262,6 +265,7 @@ def _skills(beta: float, validation: float) -> Preset:
         "policy.posterior_sees_start": False,
         "policy.width": 128,
         "policy.decoder_depth": 6,
+        "policy.prior_components": 1,
         "policy.prior_depth": 7,
         "policy.norm": "batch",
         "policy.beta": beta,
@@ -288,6 +292,7 @@ def _skill_sac(target_kl: float, depth: int, batch_size: int, buffer_size: int) 
         "policy.alpha": 1.0,
         "policy.alpha_lr": 3e-4,
         "policy.target_kl": target_kl,
+        "policy.novelty": 0.0,
         "policy.kl_samples": 10,
         "policy.squash": True,
         "policy.skill_range": 2.0,

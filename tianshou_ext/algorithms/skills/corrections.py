@@ -8,24 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tianshou_ext.data.sampling.scaling import step_std
-
 LEAST_EXPLAINED = 0.5  # the R² from which an action counts as moving a number
-WIDEST, SMALL = 0.5, 0.2  # in standard deviations
+SMALL = 0.2  # of a standard deviation
 PARTS, RARELY = 20, 0.15  # a number rests if it moves in under this share of that many parts of an episode
 LAGS = 4  # the latest actions that may drive a number
 DRIVEN = 1 / 3  # the share that they must explain of what its own past does not
-
-
-def widened_noise(noise: Tensor, numbers: Tensor, lengths: np.ndarray, factor: float) -> Tensor:
-    """A clone's input `noise` [O], with more on the columns of `numbers` [N, O] that change quickly.
-
-    Those are mostly velocities. They give away the next action, and a decoder that reads it there ignores
-    its skill. The noise grows by `factor` times a step's change over the column's spread.
-    """
-    std = numbers.std(0, correction=0)
-    pace = (step_std(numbers, lengths) / std).nan_to_num()
-    return noise.maximum((noise * (1 + factor * pace)).minimum(WIDEST * std))
 
 
 def shows_progress(numbers: Tensor, actions: Tensor, lengths: np.ndarray) -> Tensor:

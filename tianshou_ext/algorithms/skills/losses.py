@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
+from tianshou_ext.nn.mixture import Mixture
 
 MAX_KL = 100.0  # at one state, so that an outlier does not swamp a batch
 
@@ -22,7 +23,7 @@ def skill_loss(
     act: Tensor,
     posterior: Gaussian,
     skill: Tensor,
-    prior: Gaussian,
+    prior: Mixture,
     *,
     beta: Tensor | float,
     prior_loss: str,
@@ -35,21 +36,11 @@ def skill_loss(
     zero = skill.new_zeros(())
     kl = posterior.kl(Gaussian(zero, zero)).mean()
     if prior_loss == "nll":
-        prior_term = prior.nll(skill.detach()).sum(-1).mean()
+        prior_term = prior.nll(skill.detach()).mean()
     else:
-        prior_term = posterior.detach().kl(prior).mean()
+        prior_term = prior.kl_from(posterior.detach()).mean() / skill.shape[-1]
     total = reconstruction + beta * kl + prior_term
     return SkillLoss(total, reconstruction, kl, prior_term)
-
-
-def kl_divergence(q: Gaussian, p: Gaussian, limit: float, noise: Tensor | None = None) -> Tensor:
-    """KL(q ‖ p) of shape [B], clamped to ±`limit`: exact, or estimated from `noise` [K, B, D]."""
-    if noise is None:
-        kl = q.kl(p).sum(-1)
-    else:
-        samples = q.sample(noise)
-        kl = (p.nll(samples) - q.nll(samples)).sum(-1).mean(0)
-    return kl.clamp(-limit, limit)
 
 
 def q_target(

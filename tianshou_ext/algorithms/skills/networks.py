@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.skills.config import SkillPriorSACConfig, SkillVAEConfig
 from tianshou_ext.nn.features import Features
+from tianshou_ext.nn.mixture import head_size
 from tianshou_ext.nn.mlp import initialize, mlp
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
@@ -110,12 +111,10 @@ class _Constant(nn.Module):
         return self.value.expand(len(features), -1)
 
 
-def build_prior(
-    observations: ObservationPreprocessor, skill_size: int, config: SkillVAEConfig, encoder: nn.Module | None
-) -> nn.Module:
-    """p(z | s): flat observations [B, O] to a Gaussian head [B, 2D], with a pixel encoder of its own."""
-    features = Features(observations, PIXEL_ENCODER, encoder)
-    head = skill_mlp(features.size, 2 * skill_size, config.width, config.prior_depth, config.norm)
+def build_prior(features: Features, n_features: int, skill_size: int, config: SkillVAEConfig) -> nn.Module:
+    """p(z | s): from the rows that `features` reads to the head of a `Mixture`."""
+    n_out = head_size(config.prior_components, skill_size)
+    head = skill_mlp(n_features, n_out, config.width, config.prior_depth, config.norm)
     return nn.Sequential(features, head)
 
 

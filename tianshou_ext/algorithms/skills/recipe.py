@@ -12,7 +12,7 @@ from tianshou_ext.core.policy import require_box
 from tianshou_ext.core.skills import warn_if_no_control
 from tianshou_ext.data.episodes.validation import matching_keys
 from tianshou_ext.nn.observations import ObservationPreprocessor
-from tianshou_ext.runs.load import saved_blueprint, start_from
+from tianshou_ext.runs.load import start_from
 from tianshou_ext.runs.setup import Setup
 from tianshou_ext.runs.task import Task
 from tianshou_ext.storage.spaces import space_from_data
@@ -35,11 +35,10 @@ def resolve(config: SkillsRecipe | SkillSACRecipe, task: Task) -> SkillsRecipe |
 def build(config: SkillsRecipe | SkillSACRecipe, task: Task) -> Setup:
     if isinstance(config, SkillSACRecipe):
         return build_over_skills(SkillPriorSACPolicy, config, task)
-    policy = SkillVAEPolicy(
-        **task.offline_spaces(), device=config.device, **asdict(config.policy), **task.networks
-    )
-    saved = saved_blueprint(config.init) if config.init and policy.bounds_from_data else {}
-    if config.init and saved.get("policy") == SkillVAEPolicy.__name__:  # its bounds go with its weights
+    saved = task.start if task.start.get("policy") == SkillVAEPolicy.__name__ else {}
+    options = asdict(config.policy) | saved.get("arguments", {})  # the weights' shapes follow from those
+    policy = SkillVAEPolicy(**task.offline_spaces(), device=config.device, **options, **task.networks)
+    if config.init and saved and policy.bounds_from_data:  # its bounds go with its weights
         policy.action_space = require_box(space_from_data(saved["spaces"]["action_space"]))
         start_from(policy, config.init)
 

@@ -23,7 +23,7 @@ from tianshou_ext.host import OffPolicyBase, TrainingStats
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.frozen import trainable_copy
-from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mixture import Mixture
 from tianshou_ext.nn.mlp import scale_output
 from tianshou_ext.nn.normalizers import RewardScaler
 from tianshou_ext.nn.optim import TargetUpdater, adam, frozen_copy, gradient_step, linear_schedule
@@ -48,7 +48,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
 
     Args:
         skills: a trained skill model. The policy keeps a frozen copy, and saves it with itself.
-        critic: your own network, from what the prior reads, [B, O], and skills [B, D] to two values [2, B].
+        critic: your own network, from standardised rows [B, O] and skills [B, D] to two values [2, B].
         options: the fields of `SkillPriorSACConfig`.
     """
 
@@ -92,6 +92,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         self.reward_scaler = RewardScaler(config.reward_scale, peak=10.0, settle=critic is not None)
         tuner = partial(adam, lr=config.alpha_lr) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha)
+        self.novelty = config.novelty
         self.to(usable_device(device))
         self.update_target = TargetUpdater(self.critic_target, self.critic)
         self.actor_optim = adam(self.actor.parameters(), config.actor_lr)
@@ -105,8 +106,8 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         return self.acting_tape(self._act, self.observations.rows(obs), deterministic), None
 
     def _act(self, flat: Tensor, deterministic: bool) -> Tensor:
-        actor = Gaussian.from_head(self.actor(self.observations.standardize(flat)))
-        return self._bound(actor, actor.mean if deterministic else actor.sample())
+        actor = self._mixture(self.actor, self.skills.read(flat))
+        return self._bound(actor.mode() if deterministic else actor.sample())
 
     def deterministic_action(self, obs: Any) -> Tensor:
         return self._act(self.observations.flatten(obs), deterministic=True)
@@ -121,6 +122,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         self.check_replay(batch)
         if not self.buffer_is_as_before:
             self.fit_reward_scale(buffer.rew)
+            self.end_novelty_at_a_find(buffer)
         return batch
 
     def fit_reward_scale(self, rewards: np.ndarray) -> None:
@@ -142,21 +144,21 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
     def _update(
         self, steps: tuple[Tensor, ...], weight: Tensor, target_kl: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:
-        obs, obs_next, act, rew, terminated, duration = steps
-        obs, obs_next = self.observations.standardize(obs), self.observations.standardize(obs_next)
+        flat, flat_next, act, rew, terminated, duration = steps
+        obs, obs_next = self.observations.standardize(flat), self.observations.standardize(flat_next)
+        rew = self.with_novelty(rew, obs_next)
 
-        skill, kl = self._sample(obs)
+        actor, kl = self._actor_and_kl(self.skills.read(flat, obs))
         mean_kl = kl.mean()
         self.alpha.step(mean_kl, target_kl)
         alpha = self.alpha()
-        actor_loss = losses.actor_loss(self.critic(obs, skill), kl, alpha)
+        actor_loss = losses.actor_loss(actor.expectation(partial(self._values, obs)), kl, alpha)
 
         with torch.no_grad():
-            skill_next, kl_next = self._sample(obs_next)
-            q_next = self.critic_target(obs_next, skill_next)
+            actor_next, kl_next = self._actor_and_kl(self.skills.read(flat_next, obs_next))
+            q_next = self.critic_target(obs_next, self._bound(actor_next.sample()))
             target = losses.q_target(rew, terminated, q_next, kl_next, alpha, self.gamma, duration)
         q = self.critic(obs, act)
-        require(q.shape == (2, len(obs)), "the critic must return two values a row, with shape [2, B]")
         critic_loss = losses.critic_losses(q, target, weight).sum()
 
         # The actor first: its gradient runs through the critics as they were.
@@ -179,18 +181,25 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
         final = c.target_kl if c.final_target_kl is None else c.final_target_kl
         return linear_schedule(int(self.n_updates), c.target_kl, final, c.target_kl_updates)
 
-    def _sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """A reparameterised skill [B, D], and the KL [B], taken before the skill is bounded."""
-        actor, prior = Gaussian.from_head(self.actor(obs)), Gaussian.from_head(self.skills.prior(obs))
-        samples = self.config.kl_samples
-        noise = torch.randn(samples, *actor.mean.shape, device=obs.device) if samples else None
-        q, p = (prior, actor) if self.config.reverse_kl else (actor, prior)
-        return self._bound(actor, actor.sample()), losses.kl_divergence(q, p, losses.MAX_KL, noise)
+    def _values(self, obs: Tensor, samples: Tensor) -> Tensor:
+        """[2, S, B], for the actor's `samples` [S, B, D]."""
+        q = torch.stack([self.critic(obs, skill) for skill in self._bound(samples)], 1)
+        require(q[:, 0].shape == (2, len(obs)), "the critic must return two values a row, with shape [2, B]")
+        return q
 
-    def _bound(self, actor: Gaussian, sample: Tensor) -> Tensor:
-        if self.config.squash:
-            return actor.squash(sample, self.limit)[0]
-        return sample.clamp(-self.limit, self.limit)
+    def _mixture(self, network: nn.Module, obs: Tensor) -> Mixture:
+        return Mixture.from_head(network(obs), self.skills.skill_size)
+
+    def _actor_and_kl(self, obs: Tensor) -> tuple[Mixture, Tensor]:
+        """The KL [B] is taken before a skill is bounded."""
+        actor, prior = self._mixture(self.actor, obs), self._mixture(self.skills.prior, obs)
+        samples = self.config.kl_samples
+        noise = torch.randn(samples, *actor.components.mean.shape, device=obs.device) if samples else None
+        q, p = (prior, actor) if self.config.reverse_kl else (actor, prior)
+        return actor, q.kl(p, noise).clamp(-losses.MAX_KL, losses.MAX_KL)
+
+    def _bound(self, sample: Tensor) -> Tensor:
+        return self.limit * sample.tanh() if self.config.squash else sample.clamp(-self.limit, self.limit)
 
     def _constructor_args(self) -> dict[str, Any]:
         return {"policies": {"skills": self.skills.constructor_spec()}}

@@ -14,19 +14,20 @@ from torch import Tensor, nn
 
 from tianshou_ext.algorithms.skills import losses, networks
 from tianshou_ext.algorithms.skills.config import SkillVAEConfig
-from tianshou_ext.algorithms.skills.corrections import feedback_gains, shows_progress, widened_noise
+from tianshou_ext.algorithms.skills.corrections import feedback_gains, shows_progress
 from tianshou_ext.algorithms.skills.report import prior_report, prior_summary
 from tianshou_ext.core.backend import Backend, floats
 from tianshou_ext.core.policy import Learner, configure, require_box
 from tianshou_ext.core.skills import advance_skills, initial_skill_state, trace_skills
 from tianshou_ext.data.episodes.episode import Episodes
+from tianshou_ext.data.episodes.outliers import filled_forward, wild_readings
 from tianshou_ext.data.episodes.validation import (
     bounds_of_data,
     check_action_shape,
     with_unit_actions,
 )
 from tianshou_ext.data.load import load_episodes
-from tianshou_ext.data.sampling.scaling import fit_standardizer
+from tianshou_ext.data.sampling.scaling import fit_added_inputs, fit_scales, input_noise
 from tianshou_ext.data.sampling.windows import WindowBuffer
 from tianshou_ext.envs.skills import stacked_space
 from tianshou_ext.errors import require
@@ -37,16 +38,23 @@ from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.frozen import shared_copy, trainable_copy
 from tianshou_ext.nn.gaussian import HALF_LOG_2PI, Gaussian
+from tianshou_ext.nn.inputs import NetworkInputs
+from tianshou_ext.nn.mixture import Mixture
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, gradient_step
+from tianshou_ext.nn.rotations import find_rotations, without_jumps
 from tianshou_ext.nn.seeding import seeded
 
 LEAST_VARIANCE = 1e-4  # of actions in [-1, 1]; against less, a decoder's own error would pass for control
 # Where the actions vary little, a fixed β would make it cheaper to ignore the skill than to use it.
-BETA_PER_VARIANCE = 4.5e-3
+BETA_PER_VARIANCE = 3e-3
 # In more dimensions, samples of the prior stray from the demonstrations before they change the behaviour.
-SKILL_SIZES = 2, 4
+SKILL_SIZES = 2, 6
 LEAST_ACTION_SCALE = 0.2  # or an action that only jitters would count as much as any
+
+Rotations = tuple[
+    list[int], dict[int, float]
+]  # the quaternions and the angles, as `NetworkInputs` takes them
 
 
 @dataclass(kw_only=True)
@@ -92,6 +100,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         posterior: your own network, features [B, H, F] and actions [B, H, A] to mean and log σ [B, 2D].
         decoder: features [B, T, F] and a skill [B, D] to actions in [-1, 1]: [B, T, A], or [B, H, A] if open.
         prior: flat observations [B, O], or a frozen encoder's features, to mean and log σ [B, 2D].
+        rotations: those of saved skills. Otherwise the first data decides them, and the networks' shapes.
         options: the fields of `SkillVAEConfig`.
     """
 
@@ -101,6 +110,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         "frames",
         "width",
         "decoder_depth",
+        "prior_components",
         "prior_depth",
         "posterior_sees_obs",
         "posterior_sees_start",
@@ -127,6 +137,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         device: str | torch.device = "cpu",
         backend: Backend = "auto",
         joined_cameras: bool = False,
+        rotations: Rotations | None = None,
         **options: Any,
     ) -> None:
         config = configure(SkillVAEConfig, options)
@@ -143,6 +154,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         self.horizon, self.frames = config.skill_length, config.frames or default_frames(self._frame)
         self.bounds_from_data = config.bounds_from_data
         n_actions, skill_size = math.prod(self.action_space.shape), int(config.skill_size or 0)
+        self.skill_size = skill_size
         self.skill_space = gym.spaces.Box(-config.skill_range, config.skill_range, (skill_size,))
         pairs = [
             f"{when}/{path}".rstrip("/") for when in ("previous", "current") for path in self._frame.spaces
@@ -155,14 +167,8 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
         self.refuse_idle_options()
         self.features = Features(self.observations, networks.PIXEL_ENCODER, encoder)
-        sizes = (self.features.size, n_actions, skill_size, config)
-        decoder_class = (
-            networks.ClosedLoopDecoder if config.decoding == "closed" else networks.OpenLoopDecoder
-        )
-        self.posterior = posterior or networks.Posterior(*sizes)
-        self.decoder = decoder or decoder_class(*sizes)
-        twin = None if encoder is None else shared_copy(self.features).encoder
-        self.prior = prior or networks.build_prior(self.observations, skill_size, config, twin)
+        self._rotations = ([], {}) if self.custom_networks else rotations  # a user's network keeps its shapes
+        self._build_networks(posterior, decoder, prior)
         # Where the prior can be trusted: a learner that cannot copy its weights distils it on these.
         n_examples = min(4096, 2**21 // self.observations.size + 1)
         self.register_buffer("examples", torch.zeros(n_examples, self.observations.size))
@@ -176,8 +182,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
         self.register_buffer("action_scale", torch.ones(n_actions))  # as a share of all the actions' spread
 
         optimizer = adam if config.optimizer == "adam" else torch.optim.RAdam
-        trained = [weight for weight in self.to(usable_device(device)).parameters() if weight.requires_grad]
-        self.optim = optimizer(trained, config.lr)
+        self.optim = optimizer(self._trained_weights(usable_device(device)), config.lr)
         self.beta = DualVariable(
             BETA_PER_VARIANCE if config.beta is None else config.beta,
             partial(optimizer, lr=3e-4) if config.target_kl_per_dim else None,
@@ -185,9 +190,36 @@ class SkillVAEPolicy(Learner, OfflineBase):
         self.beta.to(device)
         self._held_out: Batch | None = None
 
+    def _build_networks(
+        self,
+        posterior: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+        prior: nn.Module | None = None,
+    ) -> None:
+        config, observations = self.config, self.observations
+        self.inputs = NetworkInputs(observations.size, observations.n_numbers, *self._rotations or ())
+        n_features = self.features.size + self.inputs.size - observations.size
+        sizes = n_features, math.prod(self.action_space.shape), self.skill_size, config
+        decoder_class = (
+            networks.ClosedLoopDecoder if config.decoding == "closed" else networks.OpenLoopDecoder
+        )
+        self.posterior = posterior or networks.Posterior(*sizes)
+        self.decoder = decoder or decoder_class(*sizes)
+        if prior is None:  # it has a pixel encoder of its own
+            twin = shared_copy(self.features).encoder if "encoder" in self.custom_networks else None
+            features = Features(observations, networks.PIXEL_ENCODER, twin)
+            prior = networks.build_prior(features, n_features, self.skill_size, config)
+        self.prior = prior
+
     @property
     def frame_preprocessor(self) -> ObservationPreprocessor:
         return self._frame
+
+    def read(self, flat: Tensor, standardized: Tensor | None = None) -> Tensor:
+        """What the networks read of rows from `observations.flatten`, which may be `standardized` already."""
+        numbers = flat[..., self.observations.n_pixels :]
+        rows = self.observations.standardize(flat) if standardized is None else standardized
+        return self.inputs(rows, numbers, numbers)
 
     # Learning
 
@@ -234,16 +266,37 @@ class SkillVAEPolicy(Learner, OfflineBase):
             spread = self.tensor(actions.std(0)) / self.action_variance.sqrt()
             self.action_scale.copy_(spread.clamp(min=LEAST_ACTION_SCALE))
         if observations.vectors:
-            numbers, standardizer = windows.numbers_of(observations), observations.standardizer
-            noise = fit_standardizer(numbers, windows.lengths, standardizer, config.normalize_obs)
-            noise = widened_noise(noise * standardizer.std, numbers, windows.lengths, config.velocity_noise)
-            taken = self.tensor(windows.actions)
-            hiding = config.progress_noise * shows_progress(numbers, taken, windows.lengths)
-            noise = noise.maximum(hiding * numbers.std(0, correction=0))
-            self.input_noise.copy_(config.input_noise * noise)
-            if config.decoding == "closed":
-                gains = feedback_gains(numbers, taken, windows.lengths)
-                self.gains.copy_(config.correction * gains * (hiding == 0)[:, None])
+            recorded, lengths = windows.numbers_of(observations).numpy(force=True), windows.lengths
+            numbers = self.tensor(filled_forward(recorded, wild_readings(recorded, lengths)))
+            if config.normalize_obs:
+                fit_scales(numbers, lengths, observations.standardizer)
+            self._fit_inputs(numbers, lengths)
+            self._fit_noise(numbers, self.tensor(windows.actions), lengths)
+
+    def _fit_inputs(self, numbers: Tensor, lengths: np.ndarray) -> None:
+        if self._rotations is None:
+            steps = torch.cat([one.diff(dim=0) for one in numbers.split(lengths.tolist())])
+            self._rotations = find_rotations(numbers, steps)
+            if any(self._rotations):
+                self._build_networks()
+                # The optimiser stays the same object, as a scheduler may hold it.
+                self.optim.param_groups[0]["params"] = self._trained_weights(numbers.device)
+        fit_added_inputs(self.inputs, numbers, numbers, lengths)
+
+    def _fit_noise(self, numbers: Tensor, actions: Tensor, lengths: np.ndarray) -> None:
+        config, scales = self.config, self.observations.standardizer.std
+        rotations = self.inputs.quaternions, self.inputs.angles
+        numbers = torch.cat([without_jumps(one, *rotations) for one in numbers.split(lengths.tolist())])
+        hiding = config.progress_noise * shows_progress(numbers, actions, lengths)
+        noise = scales * input_noise(numbers / scales, lengths)
+        self.input_noise.copy_(config.input_noise * noise.maximum(hiding * numbers.std(0, correction=0)))
+        if config.decoding == "closed":
+            gains = feedback_gains(numbers, actions, lengths)
+            self.gains.copy_(config.correction * gains * (hiding == 0)[:, None])
+
+    def _trained_weights(self, device: torch.device) -> list[Tensor]:
+        parts = self.to(device).features, self.posterior, self.decoder, self.prior
+        return [weight for weight in nn.ModuleList(parts).parameters() if weight.requires_grad]
 
     def process_fn(self, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         require(isinstance(buffer, WindowBuffer), "update needs the buffer that process_buffer returns")
@@ -290,12 +343,15 @@ class SkillVAEPolicy(Learner, OfflineBase):
             return self._saved_effect
         with torch_train_mode(self, enabled=False), seeded(0, self.probe_obs.device):
             prior, limit = self.prior_at(self.probe_obs), self.config.skill_range
-            features = self.features(self.observations.standardize(self.probe_obs))[:, None]
+            features = self.features(self.read(self.probe_obs))[:, None]
             one, other = (self.decoder(features, prior.sample().clamp(-limit, limit)) for _ in range(2))
         return float((one.clamp(-1, 1) - other.clamp(-1, 1)).square().mean() / (2 * self.action_variance))
 
     def checkpoint_state(self) -> dict[str, Any]:
         return super().checkpoint_state() | {"skill_effect": self.skill_effect()}
+
+    def _constructor_args(self) -> dict[str, Any]:
+        return super()._constructor_args() | {"arguments": {"rotations": self._rotations}}
 
     def restore(self, contents: dict[str, Any]) -> None:
         super().restore(contents)
@@ -310,7 +366,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
     def _loss(self, flat: Tensor, act: Tensor, target: Tensor, sample: bool) -> losses.SkillLoss:
         """The posterior reads the actions `act`, and the decoder should give the `target`."""
-        obs = self.observations.standardize(flat)
+        obs = self.read(flat)
         features = self.features(obs)
         posterior = Gaussian.to_fit(self.posterior(features, act / self.action_scale))
         skill = posterior.sample() if sample else posterior.mean
@@ -320,7 +376,7 @@ class SkillVAEPolicy(Learner, OfflineBase):
             target[:, steps] / self.action_scale,
             posterior,
             skill,
-            Gaussian.to_fit(self.prior(obs[:, 0])),
+            Mixture.from_head(self.prior(obs[:, 0]), self.skill_size, Gaussian.to_fit),
             beta=self.beta(),
             prior_loss=self.config.prior_loss,
         )
@@ -354,9 +410,9 @@ class SkillVAEPolicy(Learner, OfflineBase):
         """If the user gave an encoder: itself if it is frozen, or else a copy to train."""
         return trainable_copy(self.features).encoder if "encoder" in self.custom_networks else None
 
-    def prior_at(self, flat: Tensor) -> Gaussian:
+    def prior_at(self, flat: Tensor) -> Mixture:
         """p(z | s) for observations [N, O] from `observations.flatten`."""
-        return Gaussian.from_head(self.prior(self.observations.standardize(flat)))
+        return Mixture.from_head(self.prior(self.read(flat)), self.skill_size)
 
     def deterministic_action(self, obs: Any) -> Tensor:
         """The prior's likeliest skills."""
@@ -364,19 +420,19 @@ class SkillVAEPolicy(Learner, OfflineBase):
 
     def _prior_skill(self, obs: Any, deterministic: bool) -> Tensor:
         prior, limit = self.prior_at(self.observations.flatten(obs)), self.config.skill_range
-        return (prior.mean if deterministic else prior.sample()).clamp(-limit, limit)
+        return (prior.mode() if deterministic else prior.sample()).clamp(-limit, limit)
 
     def decode(self, obs: Any, skill: Tensor) -> Tensor:
         """Actions before `map_action`: [N, 1, A], or if decoding is open, [N, H, A]."""
         return self._decode_rows(self.observations.flatten(obs), skill)
 
     def _decode_rows(self, flat: Tensor, skill: Tensor) -> Tensor:
-        return self.decoder(self.features(self.observations.standardize(flat))[:, None], skill)
+        return self.decoder(self.features(self.read(flat))[:, None], skill)
 
     @torch.no_grad()
     def encode(self, obs: Any, act: np.ndarray) -> np.ndarray:
         """The likeliest skills [N, D] for windows of observations [N, H, ...] and actions in [-1, 1]."""
-        features = self.eval().features(self.observations(obs))
+        features = self.eval().features(self.read(self.observations.flatten(obs)))
         output = self.posterior(features, self.tensor(act) / self.action_scale)
         return Gaussian.from_head(output).mean.cpu().numpy().clip(self.skill_space.low, self.skill_space.high)
 

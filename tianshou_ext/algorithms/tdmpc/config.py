@@ -80,7 +80,7 @@ class LatentPlannerConfig:
     iterations: int = 3
     """Rounds of sampling and refitting in a plan."""
     samples: int = 128
-    """Action sequences sampled in each round."""
+    """Action sequences sampled in each round. With 0, the planner only chooses among the actor's."""
     actor_samples: int = 6
     """Further candidate sequences, sampled from the actor."""
     elites: int = 16
@@ -116,13 +116,13 @@ class LatentPlannerConfig:
                 "target_interval",
                 "plan_horizon",
                 "iterations",
-                "samples",
                 "elites",
             ],
             non_negative=[
                 "image_shift",
                 "head_gain",
                 "pre_tanh_penalty",
+                "samples",
                 "actor_samples",
                 "temperature",
                 "min_std",
@@ -142,6 +142,8 @@ class LatentPlannerConfig:
         search = ["iterations", "samples", "actor_samples", "elites", "temperature", "momentum"]
         plans = self.act_with == "planner"
         yield Need(["plan_from", "plan_horizon", *search], "act_with planner", plans)
+        yield Need(["iterations", "momentum"], "samples", self.samples)
+        yield Need(["plan_from", "min_std"], "samples, or exploration", self.samples or self.exploration)
         yield Need(["min_std", "schedule"], "act_with planner, or exploration", plans or self.exploration)
         yield Need(["reward_peak"], "an automatic reward_scale", self.reward_scale is None)
         yield Need(["image_shift"], "images in the observation", context.images or not self.image_shift)
@@ -172,20 +174,16 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     paper_options: ClassVar[Names] = ("learn_std", "actor_std")
     default_gamma: ClassVar[float] = 0.97
 
-    latent_model: Literal["residual", "plain"] = "plain"
-    td_lambda: float = 0.0
-    actor_steps: int | None = None
     pre_tanh_penalty: float = 0.0
     reward_peak: float = 10.0
     tau: float = 0.03
-    mixed_precision: bool | None = False
     plan_from: Literal["previous", "actor"] = "actor"
     iterations: int = 2
-    samples: int = 48
-    actor_samples: int = 16
+    samples: int = 0
+    actor_samples: int = 32
     elites: int = 8
     schedule: int = 0
-    exploration: float = 0.7
+    exploration: float = 0.0
 
     skill_range: float | None = None
     """Skills are kept within this bound. Default: the skill model's."""
@@ -193,6 +191,8 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     """Learn the actor's standard deviation. If false, it is actor_std and the actor is squashed by tanh."""
     prior_samples: int = 8
     """How many of the actor's sequences begin with a sample from the prior instead."""
+    novelty: float = 0.2
+    """Weight of a bonus for rarely seen states, which is paid only until the first reward is found."""
     distill_updates: int = 1_000
     """Updates that fit the encoder and the actor to the prior, before the first RL update."""
     pretrain_updates: int = 3_000
@@ -203,11 +203,11 @@ class TDMPCPriorConfig(LatentPlannerConfig):
     """Tune alpha so that the KL meets target_kl."""
     min_alpha: float = 0.01
     """Minimum of a tuned alpha."""
-    max_alpha: float = 0.2
+    max_alpha: float = 1.0
     """Maximum of a tuned alpha. It needs one, as the actor may be unable to get its KL down to target_kl."""
     alpha_lr: float = 3e-3
     """Learning rate of log alpha."""
-    target_kl: float = 1.0
+    target_kl: float = 1.5
     """The KL to the prior that tuning aims at, in nats for a whole skill."""
 
     def __post_init__(self) -> None:
@@ -217,6 +217,7 @@ class TDMPCPriorConfig(LatentPlannerConfig):
             positive=["skill_range", "max_alpha", "alpha_lr"],
             non_negative=[
                 "prior_samples",
+                "novelty",
                 "distill_updates",
                 "pretrain_updates",
                 "alpha",
@@ -326,6 +327,8 @@ def _skill_tdmpc(target_kl: float, reward_scale: float) -> Preset:
         "policy.distill_updates": 0,
         "policy.pretrain_updates": 0,
         "policy.prior_samples": 0,
+        "policy.novelty": 0.0,
+        "policy.mixed_precision": False,
         "policy.alpha": 1.0,
         "policy.tune_alpha": False,
         "policy.min_alpha": 0.0,

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mixture import Mixture
 
 RHO = 0.5  # step t of the unrolled model is weighted by ρ^t
 # Of consistency, reward and value. Where latents are normalised, the first is TD-MPC2's.
@@ -81,10 +82,10 @@ def actor_loss(q: Tensor, steps: Tensor) -> Tensor:
     return -(q.amin(0) * steps).sum() / steps.shape[1]
 
 
-def squashed_kl(actor: Gaussian, prior: Gaussian, noise: Tensor, scale: float) -> Tensor:
+def squashed_kl(actor: Gaussian, prior: Mixture, noise: Tensor, scale: float) -> Tensor:
     """KL(scale·tanh(actor) ‖ prior) of shape [B], estimated from `noise` [S, B, A]."""
     skill, log_density = actor.squash(actor.sample(noise), scale)
-    return (log_density + prior.nll(skill).sum(-1)).mean(0)
+    return (log_density + prior.nll(skill)).mean(0)
 
 
 def trajectory_value(rewards: Tensor, q: Tensor, gamma: float, termination: Tensor | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """The latent model and the actors. Inputs are 2-D: callers fold time and environments into the batch."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from tianshou_ext.algorithms.tdmpc.config import LatentPlannerConfig
 from tianshou_ext.nn.features import Features
 from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mixture import Mixture, head_size
 from tianshou_ext.nn.mlp import ACTIVATIONS, initialize, layer_norm, linear, mlp, scale_output
 from tianshou_ext.nn.observations import ObservationPreprocessor
 
@@ -85,12 +87,10 @@ class LatentModel(nn.Module):
 class Actor(nn.Module):
     """tanh μ(z), plus noise of a fixed standard deviation, clipped to ±0.3. Actions lie in [-1, 1]."""
 
-    outputs_per_action = 1
-
-    def __init__(self, n_actions: int, config: LatentPlannerConfig) -> None:
+    def __init__(self, n_outputs: int, config: LatentPlannerConfig) -> None:
         super().__init__()
         self.std = config.actor_std
-        self.net = _head(config.latent_size, [config.width] * 2, self.outputs_per_action * n_actions, config)
+        self.net = _head(config.latent_size, [config.width] * 2, n_outputs, config)
 
     def forward(self, z: Tensor, deterministic: bool = False) -> Tensor:
         return self.action(self.net(z).float(), deterministic)
@@ -105,6 +105,10 @@ class Actor(nn.Module):
             offset = noisy - act
         return act + offset
 
+    def expectation(self, output: Tensor, values: Callable[[Tensor], Tensor]) -> Tensor:
+        """A differentiable estimate of the `values` [2, N] of the actor's actions [N, A]."""
+        return values(self.action(output))
+
 
 class SquashedActor(Actor):
     """tanh(μ(z) + σ·ε), with a fixed σ."""
@@ -117,18 +121,25 @@ class SquashedActor(Actor):
         return (gaussian.mean if deterministic else gaussian.sample()).tanh()
 
 
-class GaussianActor(Actor):
-    """A Gaussian over skills, with a learned σ. The action is the skill, clipped, over its `limit`."""
+class MixtureActor(Actor):
+    """A mixture over skills, like their prior. The action is the skill, clipped, over its `limit`."""
 
-    outputs_per_action = 2
+    def __init__(self, n_actions: int, config: LatentPlannerConfig, limit: float, components: int) -> None:
+        super().__init__(head_size(components, n_actions), config)
+        self.n_actions, self.limit = n_actions, limit
 
-    def __init__(self, n_actions: int, config: LatentPlannerConfig, limit: float) -> None:
-        super().__init__(n_actions, config)
-        self.limit = limit
-
-    def gaussian(self, output: Tensor) -> Gaussian:
-        return Gaussian.from_head(output)
+    def mixture(self, output: Tensor) -> Mixture:
+        return Mixture.from_head(output, self.n_actions)
 
     def action(self, output: Tensor, deterministic: bool = False) -> Tensor:
-        gaussian = self.gaussian(output)
-        return ((gaussian.mean if deterministic else gaussian.sample()) / self.limit).clamp(-1, 1)
+        mixture = self.mixture(output)
+        return self._bound(mixture.mode() if deterministic else mixture.sample())
+
+    def expectation(self, output: Tensor, values: Callable[[Tensor], Tensor]) -> Tensor:
+        def of_samples(samples: Tensor) -> Tensor:
+            return torch.stack([values(act) for act in self._bound(samples)], 1)
+
+        return self.mixture(output).expectation(of_samples)
+
+    def _bound(self, skill: Tensor) -> Tensor:
+        return (skill / self.limit).clamp(-1, 1)

@@ -50,12 +50,16 @@ class Planner:
         if config.plan_from == "actor":
             mean, std = actor_trajectories.mean(2), actor_trajectories.std(2).clamp(min=self.min_std)
         first_std = std
-        for _ in range(config.iterations):
-            noise = torch.randn(horizon, n_envs, config.samples, n_actions, device=z.device)
-            samples = torch.addcmul(mean[:, :, None], std[:, :, None], noise).clamp_(-1, 1)
+        for _ in range(config.iterations if config.samples else 1):
+            candidates, values = actor_trajectories, actor_values
+            if config.samples:
+                noise = torch.randn(horizon, n_envs, config.samples, n_actions, device=z.device)
+                samples = torch.addcmul(mean[:, :, None], std[:, :, None], noise).clamp_(-1, 1)
+                candidates = torch.cat([samples, candidates], 2)
+                values = torch.cat([self.score(z, samples), values], 1)
             fit = refit(
-                torch.cat([samples, actor_trajectories], 2),
-                torch.cat([self.score(z, samples), actor_values], 1),
+                candidates,
+                values,
                 mean,
                 elites=config.elites,
                 temperature=config.temperature,

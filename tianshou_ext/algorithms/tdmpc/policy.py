@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
@@ -185,8 +186,8 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         fit, std = self.acting_tape(
             self._search, flat, mean[:, :horizon], float(planner.min_std), planner.predict_terminations
         )
-        if deterministic:
-            act = fit.mean[0]
+        if deterministic:  # the actor's own sequences may go different ways, whose mean is none of them
+            act = fit.mean[0] if config.samples else fit.elites[0, :, 0]
         else:
             chosen = torch.multinomial(fit.weights, 1)
             act = fit.elites[0].take_along_dim(chosen[..., None], dim=1).squeeze(1)
@@ -205,6 +206,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         self.check_replay(batch)
         if not self.buffer_is_as_before:
             self.fit_reward_scale(buffer.rew)
+            self.end_novelty_at_a_find(buffer)
         # Past Batch's checks, as time comes first.
         batch.__dict__["windows"] = replay_windows(buffer, indices, self.config.unroll_steps)
         return batch
@@ -223,10 +225,8 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         self.seen_ending |= bool(windows.terminated.any())
         flat = torch.cat([self.observations.flatten(batch.obs), self.observations.flatten(windows.obs_next)])
         self._prepare(flat[: windows.valid.shape[1]])
-        rew, discount = (
-            self.reward_scaler(windows.rew * windows.valid),
-            self.gamma ** self.durations(windows.info),
-        )
+        rew = self.reward_scaler(windows.rew * windows.valid)
+        discount = self.gamma ** self.durations(windows.info)
         steps = Steps(windows.act, rew, discount, windows.terminated, windows.valid)
         moves_targets = (int(self.n_updates) + 1) % self.config.target_interval == 0
         measures, priorities = self.tape(
@@ -272,7 +272,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         """The loss and the values, then the imagined and the encoded latents [(H + 1)·B, L], detached."""
         act, rew, discount, terminated, valid = window
         config, model, (horizon, size) = self.config, self.model, valid.shape
-        act = act.view(horizon, size, -1)
+        act, rew = act.view(horizon, size, -1), self.with_novelty(rew, obs[size:])
         with precision(self._autocasts, obs.device), torch.no_grad():
             z_next, z_target = model.encoder(obs[size:]), self.encoder_target(obs[size:])
             q_next = self.critics_target(torch.cat([z_next, self.actor(z_next)], -1)).view(2, horizon, size)
@@ -313,7 +313,7 @@ class LatentPlanner(SkillLearner, OffPolicyBase):
         """At the first of the windows' `latents`, for which `ongoing` [steps, B] is given."""
         z = latents[: ongoing.numel()]
         output = self.actor.net(z).float()
-        q = self.model.values(z, self.actor.action(output)).float().view(2, *ongoing.shape)
+        q = self.actor.expectation(output, partial(self.model.values, z)).float().view(2, *ongoing.shape)
         saturation = output[:, : self.n_actions].square().mean()
         return losses.actor_loss(q, losses.step_weights(ongoing)) + self.config.pre_tanh_penalty * saturation
 

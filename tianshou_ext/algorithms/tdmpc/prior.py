@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tianshou_ext.algorithms.common.seeding import skill_segments
 from tianshou_ext.algorithms.tdmpc.config import TDMPCPriorConfig
 from tianshou_ext.algorithms.tdmpc.losses import squashed_kl
-from tianshou_ext.algorithms.tdmpc.networks import GaussianActor, SquashedActor
+from tianshou_ext.algorithms.tdmpc.networks import MixtureActor, SquashedActor
 from tianshou_ext.algorithms.tdmpc.policy import LatentPlanner
 from tianshou_ext.algorithms.tdmpc.pretraining import Pretraining
 from tianshou_ext.core.backend import Backend
@@ -23,7 +23,7 @@ from tianshou_ext.errors import require
 from tianshou_ext.nn.devices import usable_device
 from tianshou_ext.nn.dual import DualVariable
 from tianshou_ext.nn.frozen import is_frozen
-from tianshou_ext.nn.gaussian import Gaussian
+from tianshou_ext.nn.mixture import Mixture
 from tianshou_ext.nn.observations import ObservationPreprocessor
 from tianshou_ext.nn.optim import adam, frozen_copy, gradient_step
 
@@ -46,7 +46,7 @@ class TDMPCPriorPolicy(LatentPlanner):
     """
 
     config: TDMPCPriorConfig
-    actor: GaussianActor | SquashedActor
+    actor: MixtureActor | SquashedActor
     is_pretrained: Tensor
     prediction_error: Tensor
     always_eval = ("skills", *LatentPlanner.always_eval)
@@ -67,8 +67,7 @@ class TDMPCPriorPolicy(LatentPlanner):
         warn_if_no_control(skills)
         frozen: Any = frozen_copy(skills)  # type: ignore[type-var]
         (size,), limit = skills.skill_space.shape, config.skill_range or float(skills.skill_space.high[0])
-        prior_size = frozen.prior_at(frozen.examples[:1]).mean.shape[-1]
-        require(prior_size == size, f"the prior is over {prior_size} numbers, but a skill has {size}")
+        components = len(frozen.prior_at(frozen.examples[:1]).log_weights)
         space = stacked_space(skills.observation_space, skills.frames)
         inherited = frozen.encoder_for_learner() if hasattr(frozen, "encoder_for_learner") else None
         require(
@@ -84,7 +83,9 @@ class TDMPCPriorPolicy(LatentPlanner):
             observations = ObservationPreprocessor(space, skills.observations.keys, joined=joined_cameras)
             if config.normalize_obs:
                 observations.update(frozen.examples.cpu())
-        actor = GaussianActor(size, config, limit) if config.learn_std else SquashedActor(size, config)
+        actor = (
+            MixtureActor(size, config, limit, components) if config.learn_std else SquashedActor(size, config)
+        )
         spaces = {"observation_space": space, "action_space": gym.spaces.Box(-limit, limit, (size,))}
         super().__init__(
             config, observations, actor, encoder if inherited is None else inherited, device, **spaces
@@ -95,7 +96,7 @@ class TDMPCPriorPolicy(LatentPlanner):
             self.custom_networks = []  # `load` gives it to the skills
         if self._shares_rows and config.image_shift is None:
             self.shift = None  # the prior has seen no shifted image
-        self.backend = backend
+        self.backend, self.novelty = backend, config.novelty
         tuner = partial(adam, lr=config.alpha_lr, betas=(0.5, 0.999)) if config.tune_alpha else None
         self.alpha = DualVariable(config.alpha, tuner, config.min_alpha, config.max_alpha)
         self.register_buffer("is_pretrained", torch.tensor(False))
@@ -126,18 +127,19 @@ class TDMPCPriorPolicy(LatentPlanner):
     def _shares_rows(self) -> bool:
         return self.observations is self.skills.observations
 
-    def prior_at(self, flat: Tensor, obs: Tensor) -> Gaussian:
+    def prior_at(self, flat: Tensor, obs: Tensor) -> Mixture:
         """At `flat`, which the planner reads as `obs`."""
-        return Gaussian.from_head(self.skills.prior(obs)) if self._shares_rows else self.skills.prior_at(flat)
+        if self._shares_rows:
+            return Mixture.from_head(self.skills.prior(obs), self.n_actions)
+        return self.skills.prior_at(flat)
 
     def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
         prior = self.skills.prior_at(flat)
-        return ((prior.mean if deterministic else prior.sample()) / self.limit).clamp(-1, 1)
+        return ((prior.mode() if deterministic else prior.sample()) / self.limit).clamp(-1, 1)
 
     def _prior_actions(self, flat: Tensor) -> Tensor | None:
         # At the real state the prior itself can be asked, and it is sharper than the actor's copy of it.
-        count, prior = self.config.prior_samples, self.skills.prior_at(flat)
-        samples = prior.sample(torch.randn(count, *prior.mean.shape, device=flat.device))
+        samples = self.skills.prior_at(flat).samples(self.config.prior_samples)
         return (samples / self.limit).clamp(-1, 1).transpose(0, 1)
 
     def _change_unit(self, factor: float) -> None:
@@ -157,10 +159,10 @@ class TDMPCPriorPolicy(LatentPlanner):
         for _ in range(self.config.distill_updates):
             rows = torch.randint(len(obs), (DISTILL_BATCH,))
             seen = obs[rows] if self.shift is None else self.augmented(reference_obs[rows])
-            self.tape(self._distill_step, optim, seen, Gaussian(prior.mean[rows], prior.log_std[rows]))
+            self.tape(self._distill_step, optim, seen, prior.rows(rows))
         self.encoder_target.load_state_dict(self.model.encoder.state_dict())
 
-    def _distill_step(self, optim: torch.optim.Optimizer, obs: Tensor, prior: Gaussian) -> None:
+    def _distill_step(self, optim: torch.optim.Optimizer, obs: Tensor, prior: Mixture) -> None:
         gradient_step(optim, self.kl_to_prior(self.model.encoder(obs), prior).mean())
 
     def _actor_penalty(
@@ -173,10 +175,11 @@ class TDMPCPriorPolicy(LatentPlanner):
         self.alpha.step(mean_kl, self.config.target_kl)
         return len(ongoing) * alpha * mean_kl, {"kl": mean_kl, "alpha": alpha}
 
-    def kl_to_prior(self, z: Tensor, prior: Gaussian) -> Tensor:
-        actor = self.actor.gaussian(self.actor.net(z).float())
-        if self.config.learn_std:
-            return actor.kl(prior).sum(-1)
+    def kl_to_prior(self, z: Tensor, prior: Mixture) -> Tensor:
+        output = self.actor.net(z).float()
+        if isinstance(self.actor, MixtureActor):
+            return self.actor.mixture(output).kl(prior)
+        actor = self.actor.gaussian(output)
         noise = torch.randn(KL_SAMPLES, *actor.mean.shape, device=z.device)
         return squashed_kl(actor, prior, noise, self.limit)
 

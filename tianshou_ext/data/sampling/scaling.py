@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tianshou_ext.nn.inputs import NetworkInputs
 from tianshou_ext.nn.normalizers import RunningNormalizer
 
 # Independent samples change by √2 standard deviations from one step to the next, and a signal by far less.
@@ -11,15 +12,7 @@ WHITE_NOISE = 1.2
 MOST_STEPS = 2.0  # of input noise
 GAP_SAMPLES = 201
 TASK_STD = 0.5
-
-
-def fit_standardizer(
-    numbers: Tensor, lengths: np.ndarray, standardizer: RunningNormalizer, normalize: bool
-) -> Tensor:
-    """Fit `standardizer` to `numbers` [N, O] if `normalize`, and return the `input_noise` in its units."""
-    if normalize:
-        fit_scales(numbers, lengths, standardizer)
-    return input_noise(standardizer(numbers), lengths)
+LEAST_ROTATION_STD = 0.1  # or the products of an object that hardly turns would be magnified to spikes
 
 
 def fit_scales(numbers: Tensor, lengths: np.ndarray, normalizer: RunningNormalizer, n_tasks: int = 0) -> None:
@@ -39,6 +32,13 @@ def fit_scales(numbers: Tensor, lengths: np.ndarray, normalizer: RunningNormaliz
         is_noise = constant | (step_std(numbers, lengths) > WHITE_NOISE * std)
         normalizer.std.copy_(floored.where(is_noise, std))
     normalizer.std[measured:] = TASK_STD
+
+
+def fit_added_inputs(inputs: NetworkInputs, numbers: Tensor, previous: Tensor, lengths: np.ndarray) -> None:
+    """Fit the scales of the rotations and changes that `inputs` makes of `numbers` and `previous` [N, O]."""
+    if inputs.standardizer is not None:
+        fit_scales(inputs.added(numbers, previous), lengths, inputs.standardizer)
+        inputs.standardizer.std[: inputs.n_rotations].clamp_(min=LEAST_ROTATION_STD)
 
 
 def input_noise(standardized: Tensor, lengths: np.ndarray) -> Tensor:

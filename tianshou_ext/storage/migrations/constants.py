@@ -6,7 +6,9 @@ constant, so that training it further is refused by that option's name.
 
 from tianshou_ext.storage.migrations.plain import Plain, recipe_of
 
-ANY = object()  # for an option that changed only the speed, so that no value stands in the way
+ANY = (
+    object()
+)  # for an option that does not change how a saved run goes on, so that no value stands in the way
 
 _ACTOR_CRITIC = {"policy.compile": ANY}
 _PPO = {"policy.advantage_normalization": True, "policy.max_grad_norm": 0.5}
@@ -31,7 +33,8 @@ CONSTANTS: dict[str, Plain] = {
         "policy.clone_noise": 0.3,
         "policy.clone_lr": 3e-4,
     },
-    "skills": {"policy.reconstruction_weight": 1.0},
+    # The noise that `velocity_noise` led to is saved with the weights.
+    "skills": {"policy.reconstruction_weight": 1.0, "policy.velocity_noise": ANY},
     "skill-sac": {"policy.target_kl_delay": 0, "policy.max_kl": 100.0, "policy.clip_q_target": False},
     "icvf": {"policy.intent_same_episode": False, "policy.max_distance": None, "policy.min_q": True},
     "mdgps": {

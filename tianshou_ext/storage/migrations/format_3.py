@@ -3,14 +3,17 @@
 from typing import Any
 
 from tianshou_ext.storage.migrations.constants import policy_without_constants, run_without_constants
-from tianshou_ext.storage.migrations.plain import RECIPES, Plain, part, recipe_of, under
+from tianshou_ext.storage.migrations.plain import RECIPES, Plain, by_group, by_path, part, recipe_of, under
 
-# How TD-MPC learned before these were options.
-PLAIN_TDMPC = {
-    "latent_model": "plain",
-    "td_lambda": 0.0,
-    "actor_steps": None,
-    "pre_tanh_penalty": 0.0,
+_PLAIN_TDMPC = {"latent_model": "plain", "td_lambda": 0.0, "actor_steps": None, "pre_tanh_penalty": 0.0}
+# What a policy did before it had these options, by their paths.
+ADDED: dict[str, Plain] = {
+    "skills": {"prior_components": 1},
+    "skill-sac": {"novelty": 0.0},
+    "mdgps": {"predicted_states": 0},
+    "tdmpc": _PLAIN_TDMPC,
+    "skill-tdmpc": _PLAIN_TDMPC | {"novelty": 0.0},
+    **{recipe: {"subtasks.head_episodes": 0.0} for recipe in ("hiu-sac", "hiu-ddpg")},
 }
 
 
@@ -24,13 +27,8 @@ def options(saved: Plain) -> Plain:
 
 
 def _with_added(name: Any, policy: Plain) -> Plain:
-    """The options that were added since, at the values by which it learned."""
-    recipe = recipe_of(name)
-    if recipe == "mdgps":
-        return {"predicted_states": 0} | policy
-    if recipe in ("hiu-sac", "hiu-ddpg") and "subtasks" in policy:
-        return policy | {"subtasks": {"head_episodes": 0.0} | policy["subtasks"]}
-    return PLAIN_TDMPC | policy if recipe in ("tdmpc", "skill-tdmpc") else policy
+    added = ADDED.get(recipe_of(name))
+    return by_group(added | by_path(policy)) if added else policy
 
 
 def checkpoint(contents: Plain, run_options: Plain) -> Plain:
@@ -66,6 +64,8 @@ def _blueprint(saved: Plain) -> Plain:
     options = _with_added(name, saved["options"])
     if name == "TDMPCPolicy" and options["gamma"] is None:  # the default has changed
         options["gamma"] = 0.99
+    if name == "SkillVAEPolicy":  # it read rotations as plain numbers
+        saved = saved | {"arguments": {"rotations": ([], {})}}
     return saved | {
         "options": policy_without_constants(name, options),
         "joined_cameras": joined
