@@ -62,7 +62,8 @@ G1 = f"benchmarks.scores.g1 {shlex.quote(G1_DATA or '')}"
 PRECISE = (
     "--policy.beta 1e-5 --policy.skill_size 64 --policy.width 256 --policy.decoder_depth 1 "
     "--policy.prior_depth 1 --policy.norm none --policy.normalize_obs false --policy.input_noise 0 "
-    "--policy.normalize_actions false --policy.decoded_steps null --policy.posterior_sees_start false"
+    "--policy.normalize_actions false --policy.decoded_steps null --policy.posterior_sees_start false "
+    "--policy.posterior_sees_obs true --steps 5000"
 )
 KITCHEN = "'tasks_to_complete: [microwave, kettle, light switch, slide cabinet]'"
 PLAY = "--data {recordings}/kitchen_mixed_human.npz"
@@ -240,6 +241,10 @@ STAGES = [
         "kitchen/longer": (range(3), kitchen("skill-sac", LONGER)),
         "kitchen/skill-tdmpc": (range(3), kitchen("skill-tdmpc", PLAY_SKILLS)),
         "kitchen/pretrained": (range(3), kitchen("skill-tdmpc", PRETRAINED)),
+        "kitchen/searching": (
+            range(3),
+            kitchen("skill-tdmpc", f"{PRETRAINED} --policy.samples 48 --policy.exploration 0.7"),
+        ),
         "kitchen/cabinets": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["cabinets"])),
         "kitchen/kettle-first": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["kettle-first"])),
         "kitchen/back-wall": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS["back-wall"])),

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks.learning_runs import ARMS, PEG_METHODS
 from benchmarks.reports.cloning import cloning_tables, draw_cloning_curves
 from benchmarks.reports.control import control_table
-from benchmarks.reports.kitchen import draw_kitchen_tasks, kitchen_table
+from benchmarks.reports.kitchen import draw_kitchen_tasks, kitchen_table, shares_table
 from benchmarks.reports.left_out import left_out_tables
 from benchmarks.reports.objects import PPO_METHODS, object_tables
 from benchmarks.reports.offline import offline_tables
@@ -77,6 +77,11 @@ def skill_tables() -> dict[str, Table]:
                 by_seed("maze/demo", "success", 2),
             ],
             ["the same, not stopped early", "150", by_seed("maze/run-on", "success", 2)],
+            [
+                "skill-prior SAC with no shaping, until 0.9 succeed",
+                with_seeds(values("maze/skill-sac", "env_steps") / 1000, 0),
+                by_seed("maze/skill-sac", "success", 2),
+            ],
             ["the skill prior alone", "0", by_seed("maze/demo", "prior_success", 2)],
             [
                 "Stable-Baselines3's SAC",
@@ -85,6 +90,7 @@ def skill_tables() -> dict[str, Table]:
             ],
         ],
         "kitchen": kitchen_table(),
+        "shares": shares_table(),
         "pendulum": [
             ["Policy", "Return in 200 episodes: mean (seeds)"],
             ["skill-prior SAC, 30,000 steps", by_seed("pendulum/skill-sac", "return", 0)],
@@ -153,12 +159,9 @@ def peg_table() -> Table:
     between = ["`best.pt`, between", "The last policy, at the corners", "The last policy, between"]
     rows = [["Method", "Thousands of steps to the threshold", *between]]
     for name, method in PEG_METHODS.items():
-        evaluations = curves[curves.run == f"peg/{name}"]
-        first = (
-            evaluations.env_steps.where(evaluations.success >= 0.9, math.inf).groupby(evaluations.seed).min()
-        )
+        first = steps_to_solve(f"peg/{name}")[0]
         successes = cells(f"peg/{name}", "best_between success policy_between", 2)
-        rows.append([f"`{method}`", with_seeds(first.to_numpy() / 1000, 1), *successes])
+        rows.append([f"`{method}`", with_seeds(first, 1), *successes])
     return rows
 
 
@@ -204,7 +207,7 @@ def draw_maze_curves(out: Path) -> None:
     for number, (name, run) in enumerate(MAZE_METHODS.items()):
         first, colour = steps_to_solve(run, MAZE_SEEDS)[0], ("tab:red", "tab:orange", "tab:blue")[number // 2]
         steps = np.arange(101)
-        solved = (first <= steps[:, None]).sum(1) + 0.02 * number  # offset, so that equal lines both show
+        solved = (first.round() <= steps[:, None]).sum(1) + 0.02 * number  # so that equal lines both show
         axes.step(steps, solved, "-" if "ICVF" in name else "--", where="post", color=colour, label=name)
     axes.set(xlabel="environment steps (thousands)", ylabel="seeds that have reached 0.9 success")
     axes.spines[["top", "right"]].set_visible(False)

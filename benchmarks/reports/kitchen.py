@@ -1,11 +1,12 @@
-"""The table and the picture of Franka Kitchen, from the CSV files in docs/results."""
+"""The tables and the picture of Franka Kitchen, from the CSV files in docs/results."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.collect import KITCHEN
-from benchmarks.reports.results import Table, by_seed, values
-from benchmarks.tasks.kitchen import OTHER_TASKS, TASKS
+from benchmarks.reports.results import Table, by_seed, values, with_seeds
+from benchmarks.tasks.kitchen import ALL_TASKS, OTHER_TASKS, TASKS
 
 METHODS = {
     "the skill prior alone": "kitchen/skills",
@@ -15,9 +16,27 @@ METHODS = {
     "`bc`": "kitchen/bc",
     "`refine`": "kitchen/refine",
 }
-FURTHER = {"`skill-sac`, run for longer": "kitchen/longer"} | {
-    f"`skill-sac`, asked for: {', '.join(tasks)}": f"kitchen/{name}" for name, tasks in OTHER_TASKS.items()
+FURTHER = {
+    "`skill-tdmpc`, pre-trained, with `samples=48` and `exploration=0.7`": "kitchen/searching",
+    "`skill-sac`, over skills with `progress_noise=0`": "kitchen/unhidden-sac",
+    "`skill-sac`, run for longer": "kitchen/longer",
+} | {f"`skill-sac`, asked for: {', '.join(tasks)}": f"kitchen/{name}" for name, tasks in OTHER_TASKS.items()}
+PRIORS = {
+    "the default prior": "skills",
+    "`prior_components=1`": "gaussian",
+    "`correction=0`": "uncorrected",
+    "`progress_noise=0`": "unhidden",
 }
+
+
+def shares_table() -> Table:
+    def row(name: str, run: str, who: str = "prior") -> list[str]:
+        shares = np.array([values(f"kitchen/{run}-shares", f"{who} {task}") for task in ALL_TASKS])
+        total = with_seeds(shares.sum(0), 2) if who == "prior" else f"{shares.mean(1).sum():.2f}"
+        return [name, *(f"{share:.2f}" for share in shares.mean(1)), total]
+
+    head = ["Episodes of", *map(str.capitalize, ALL_TASKS), "Tasks: mean (seeds)"]
+    return [head, row("the people", "skills", "people"), *(row(*prior) for prior in PRIORS.items())]
 
 
 def kitchen_table() -> Table:

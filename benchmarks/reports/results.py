@@ -32,11 +32,11 @@ def cells(run: str, measures: str, digits: int) -> list[str]:
     return [by_seed(run, measure, digits) for measure in measures.split()]
 
 
-def steps_to_solve(run: str, n_seeds: int) -> tuple[np.ndarray, np.ndarray]:
+def steps_to_solve(run: str, n_seeds: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """For the first seeds, in thousands: the steps to 0.9 success (or infinity), and the steps run."""
     seeds = [rows for _, rows in curves[curves.run == run].groupby("seed")][:n_seeds]
     first = [min(rows.env_steps[rows.success >= 0.9], default=math.inf) for rows in seeds]
-    return np.round(np.divide(first, 1000)), np.round([rows.env_steps.max() / 1000 for rows in seeds])
+    return np.divide(first, 1000), np.array([rows.env_steps.max() / 1000 for rows in seeds])
 
 
 def speed_table() -> Table:

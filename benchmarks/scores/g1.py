@@ -35,11 +35,11 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0)
     args, options = parser.parse_known_args()
-    data = ext.load_episodes(args.data)
+    data = ext.load_episodes(args.data, out_of_bounds="clip")  # the bounds are those of the training episodes
     held_out = np.random.default_rng(args.seed).choice(len(data), 2, replace=False)
     ext.Episodes(one for i, one in enumerate(data) if i not in held_out).save(args.out / "training.npz")
     options += [f"--data={args.out}/training.npz", f"--out={args.out}/skills", f"--seed={args.seed}"]
     ext.train("skills", **parse_flags("skills", ["--policy.validation=0", *options]))
     skills = ext.load(args.out / "skills")
-    tests = with_unit_actions(ext.Episodes(data[i] for i in held_out), skills.action_space)
+    tests = with_unit_actions(data.with_episodes(data[i] for i in held_out), skills.action_space)
     (args.out / "result.json").write_text(json.dumps(errors(skills, tests)))

@@ -10,6 +10,15 @@ import pandas as pd
 from tianshou_ext.envs.make import make_env
 from tianshou_ext.runs.config import RunConfig
 
+ALL_TASKS = (
+    "microwave",
+    "kettle",
+    "bottom burner",
+    "top burner",
+    "light switch",
+    "slide cabinet",
+    "hinge cabinet",
+)
 # No demonstration of the mixed set does all four tasks of any list.
 TASKS = ("microwave", "kettle", "bottom burner", "light switch")
 OTHER_TASKS = {

@@ -56,7 +56,7 @@ def assert_plays_as_its_agent(path, agent, env):
     np.testing.assert_allclose(exported, evaluated, 1e-5, 1e-4)
 
     onnxruntime.set_seed(0)
-    session, obs, count = onnxruntime.InferenceSession(path), env.reset(seed=0)[0], 60
+    session, obs, count = onnxruntime.InferenceSession(path), env.reset(seed=0)[0], 600
     feed = {port.name: np.zeros(port.shape, TYPES[port.type]) for port in session.get_inputs()}
     feed |= {name: part[None] for name, part in leaves(obs, "obs").items() if name in feed}
     exported = np.array([session.run(None, feed)[0].ravel() for _ in range(count)], float)

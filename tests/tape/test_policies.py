@@ -99,7 +99,7 @@ def test_a_fixed_alpha(new):
 def test_standard_deviations_at_their_bounds(new, layer):
     def saturated(**chosen):
         policy, buffer = new(**chosen)
-        policy.actor.get_submodule(layer).bias.data[3:] += torch.tensor([2.0, -7.0, -10.0])
+        policy.actor.get_submodule(layer).bias.data[3:6] += torch.tensor([2.0, -7.0, -10.0])
         return policy, buffer
 
     pairs.assert_same_updates(saturated, 16, {"width": 8, "n_actions": 3})
