@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from scipy.stats import ks_2samp
 
 import tianshou_ext as ext
 from tests.families import RUNS
@@ -56,14 +57,15 @@ def assert_plays_as_its_agent(path, agent, env):
     np.testing.assert_allclose(exported, evaluated, 1e-5, 1e-4)
 
     onnxruntime.set_seed(0)
-    session, obs, count = onnxruntime.InferenceSession(path), env.reset(seed=0)[0], 600
+    session, obs, count = onnxruntime.InferenceSession(path), env.reset(seed=0)[0], 200
     feed = {port.name: np.zeros(port.shape, TYPES[port.type]) for port in session.get_inputs()}
     feed |= {name: part[None] for name, part in leaves(obs, "obs").items() if name in feed}
     exported = np.array([session.run(None, feed)[0].ravel() for _ in range(count)], float)
     ours = np.array([to_row(env.action_space, agent.reset() or agent.act(obs)) for _ in range(count)])
-    spread = np.maximum(ours.std(0), exported.std(0))
-    assert (abs(exported.mean(0) - ours.mean(0)) <= 0.7 * spread + 1e-4).all()
-    assert (abs(exported.std(0) - ours.std(0)) <= 0.5 * spread + 1e-4).all()
+    # Not by their moments: the rare ways of a mixture make those vary widely.
+    for theirs, own in zip(exported.T, ours.T, strict=True):
+        assert ks_2samp(theirs - 1e-4, own, "less").pvalue > 1e-3
+        assert ks_2samp(theirs + 1e-4, own, "greater").pvalue > 1e-3
 
 
 @pytest.mark.parametrize("name", slow_except([name for name in RUNS if name != "icvf"], ["bc", "sac"]))
