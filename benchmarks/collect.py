@@ -115,7 +115,7 @@ def main() -> None:
         finals += [
             {"run": run, "seed": seed, "measure": name, "value": value} for name, value in found.items()
         ]
-        if (folder / "tasks.csv").exists() and run.split("/")[1] not in OTHER_TASKS:
+        if (folder / "tasks.csv").exists() and not run.endswith(tuple(OTHER_TASKS)):
             episodes = json.loads((folder / "result.json").read_text())["episodes"]
             kitchen.append(task_shares(folder / "tasks.csv", seed, episodes).assign(run=run, seed=seed))
         if not (folder / "progress.csv").exists():

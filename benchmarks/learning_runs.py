@@ -72,6 +72,7 @@ PLAY_SKILLS = "--skills {dir}/skills-{seed} --steps 50000 --eval-every 50000 --e
 LONGER = PLAY_SKILLS.replace("--steps 50000", "--steps 100000")
 # The skills without one of their parts.
 ABLATIONS = {"gaussian": "prior_components 1", "uncorrected": "correction 0", "unhidden": "progress_noise 0"}
+PLAIN_MODEL = "--policy.latent_model plain --policy.td_lambda 0 --policy.actor_steps null"
 PRETRAINED = f"{PLAY_SKILLS} {PLAY} --replay-data false"
 # Tasks with demonstrations of their own: the environment and the data, and the budget.
 DEMONSTRATED = {
@@ -245,9 +246,11 @@ STAGES = [
             range(3),
             kitchen("skill-tdmpc", f"{PRETRAINED} --policy.samples 48 --policy.exploration 0.7"),
         ),
+        "kitchen/plain-model": (range(3), kitchen("skill-tdmpc", f"{PRETRAINED} {PLAIN_MODEL}")),
         "kitchen/cabinets": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["cabinets"])),
         "kitchen/kettle-first": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["kettle-first"])),
-        "kitchen/back-wall": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS["back-wall"])),
+        "kitchen/back-wall": (range(3), kitchen("skill-sac", LONGER, OTHER_TASKS["back-wall"])),
+        "kitchen/brief-back-wall": (range(3), kitchen("skill-sac", PLAY_SKILLS, OTHER_TASKS["back-wall"])),
         "pendulum/skill-sac": (range(3), f"{TRAIN} skill-sac --skills {{dir}}/skills-{{seed}} --steps 30000"),
         "control/pendulum": (range(3), f"{TRAIN} tdmpc --env Pendulum-v1 --steps 10000"),
         "control/cartpole": (range(3), f"{CONTROL}/cartpole-swingup-v0 --policy.action_repeat 8"),

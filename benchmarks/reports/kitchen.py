@@ -18,9 +18,15 @@ METHODS = {
 }
 FURTHER = {
     "`skill-tdmpc`, pre-trained, with `samples=48` and `exploration=0.7`": "kitchen/searching",
+    "`skill-tdmpc`, pre-trained, with the original's model, targets and actor": "kitchen/plain-model",
     "`skill-sac`, over skills with `progress_noise=0`": "kitchen/unhidden-sac",
     "`skill-sac`, run for longer": "kitchen/longer",
-} | {f"`skill-sac`, asked for: {', '.join(tasks)}": f"kitchen/{name}" for name, tasks in OTHER_TASKS.items()}
+    **{
+        f"`skill-sac`, asked for: {', '.join(tasks)}": f"kitchen/{name}"
+        for name, tasks in OTHER_TASKS.items()
+    },
+    "the same, stopped sooner": "kitchen/brief-back-wall",
+}
 PRIORS = {
     "the default prior": "skills",
     "`prior_components=1`": "gaussian",
