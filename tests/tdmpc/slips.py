@@ -18,7 +18,11 @@ SLIPS = [
     ),
     Slip("does not clip the model's gradient", "len(valid), MAX_GRAD_NORM)", "len(valid))"),
     Slip("takes the KL at imagined latents", "obs, encoded, ongoing)", "obs, imagined, ongoing)"),
-    Slip("reverses the KL to the prior", "actor.kl(prior)", "prior.kl(actor)"),
+    Slip(
+        "reverses the KL to the prior",
+        "self.actor.mixture(output).kl(prior)",
+        "prior.kl(self.actor.mixture(output))",
+    ),
     Slip("warm-starts from a plan that was not moved on", "state.plan[warm, 1:]", "state.plan[warm, :-1]"),
     Slip("plans with the higher critic", "q.amin(0, keepdim=True)", "q.amax(0, keepdim=True)"),
     Slip("discounts an action that was cut short as a whole one", " ** self.durations(windows.info)", ""),
