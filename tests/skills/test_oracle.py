@@ -93,6 +93,14 @@ def test_skill_model_updates(options):
     check(compare_vae_updates, options, SMALL_VAE)
 
 
+def test_the_loss_has_the_beta_that_tuning_has_reached():
+    options = SMALL_VAE | {"target_kl_per_dim": 0.01}
+    skills, windows, episodes = skill_model(options | {"beta": 2.0, "validation": 0.0})
+    skills.beta.reset(0.5)
+    oracle, batch = SkillVAE(skills, episodes, **options, beta=0.5), windows.sample(7)[0]
+    oracles.assert_same_update(skills, oracle, partial(skills.learn, batch), partial(oracle.update, batch))
+
+
 def test_validation_is_the_loss_on_the_held_out_episode_at_the_posteriors_mean():
     options = SMALL_VAE | {"norm": "batch"}
     skills, windows, episodes = skill_model(options, lengths=(4, 4))
