@@ -44,9 +44,9 @@ class Mixture(NamedTuple):
         """The mean [B, D] of the heaviest component."""
         return (_best(self.log_weights)[..., None] * self.components.mean).sum(0)
 
-    def sample(self) -> Tensor:
-        """[B, D]"""
-        return self.samples(1)[0]
+    def sample(self, deterministic: bool = False) -> Tensor:
+        """[B, D]. A `deterministic` one is the `mode`."""
+        return self.mode() if deterministic else self.samples(1)[0]
 
     def samples(self, count: int) -> Tensor:
         """[S, B, D]"""

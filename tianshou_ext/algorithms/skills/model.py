@@ -87,7 +87,7 @@ class SkillModel(Learner):
 
     def _prior_skill(self, obs: Any, deterministic: bool) -> Tensor:
         prior, limit = self.prior_at(self.observations.flatten(obs)), self.config.skill_range
-        return (prior.mode() if deterministic else prior.sample()).clamp(-limit, limit)
+        return prior.sample(deterministic).clamp(-limit, limit)
 
     def decode(self, obs: Any, skill: Tensor) -> Tensor:
         """Actions before `map_action`: [N, 1, A], or if decoding is open, [N, H, A]."""

@@ -107,7 +107,7 @@ class SkillPriorSACPolicy(SkillLearner, OffPolicyBase):
 
     def _act(self, flat: Tensor, deterministic: bool) -> Tensor:
         actor = self._mixture(self.actor, self.skills.read(flat))
-        return self._bound(actor.mode() if deterministic else actor.sample())
+        return self._bound(actor.sample(deterministic))
 
     def deterministic_action(self, obs: Any) -> Tensor:
         return self._act(self.observations.flatten(obs), deterministic=True)

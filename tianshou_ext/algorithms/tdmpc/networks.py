@@ -132,8 +132,7 @@ class MixtureActor(Actor):
         return Mixture.from_head(output, self.n_actions)
 
     def action(self, output: Tensor, deterministic: bool = False) -> Tensor:
-        mixture = self.mixture(output)
-        return self._bound(mixture.mode() if deterministic else mixture.sample())
+        return self._bound(self.mixture(output).sample(deterministic))
 
     def expectation(self, output: Tensor, values: Callable[[Tensor], Tensor]) -> Tensor:
         def of_samples(samples: Tensor) -> Tensor:

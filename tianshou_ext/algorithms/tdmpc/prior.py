@@ -135,7 +135,7 @@ class TDMPCPriorPolicy(LatentPlanner):
 
     def _warm_up(self, flat: Tensor, deterministic: bool) -> Tensor:
         prior = self.skills.prior_at(flat)
-        return ((prior.mode() if deterministic else prior.sample()) / self.limit).clamp(-1, 1)
+        return (prior.sample(deterministic) / self.limit).clamp(-1, 1)
 
     def _prior_actions(self, flat: Tensor) -> Tensor | None:
         # At the real state the prior itself can be asked, and it is sharper than the actor's copy of it.

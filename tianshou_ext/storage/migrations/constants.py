@@ -6,9 +6,8 @@ constant, so that training it further is refused by that option's name.
 
 from tianshou_ext.storage.migrations.plain import Plain, recipe_of
 
-ANY = (
-    object()
-)  # for an option that does not change how a saved run goes on, so that no value stands in the way
+# For an option that does not change how a saved run goes on, so that no value stands in the way.
+ANY = object()
 
 _ACTOR_CRITIC = {"policy.compile": ANY}
 _PPO = {"policy.advantage_normalization": True, "policy.max_grad_norm": 0.5}
